@@ -1,0 +1,87 @@
+# Needs Python 3.10+, make and a C++ compiler; each target fetches whatever else it uses.
+# docs/development.md has the details.
+#
+#   make demo     record an example HIP program, and write a Perfetto trace
+#   make test     run the tests; ARGS='tests/cli -k summary' goes to pytest
+#   make build    install the checkout into .venv
+#   make lint     lint-python and lint-native; FILES='...' limits them to those files or folders
+#   make format   format the code, or FILES
+#   make lock     pin the dependencies of pyproject.toml in requirements.lock
+
+PYTHON ?= python3
+export WAVESPAN_DEV_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/wavespan
+
+SHELL := bash
+.SHELLFLAGS := -eo pipefail -c
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+
+UV_VERSION := 0.13.15
+UV_HOME := $(WAVESPAN_DEV_CACHE)/uv-$(UV_VERSION)
+UV := $(UV_HOME)/bin/uv
+export VIRTUAL_ENV := $(CURDIR)/.venv
+export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
+
+FILES ?= .
+find_files = $(sort $(shell find $(1) \( -name '.?*' -o -name __pycache__ -o -path ./build \) \
+                 -prune -o -type f \( $(2) \) -print))
+SOURCES := $(call find_files,$(wildcard tracer schemas exporters native/collector native/encode) \
+                 meson.build,-true)
+PYTHON_FILES = $(call find_files,$(FILES),-name '*.py')
+NATIVE_FILES = $(call find_files,$(FILES),-name '*.cpp' -o -name '*.h')
+
+.PHONY: build test lint lint-python lint-native format lock clean always
+
+build: build/installed
+
+test: build
+	pytest $(ARGS)
+
+lint: lint-python lint-native
+
+# mypy checks the installed package, where the folders have their importable names.
+lint-python: build
+	@$(if $(PYTHON_FILES),ruff check $(PYTHON_FILES) && ruff format --check $(PYTHON_FILES))
+	@mypy -p wavespan | sed -E 's,^[^:]*site-packages/wavespan/,tracer/,; s,^tracer/(schemas|exporters)/,\1/,'
+
+lint-native: build
+	@$(if $(NATIVE_FILES),clang-format --dry-run --Werror $(NATIVE_FILES))
+	@python tools/tidy.py $(NATIVE_FILES)
+
+format: .venv/synced
+	@$(if $(PYTHON_FILES),ruff check -q --fix-only $(PYTHON_FILES) && ruff format $(PYTHON_FILES))
+	@$(if $(NATIVE_FILES),clang-format -i $(NATIVE_FILES))
+
+lock: | $(UV)
+	$(UV) pip compile -q --universal --python-version 3.10 --all-extras --group dev \
+	    --no-header --no-annotate pyproject.toml -o requirements.lock
+
+clean:
+	rm -rf build dist
+
+$(UV):
+	@mkdir -p $(WAVESPAN_DEV_CACHE)
+	flock $(UV_HOME).lock sh -c '$(PYTHON) -m venv $(UV_HOME) && $(UV_HOME)/bin/pip install -q uv==$(UV_VERSION)'
+
+.venv/synced: requirements.lock | $(UV)
+	@test -x .venv/bin/python || $(UV) venv -q --python $$($(PYTHON) -c 'import sys; print(sys.executable)')
+	$(UV) pip sync -q requirements.lock
+	@touch $@
+
+# Rewritten only when a file is added or removed.
+build/source-list: always
+	@mkdir -p build
+	@cmp -s $@ <(echo $(SOURCES)) || echo $(SOURCES) > $@
+
+# The full install, as a user gets it. It finds new files and removes old ones.
+build/configured: .venv/synced build/source-list pyproject.toml meson.build
+	@echo "Building wavespan into .venv"
+	@$(UV) pip install -q --no-build-isolation --no-deps --reinstall --no-cache . \
+	    -Cbuild-dir=build/meson -Csetup-args=-Dpython.install_env=venv -Csetup-args=-Dpython.bytecompile=-1
+	@touch $@ build/installed
+
+# The quick install, after files were only edited.
+build/installed: build/configured $(SOURCES)
+	@ninja -C build/meson --quiet | sed '/^ninja: /d'
+	@meson install -C build/meson --no-rebuild --only-changed --quiet
+	@touch $@

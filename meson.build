@@ -1,0 +1,89 @@
+project(
+  'wavespan',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.3',
+  default_options: ['cpp_std=c++17', 'warning_level=2', 'optimization=2', 'debug=false'],
+)
+
+fs = import('fs')
+python = import('python').find_installation(pure: false)
+package = python.get_install_dir() / 'wavespan'
+
+# Only `wavespan` is importable: a top-level `schemas` would collide with users' own.
+foreach folder, target : {
+  'tracer': package,
+  'schemas': package / 'schemas',
+  'exporters': package / 'exporters',
+}
+  if fs.is_dir(folder)
+    install_subdir(
+      folder,
+      install_dir: target,
+      strip_directory: true,
+      exclude_directories: ['__pycache__'],
+    )
+  endif
+endforeach
+
+# Sources are found by pattern. `make build` configures again when the set of files changes.
+glob = 'import glob, sys; print(*sorted(glob.glob(sys.argv[1], recursive=True)))'
+sources = {}
+foreach name, pattern : {
+  'schemas': 'schemas/**/*.py',
+  'collector': 'native/collector/**/*.cpp',
+  'encode': 'native/encode/**/*.cpp',
+  'encode_api': 'native/encode/*_api.h',
+}
+  sources += {name: files(run_command(python, '-c', glob, pattern, check: true).stdout().split())}
+endforeach
+
+schema_header = []
+if fs.is_file('schemas/generate.py')
+  schema_header = custom_target(
+    output: 'wavespan_schema.h',
+    command: [python, '-B', files('schemas/generate.py'), 'header', '@OUTPUT@'],
+    depend_files: sources['schemas'],
+  )
+endif
+
+compile_args = [
+  '-DWAVESPAN_VERSION="@0@"'.format(meson.project_version()),
+  '-ffunction-sections',
+  '-fdata-sections',
+]
+# A preloaded library loads first, so it must not put an older libstdc++ ahead of ROCm's.
+link_args = ['-static-libstdc++', '-static-libgcc', '-Wl,--exclude-libs,ALL,--gc-sections']
+
+if sources['collector'].length() > 0
+  exports = meson.current_source_dir() / 'native/collector/exports.map'
+  shared_library(
+    'wavespan',
+    sources['collector'],
+    schema_header,
+    include_directories: 'native/collector',
+    cpp_args: compile_args,
+    gnu_symbol_visibility: 'inlineshidden',
+    # nodelete: the runtime closes its tools while our threads and hooks are still in use.
+    link_args: link_args + ['-Wl,-z,nodelete', '-Wl,--version-script=' + exports],
+    link_depends: exports,
+    dependencies: [dependency('threads'), dependency('dl')],
+    install: true,
+    install_dir: package / 'lib',
+  )
+endif
+
+if sources['encode'].length() > 0
+  shared_library(
+    'wavespan_encode',
+    sources['encode'],
+    schema_header,
+    include_directories: 'native/encode',
+    cpp_args: compile_args + ['-fvisibility-inlines-hidden', '-fno-semantic-interposition'],
+    link_args: link_args + ['-Wl,-Bsymbolic'],
+    install: true,
+    install_dir: package / 'lib',
+  )
+  # cffi reads these declarations at run time.
+  install_data(sources['encode_api'], install_dir: package / 'lib')
+endif
