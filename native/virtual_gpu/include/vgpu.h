@@ -1,0 +1,38 @@
+/* What a test can ask of the virtual GPU. Find the functions with dlsym(RTLD_DEFAULT, ...). */
+#ifndef VGPU_H
+#define VGPU_H
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A kernel whose first 8 argument bytes are VGPU_RUN_FOR(ns) occupies the GPU for that long.
+ * The tag makes the value an impossible pointer, so ordinary kernels never match it. */
+#define VGPU_DURATION_TAG 0x5647ull
+#define VGPU_RUN_FOR(ns) (VGPU_DURATION_TAG << 48 | (uint64_t)(ns))
+
+struct vgpu_stats {
+  uint64_t ioctls;        /* driver calls; each would be a system call on real hardware */
+  uint64_t interrupts;    /* events raised by the GPU */
+  uint64_t dispatches;    /* kernel dispatches retired */
+  uint64_t engine_cpu_ns; /* CPU time of the thread that plays the GPU */
+};
+void vgpu_get_stats(struct vgpu_stats* out);
+
+/* Write out buffered VGPU_LOG lines now. This also happens when the GPU idles and at exit. */
+void vgpu_flush_log(void);
+
+enum vgpu_smi_scenario {
+  VGPU_SMI_PAGE_FAULT, /* fault start, migrate start, migrate end, fault end */
+  VGPU_SMI_PREFETCH,   /* migrate start, migrate end */
+  VGPU_SMI_EVICTION,   /* queue eviction, unmap, queue restore */
+};
+/* Send a scenario's lines to the SMI event readers of GPU number `gpu`.
+ * Returns the number of lines delivered, or -1 for a bad argument. */
+int vgpu_smi_emit(unsigned gpu, enum vgpu_smi_scenario scenario, uint64_t address, uint64_t pages);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,83 @@
+#include "common.h"
+
+#include <pthread.h>
+
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace vgpu {
+namespace {
+
+const Model kModels[] = {
+    {"gfx90a", "Virtual MI210", 90010, 0x740f, 104, 8, 1},
+    {"gfx942", "Virtual MI300X", 90402, 0x74a1, 304, 32, 8},
+};
+
+uint64_t env_number(const char* name, uint64_t fallback, uint64_t max) {
+  const char* text = getenv(name);
+  if (!text || !*text) return fallback;
+  char* end;
+  uint64_t value = strtoull(text, &end, 10);
+  if (*end || value > max) fatal("%s must be a number from 0 to %lu", name, max);
+  return value;
+}
+
+const Model* env_model() {
+  const char* isa = getenv("VGPU_ISA");
+  if (!isa || !*isa) return &kModels[0];
+  for (const Model& model : kModels)
+    if (!strcmp(isa, model.isa)) return &model;
+  fatal("VGPU_ISA must be gfx90a or gfx942");
+}
+
+void say(const char* format, va_list args) {
+  char text[512];
+  vsnprintf(text, sizeof text, format, args);
+  fprintf(stderr, "vgpu: %s\n", text);
+}
+
+__attribute__((constructor)) void count_forks() {
+  pthread_atfork(nullptr, nullptr, [] { fork_generation++; });
+}
+
+}  // namespace
+
+std::atomic<unsigned> fork_generation{0};
+
+const Config& config() {
+  static const Config value = {
+      env_model(),
+      unsigned(env_number("VGPU_GPUS", 2, kMaxGpus)),
+      env_number("VGPU_KERNEL_NS", 100, 1ull << 47),
+      env_number("VGPU_SPIN_US", 50, 1000000000) * 1000,
+      unsigned(env_number("VGPU_PCS_WAVES", 1, 65536)),
+      unsigned(env_number("VGPU_DRIFT_PPM", 50, 10000)),
+      env_number("VGPU_DEBUG", 0, 1) != 0,
+  };
+  return value;
+}
+
+int gpu_of_kfd_id(uint32_t id) {
+  for (unsigned gpu = 0; gpu < config().gpus; gpu++)
+    if (kfd_id_of(gpu) == id) return gpu;
+  return -1;
+}
+
+void warn(const char* format, ...) {
+  va_list args;
+  va_start(args, format);
+  say(format, args);
+  va_end(args);
+}
+
+void fatal(const char* format, ...) {
+  va_list args;
+  va_start(args, format);
+  say(format, args);
+  va_end(args);
+  abort();
+}
+
+}  // namespace vgpu

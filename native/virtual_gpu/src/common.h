@@ -1,0 +1,82 @@
+// Configuration, clocks and small helpers shared by the whole virtual GPU.
+#pragma once
+#include <atomic>
+#include <cstdint>
+#include <ctime>
+
+#define VGPU_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace vgpu {
+
+constexpr unsigned kMaxGpus = 16;
+constexpr unsigned kFirstRenderMinor = 128;
+constexpr uint64_t kVramBytes = 64ull << 30;
+constexpr uint64_t kNever = UINT64_MAX;
+
+struct Model {
+  const char *isa, *product;
+  unsigned gfx_version, pci_device, compute_units, shader_arrays, xccs;
+};
+
+struct Config {
+  const Model* model;
+  unsigned gpus;
+  uint64_t kernel_ns;  // duration of a kernel that does not ask for one
+  uint64_t spin_ns;    // how long the engine polls before it starts to sleep
+  unsigned pcs_waves;  // samples per running kernel per sampling interval
+  unsigned drift_ppm;
+  bool debug;
+};
+const Config& config();
+
+// The driver names a GPU by an arbitrary id; the rest of this library numbers them from 0.
+inline uint32_t kfd_id_of(unsigned gpu) { return 0x5a10 + 0x111 * gpu; }
+int gpu_of_kfd_id(uint32_t id);  // -1 if there is none
+
+inline uint64_t clock_ns(clockid_t clock) {
+  timespec t;
+  clock_gettime(clock, &t);
+  return t.tv_sec * 1000000000ull + t.tv_nsec;
+}
+inline uint64_t now_ns() { return clock_ns(CLOCK_BOOTTIME); }
+
+// Each GPU counts at a nominal 100 MHz from its own origin and runs slightly fast, so that
+// unconverted ticks, another GPU's ticks and a conversion that trusts the nominal rate all show.
+constexpr uint64_t kNsPerTick = 10;
+inline uint64_t ticks_at(unsigned gpu, uint64_t ns) {
+  uint64_t drift_ns = ns / 1000 * config().drift_ppm / 1000;
+  return (ns + drift_ns) / kNsPerTick + (gpu + 1) * 7000000000000ull;
+}
+
+inline uint64_t join64(uint32_t low, uint32_t high) { return uint64_t(high) << 32 | low; }
+
+void warn(const char* format, ...) __attribute__((format(printf, 1, 2)));
+// Work the model cannot do must stop the test, not pass silently.
+[[noreturn]] void fatal(const char* format, ...) __attribute__((format(printf, 1, 2)));
+
+// One T per process. It is never destroyed, because the runtime calls in from its own exit
+// handlers, and a forked child starts with a fresh one, as it would with the real driver.
+extern std::atomic<unsigned> fork_generation;
+template <class T>
+T& per_process() {
+  struct Slot {
+    unsigned generation = fork_generation;
+    T value;
+  };
+  static std::atomic<Slot*> current;
+  Slot* slot = current.load(std::memory_order_acquire);
+  if (slot && slot->generation == fork_generation.load(std::memory_order_relaxed))
+    return slot->value;
+  Slot* fresh = new Slot;
+  if (current.compare_exchange_strong(slot, fresh)) return fresh->value;
+  delete fresh;
+  return slot->value;
+}
+
+struct Counters {
+  alignas(64) std::atomic<uint64_t> ioctls{0};
+  alignas(64) std::atomic<uint64_t> interrupts{0};
+  std::atomic<uint64_t> dispatches{0};
+};
+
+}  // namespace vgpu
