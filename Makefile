@@ -63,9 +63,10 @@ $(UV):
 	@mkdir -p $(WAVESPAN_DEV_CACHE)
 	flock $(UV_HOME).lock sh -c '$(PYTHON) -m venv $(UV_HOME) && $(UV_HOME)/bin/pip install -q uv==$(UV_VERSION)'
 
-.venv/synced: requirements.lock | $(UV)
+.venv/synced: requirements.lock Makefile | $(UV)
 	@test -x .venv/bin/python || $(UV) venv -q --python $$($(PYTHON) -c 'import sys; print(sys.executable)')
 	$(UV) pip sync -q requirements.lock
+	@printf "%s\n" $(CURDIR)/{tests,tools} > $$(echo .venv/lib/*/site-packages)/test-support.pth
 	@touch $@
 
 # Rewritten only when a file is added or removed.

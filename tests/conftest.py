@@ -1,0 +1,74 @@
+"""Fixtures for all tests; docs/development.md shows how to use them."""
+
+import os
+import re
+
+import pytest
+from hypothesis import settings
+
+from support import corpus as corpus_files
+from support import receivers
+from support.gpu import VirtualGpu
+from toolchain import ROCM_RELEASES
+
+# No setting of the caller may steer the product, least of all to a real OTLP endpoint.
+_STEERING = re.compile(
+    r"(OTEL_|WAVESPAN_(?!DEV_)|VGPU_|HSA_|SLURM_|OMPI_|PMIX?_).*"
+    r"|TRACEPARENT|TRACESTATE|BAGGAGE|(LOCAL_)?RANK|WORLD_SIZE|.*_VISIBLE_DEVICES|FORCE_COLOR"
+)
+for _name in filter(_STEERING.fullmatch, list(os.environ)):
+    del os.environ[_name]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--rocm",
+        choices=ROCM_RELEASES,
+        default=ROCM_RELEASES[0],
+        help="the release of ROCr and HIP for tests that name none",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_rocm: repeat with the `gpu` of each ROCm release")
+    VirtualGpu.default_release = config.getoption("rocm")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("every_rocm"):
+        metafunc.parametrize("gpu", ROCM_RELEASES, indirect=True)
+
+
+@pytest.fixture
+def gpu(request, tmp_path):
+    with VirtualGpu(tmp_path, getattr(request, "param", None)) as virtual_gpu:
+        yield virtual_gpu
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The corpus's runs by name."""
+    return corpus_files.runs()
+
+
+@pytest.fixture
+def corpus_run(request, corpus):
+    """One run, for tests marked with `support.corpus.each_run`."""
+    return corpus[request.param]
+
+
+@pytest.fixture
+def rotel():
+    """A receiver from which all that arrived can be read back."""
+    with receivers.rotel() as receiver:
+        yield receiver
+
+
+@pytest.fixture(scope="session")
+def otel_collector():
+    """The OpenTelemetry Collector's receiver, which only accepts or rejects."""
+    with receivers.collector() as receiver:
+        yield receiver

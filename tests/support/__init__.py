@@ -1,0 +1,1 @@
+"""Helpers for tests and benchmarks; docs/development.md shows how to use them."""

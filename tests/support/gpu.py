@@ -1,0 +1,111 @@
+"""Run programs on the real ROCr and HIP over the virtual GPU, and read what it really did."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from support import cli, programs, sanitizers
+from toolchain import ROCM_RELEASES, rocm, virtual_gpu_library
+
+#: The runtime converts ticks by extrapolating between two clock readings.
+CLOCK_SLACK_NS = 2000
+#: The log's name for the kernels that ROCr runs on queues of its own.
+RUNTIME_BLIT = "<rocr blit>"
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+class VirtualGpu:
+    """A place to run GPU programs; on leaving its `with`, what it started is ended.
+
+    Upper-case keywords of every method are environment variables, and None removes one. With a
+    `sanitizer` ("address" or "thread"), `wavespan` loads a sanitized collector, and the traced
+    program has to come from `self.program`.
+    """
+
+    default_release = ROCM_RELEASES[0]
+
+    def __init__(self, folder, release=None, sanitizer=None):
+        self.folder = Path(folder)
+        self.release = release or self.default_release
+        self.sanitizer = sanitizer
+        #: Where `record` writes.
+        self.capture = self.folder / "capture"
+        self._scratch = self.folder / "virtual-gpu"
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        self._started = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with process:  # closes its pipes and waits
+                pass
+
+    def variables(self, **overrides):
+        """Return the variables that put a process on the virtual GPU."""
+        variables = {
+            "LD_PRELOAD": virtual_gpu_library(),
+            "LD_LIBRARY_PATH": rocm(self.release) / "lib",
+            "VGPU_LOG": self._scratch / "truth-%p.jsonl",
+            "TMPDIR": self._scratch,  # a killed process leaves its topology there
+        }
+        if self.sanitizer:
+            variables["PYTHONPATH"] = sanitizers.sanitized_package(self.sanitizer)
+            variables.update(sanitizers.OPTIONS)
+        return {**variables, **overrides}
+
+    def program(self, *sources, **options):
+        """Like `programs.program`, with this GPU's sanitizer."""
+        return programs.program(*sources, sanitizer=self.sanitizer, **options)
+
+    def run(self, *command, **options):
+        """Run a command to its end, with the options of `cli.run`."""
+        return cli.run(*command, **self.variables(**options))
+
+    def start(self, *command, **variables):
+        """Start a command in a process group of its own, with text pipes on all three streams."""
+        process = subprocess.Popen(
+            [str(word) for word in command],
+            env=cli.environment(**self.variables(**variables)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="backslashreplace",
+            start_new_session=True,
+        )
+        self._started.append(process)
+        return process
+
+    def record_command(self, *command, flags=()):
+        return [cli.WAVESPAN, "record", "-o", self.capture, *flags, "--", *command]
+
+    def record(self, *command, flags=(), **options):
+        """Run `wavespan record -o self.capture FLAGS -- COMMAND`."""
+        return self.run(*self.record_command(*command, flags=flags), **options)
+
+    def truth(self, kind):
+        """Return the log's "kernel", "copy" or "sample" rows of all runs so far, with `pid`."""
+        rows = []
+        for log in sorted(self._scratch.glob("truth-*.jsonl")):
+            pid = int(log.stem.removeprefix("truth-"))
+            whole_lines = log.read_text().rpartition("\n")[0]
+            rows += ({**row, "pid": pid} for row in json_lines(whole_lines) if row["kind"] == kind)
+        return rows
+
+    def kernels(self):
+        """Return the kernels of the program's own queues, in start order."""
+        rows = (row for row in self.truth("kernel") if row["name"] != RUNTIME_BLIT)
+        return sorted(rows, key=lambda row: row["start"])
+
+    def clear_truth(self):
+        for log in self._scratch.glob("truth-*.jsonl"):
+            log.unlink()

@@ -1,0 +1,46 @@
+"""Copies of the installed package whose native code is built with a sanitizer."""
+
+import fcntl
+import os
+import shutil
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from support.cli import run
+from toolchain import ROOT
+
+# ROCm and the virtual GPU are not instrumented, and leave memory and threads behind at exit.
+OPTIONS = {
+    "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0:alloc_dealloc_mismatch=0",
+    "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
+    "TSAN_OPTIONS": "halt_on_error=1:ignore_noninstrumented_modules=1:report_thread_leaks=0",
+}
+CHECKS = {"address": "address,undefined", "thread": "thread"}
+
+
+@cache
+def sanitized_package(sanitizer, library="libwavespan.so"):
+    """Return a folder for PYTHONPATH in which `wavespan/lib/LIBRARY` is sanitized."""
+    build = ROOT / "build" / f"sanitize-{sanitizer}"
+    site = build / f"site-{library}"
+    tools = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "timeout": 900}
+    build.parent.mkdir(exist_ok=True)
+    with open(f"{build}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        options = [f"-Db_sanitize={CHECKS[sanitizer]}", "-Db_lundef=false", "-Doptimization=1"]
+        run("meson", "setup", "--reconfigure", "-Dcpp_args=-g1", *options, build, ROOT, **tools)
+        run("ninja", "-C", build, library, **tools)
+        installed = Path(find_spec("wavespan").origin).parent
+        skipped = shutil.ignore_patterns("__pycache__", library)
+        shutil.copytree(
+            installed, site / "wavespan", ignore=skipped, copy_function=_update, dirs_exist_ok=True
+        )
+        _update(build / library, site / "wavespan" / "lib" / library)
+    return site
+
+
+def _update(source, target):
+    """Copy by renaming, because another test worker may be running the target."""
+    os.replace(shutil.copy2(source, f"{target}.new"), target)
