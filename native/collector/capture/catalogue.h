@@ -1,0 +1,46 @@
+// Catalogue records, which live outside the ring. Each costs a lock and a few system calls, so
+// describe a thing once, and before writing the first event that refers to it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "wavespan_schema.h"
+
+namespace wavespan::capture {
+
+// The texts of one record: `row.name = texts.add("...")`.
+class Texts {
+ public:
+  schema::Text add(std::string_view text) noexcept;
+  [[nodiscard]] std::string_view bytes() const noexcept { return bytes_; }
+
+ private:
+  std::string bytes_;
+};
+
+void describe_row(std::uint16_t kind, const void* row, std::size_t size, std::string_view texts,
+                  bool in_later_captures) noexcept;
+
+// Adds a record to the open capture.
+template <class Row>
+void describe(const Row& row, const Texts& texts = {}) noexcept {
+  describe_row(Row::kKind, &row, sizeof row, texts.bytes(), false);
+}
+
+// Adds a record to the open capture and to each later one. It stays in memory, so this is for
+// what is bounded in number, such as agents.
+template <class Row>
+void describe_always(const Row& row, const Texts& texts = {}) noexcept {
+  describe_row(Row::kKind, &row, sizeof row, texts.bytes(), true);
+}
+
+// The id of a `Name`, valid in every capture of this process. It takes a lock: keep the result.
+std::uint32_t intern_name(std::string_view text) noexcept;
+
+void note(std::string_view text) noexcept;
+void set_property(std::string_view key, std::string_view value) noexcept;
+
+}  // namespace wavespan::capture

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "wavespan_schema.h"
+
+namespace wavespan::capture {
+
+// Counts records that were dropped or repaired for one reason, straight into the capture. Declare
+// one per reason, as a global: `LossCounter stray_pops{"stray_range_pop"};`.
+class LossCounter {
+ public:
+  explicit constexpr LossCounter(const char* reason) noexcept : reason_(reason) {}
+
+  // Takes no lock and makes no system call.
+  void add(std::uint64_t records = 1) noexcept;
+
+ private:
+  const char* reason_;                  // in snake case, at most 63 characters
+  std::atomic<std::uint32_t> slot_{0};  // from 1, once taken
+};
+
+}  // namespace wavespan::capture

@@ -1,0 +1,59 @@
+#include "support/warn.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdarg>
+#include <cstdio>
+
+namespace wavespan {
+namespace {
+
+std::array<std::atomic<const char*>, 128> shown_formats{};
+
+bool first_use(const char* format) {
+  for (auto& shown : shown_formats) {
+    const char* found = nullptr;
+    if (shown.compare_exchange_strong(found, format)) return true;
+    if (found == format) return false;
+  }
+  return false;
+}
+
+// Standard error may be a pipe that nobody reads, and SIGPIPE would end the application.
+void write_without_sigpipe(const char* line, std::size_t length) {
+  sigset_t pipe_only;
+  sigset_t before;
+  sigemptyset(&pipe_only);
+  sigaddset(&pipe_only, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe_only, &before);
+  if (write(STDERR_FILENO, line, length) < 0 && errno == EPIPE) {
+    const timespec at_once{};
+    sigtimedwait(&pipe_only, nullptr, &at_once);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+}  // namespace
+
+void warn_once(const char* format, ...) noexcept {
+  if (!first_use(format)) return;
+  const int application_errno = errno;
+  std::array<char, 1024> line{};
+  const int prefix = std::snprintf(line.data(), line.size(), "wavespan: ");
+  va_list arguments;
+  va_start(arguments, format);
+  const int body = std::vsnprintf(&line[prefix], line.size() - prefix, format, arguments);
+  va_end(arguments);
+  const std::size_t length = std::min<std::size_t>(prefix + std::max(body, 0), line.size() - 1);
+  line[length] = '\n';
+  write_without_sigpipe(line.data(), length + 1);
+  errno = application_errno;
+}
+
+}  // namespace wavespan

@@ -1,0 +1,131 @@
+"""Record kinds as Arrow batches, and their columns as NumPy arrays."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from .fields import Record, fields_of
+
+Array = npt.NDArray[Any]
+
+NUMPY_TYPES: dict[str, np.dtype[Any]] = {
+    "u8": np.dtype("u1"),
+    "u16": np.dtype("<u2"),
+    "u32": np.dtype("<u4"),
+    "u64": np.dtype("<u8"),
+    "i32": np.dtype("<i4"),
+    "i64": np.dtype("<i8"),
+    "time": np.dtype("<i8"),
+    "f64": np.dtype("<f8"),
+}
+_NUMPY_OF_ARROW = {pa.from_numpy_dtype(dtype): dtype for dtype in NUMPY_TYPES.values()}
+
+ATTRIBUTE_PREFIX = "attribute."
+"""A stage may append columns named so, with nulls. Exporters show their values as attributes."""
+
+
+def _arrow_type(scalar: str) -> pa.DataType:
+    if scalar in NUMPY_TYPES:
+        return pa.from_numpy_dtype(NUMPY_TYPES[scalar])
+    return pa.string() if scalar == "text" else pa.binary()
+
+
+@functools.cache
+def schema_of(kind: type[Record]) -> pa.Schema:
+    """The kind's columns. None holds nulls."""
+    return pa.schema([(field.name, _arrow_type(field.scalar.name)) for field in fields_of(kind)])
+
+
+@functools.cache
+def defaults_of(kind: type[Record]) -> dict[str, Any]:
+    """What each field holds when the input does not give it."""
+    return {field.name: field.default for field in dataclasses.fields(kind)}
+
+
+def to_arrow(values: Array) -> pa.Array:
+    """Wrap numbers without copying. Unlike `pyarrow.array`, this never imports pandas (0.3 s)."""
+    values = np.ascontiguousarray(values)
+    if values.dtype == np.bool_:
+        bits = pa.py_buffer(np.packbits(values, bitorder="little"))
+        return pa.Array.from_buffers(pa.bool_(), len(values), [None, bits])
+    arrow_type = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(arrow_type, len(values), [None, pa.py_buffer(values)])
+
+
+def texts_to_arrow(texts: Sequence[str | bytes], arrow_type: pa.DataType = None) -> pa.Array:
+    """Make a string (or binary) column. Bytes must be valid UTF-8 for a string column."""
+    encoded = [
+        text.encode(errors="backslashreplace") if isinstance(text, str) else text for text in texts
+    ]
+    offsets = np.zeros(len(encoded) + 1, np.int32)
+    np.cumsum([len(text) for text in encoded], out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(arrow_type or pa.string(), len(encoded), buffers)
+
+
+def column(batch: pa.RecordBatch, name: str) -> Array:
+    """A numeric column without nulls, as a view that must not be written to."""
+    values = batch.column(name)
+    dtype = _NUMPY_OF_ARROW[values.type]
+    if len(values) == 0:
+        return np.empty(0, dtype)
+    return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
+
+
+def ends_of(batch: pa.RecordBatch) -> Array:
+    """The end times; an instant ends when it starts."""
+    return column(batch, "end" if "end" in batch.schema.names else "start")
+
+
+def take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
+    """The rows that a boolean mask or an array of indices picks."""
+    if rows.dtype == np.bool_:
+        return batch if rows.all() else batch.filter(to_arrow(rows))
+    return batch.take(to_arrow(rows))
+
+
+def with_column(batch: pa.RecordBatch, name: str, values: Array) -> pa.RecordBatch:
+    """The batch with new values in one of its numeric columns."""
+    index = batch.schema.get_field_index(name)
+    dtype = _NUMPY_OF_ARROW[batch.schema.field(index).type]
+    return batch.set_column(index, name, to_arrow(values.astype(dtype, copy=False)))
+
+
+def _as_column(values: Any, arrow_type: pa.DataType, rows: int) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values if values.type == arrow_type else values.cast(arrow_type)
+    if arrow_type not in _NUMPY_OF_ARROW:
+        return texts_to_arrow([values] * rows if np.isscalar(values) else values, arrow_type)
+    dtype = _NUMPY_OF_ARROW[arrow_type]
+    if isinstance(values, int | float):
+        return to_arrow(np.full(rows, values, dtype) if values else np.zeros(rows, dtype))
+    return to_arrow(np.asarray(values, dtype))
+
+
+def make_batch(
+    kind: type[Record], rows: int, values: Mapping[str, Any], names: Sequence[str] | None = None
+) -> pa.RecordBatch:
+    """A batch of all the kind's columns, or of `names`.
+
+    Each value is an array, a list or one value for all rows. The others get their defaults.
+    """
+    schema, defaults = schema_of(kind), defaults_of(kind)
+    if unknown := values.keys() - defaults.keys():
+        raise KeyError(f"{kind.__name__} has no field {sorted(unknown)}")
+    wanted = schema.names if names is None else list(names)
+    columns = [
+        _as_column(values.get(name, defaults[name]), schema.field(name).type, rows)
+        for name in wanted
+    ]
+    return pa.RecordBatch.from_arrays(columns, names=wanted)
+
+
+def batch_of(kind: type[Record], records: Sequence[Record]) -> pa.RecordBatch:
+    """Record objects as a batch."""
+    values = {name: [getattr(record, name) for record in records] for name in defaults_of(kind)}
+    return make_batch(kind, len(records), values)

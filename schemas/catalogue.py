@@ -1,0 +1,104 @@
+"""The part of a process's trace that is small enough to hold in memory."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+from .fields import Record
+from .records.identity import (
+    Agent,
+    CodeObject,
+    Kernel,
+    Location,
+    Name,
+    Process,
+    Property,
+    Queue,
+    Stream,
+    Thread,
+)
+from .records.run import Clock, Ending, Loss, Note
+
+_TABLES: dict[type[Record], str] = {
+    Thread: "threads",
+    Agent: "agents",
+    Queue: "queues",
+    Stream: "streams",
+    Kernel: "kernels",
+    CodeObject: "code_objects",
+    Name: "names",
+    Location: "locations",
+    Loss: "losses",
+}
+
+
+@dataclass
+class Catalogue:
+    """What a process's events refer to, by id.
+
+    It is complete before any event is read. Ids other than threads' are small and dense, so that
+    they can index an array. Readers give every id that an event uses an entry, bar 0.
+    """
+
+    process: Process = field(default_factory=Process)
+    properties: dict[str, str] = field(default_factory=dict)
+    threads: dict[int, Thread] = field(default_factory=dict)
+    agents: dict[int, Agent] = field(default_factory=dict)
+    queues: dict[int, Queue] = field(default_factory=dict)
+    streams: dict[int, Stream] = field(default_factory=dict)
+    kernels: dict[int, Kernel] = field(default_factory=dict)
+    code_objects: dict[int, CodeObject] = field(default_factory=dict)
+    names: dict[int, Name] = field(default_factory=dict)
+    locations: dict[int, Location] = field(default_factory=dict)
+    losses: dict[int, Loss] = field(default_factory=dict)
+    clocks: list[Clock] = field(default_factory=list)  # by boot time; empty if the input has none
+    notes: list[str] = field(default_factory=list)
+    ending: Ending | None = None  # only our own collector gives one
+
+    def add(self, record: Record) -> None:
+        """Enter a record of any catalogue kind, in place of an earlier one with its id."""
+        if isinstance(record, Process):
+            self.process = record
+        elif isinstance(record, Property):
+            self.properties[record.key] = record.value
+        elif isinstance(record, Clock):
+            self.clocks.append(record)
+        elif isinstance(record, Note):
+            self.note(record.text)
+        elif isinstance(record, Ending):
+            self.ending = record
+        else:
+            getattr(self, _TABLES[type(record)])[getattr(record, "id")] = record  # noqa: B009
+
+    def records(self) -> list[Record]:
+        """Everything that `add` would need to make this catalogue again."""
+        return [
+            self.process,
+            *(Property(key, value) for key, value in self.properties.items()),
+            *(record for table in _TABLES.values() for record in getattr(self, table).values()),
+            *self.clocks,
+            *(Note(text) for text in self.notes),
+            *([self.ending] if self.ending else []),
+        ]
+
+    def copy(self) -> "Catalogue":
+        """A catalogue that a stage can add to, or replace entries in, without touching this one."""
+        containers = {
+            name: value.copy()
+            for name, value in vars(self).items()
+            if isinstance(value, dict | list)
+        }
+        return dataclasses.replace(self, **containers)  # type: ignore[arg-type]
+
+    def note(self, text: str) -> None:
+        """Tell the user of an assumption, once."""
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def count_loss(self, reason: str, count: int = 1, start: int = 0, end: int = 0) -> None:
+        """Count records that were dropped or repaired, between `start` and `end` if known."""
+        if count <= 0:
+            return
+        same = (loss for loss in self.losses.values() if loss.reason == reason)
+        old = next(same, Loss(id=max(self.losses, default=0) + 1))
+        first = min(start or old.start, old.start or start)
+        self.add(Loss(old.id, old.count + count, first, max(old.end, end, start), reason))

@@ -1,0 +1,96 @@
+"""Field types, and the row layout that a record class implies.
+
+Only the standard library is used here, since the build derives the C++ structs from it.
+"""
+
+import dataclasses
+import enum
+import functools
+import re
+import typing
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+
+class Scalar(NamedTuple):
+    """How one value is stored, under the name that a capture's own schema gives it."""
+
+    name: str
+    size: int
+    cpp: str
+
+
+U8 = Annotated[int, Scalar("u8", 1, "std::uint8_t")]
+U16 = Annotated[int, Scalar("u16", 2, "std::uint16_t")]
+U32 = Annotated[int, Scalar("u32", 4, "std::uint32_t")]
+U64 = Annotated[int, Scalar("u64", 8, "std::uint64_t")]
+I32 = Annotated[int, Scalar("i32", 4, "std::int32_t")]
+I64 = Annotated[int, Scalar("i64", 8, "std::int64_t")]
+F64 = Annotated[float, Scalar("f64", 8, "double")]
+Time = Annotated[int, Scalar("time", 8, "std::int64_t")]  # ns of the host's CLOCK_BOOTTIME
+Text = Annotated[str, Scalar("text", 8, "Text")]  # in a row: u32 offset and u32 length
+Blob = Annotated[bytes, Scalar("blob", 8, "Text")]
+
+
+class Choice(enum.IntEnum):
+    """A one-byte enumeration. Values are stored, so they are only ever added."""
+
+    @property
+    def label(self) -> str:
+        """The word that users see."""
+        return self.name.lower()
+
+    @classmethod
+    def labels(cls) -> list[str]:
+        """A label for each possible byte, so that a later release's values still read."""
+        known = {member.value: member.label for member in cls}
+        return [known.get(value, f"unknown_{value}") for value in range(256)]
+
+
+class Field(NamedTuple):
+    """One column of a record kind, and its place in a raw row."""
+
+    name: str
+    scalar: Scalar
+    offset: int
+    choices: type[Choice] | None
+
+
+@dataclasses.dataclass(slots=True)
+class Record:
+    """Base of all record kinds. Ids are local to a process, and 0 means none or unknown."""
+
+    KIND: ClassVar[int]  # stored in every block, so never reused
+
+
+def kind_name(kind: type[Record]) -> str:
+    """`PcSample` is `pc_sample`."""
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower()
+
+
+def _scalar_of(annotation: Any) -> tuple[Scalar, type[Choice] | None]:
+    if isinstance(annotation, type) and issubclass(annotation, Choice):
+        return typing.get_args(U8)[1], annotation
+    return typing.get_args(annotation)[1], None
+
+
+def _aligned(offset: int, size: int) -> int:
+    return -(-offset // size) * size
+
+
+@functools.cache
+def fields_of(kind: type[Record]) -> tuple[Field, ...]:
+    """The kind's fields in order, each aligned to its own size."""
+    placed = []
+    offset = 0
+    for declared in dataclasses.fields(kind):
+        scalar, choices = _scalar_of(declared.type)
+        offset = _aligned(offset, scalar.size)
+        placed.append(Field(declared.name, scalar, offset, choices))
+        offset += scalar.size
+    return tuple(placed)
+
+
+def row_size(kind: type[Record]) -> int:
+    """Bytes of one raw row."""
+    last = fields_of(kind)[-1]
+    return _aligned(last.offset + last.scalar.size, 8)

@@ -1,0 +1,127 @@
+"""Puts records in start order with bounded memory.
+
+Input comes as chunks that know their earliest start. They are loaded in that order, and a row is
+released once no unloaded chunk can start at or before it.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from .arrow import column, ends_of, take
+from .spill import Spill
+from .trace import Events, Request, Window, enclosing
+
+BATCH_ROWS = 1 << 16
+_HELD_ROWS = 1 << 18  # more than this waiting for an earlier chunk go to disk
+_PIECE_ROWS = 1 << 12  # a merge holds one such piece of each overlapping sorted run
+
+
+class Chunk(NamedTuple):
+    """Rows of one kind, in any order, that can be loaded when they are needed."""
+
+    window: Window
+    rows: int
+    load: Callable[[Sequence[str] | None], pa.RecordBatch]  # takes the columns wanted
+
+
+def window_of(batch: pa.RecordBatch) -> Window:
+    """From the batch's first start to its last end."""
+    return Window(int(column(batch, "start").min()), int(ends_of(batch).max()))
+
+
+def sort_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Order by start, and the longest first among equals."""
+    starts, ends = column(batch, "start"), ends_of(batch)
+    rising = starts[1:] > starts[:-1]
+    if rising.all() or (rising | ((starts[1:] == starts[:-1]) & (ends[1:] <= ends[:-1]))).all():
+        return batch
+    order = np.argsort(starts, kind="stable")  # fast on nearly sorted rows, unlike lexsort
+    ordered = starts[order]
+    if "end" in batch.schema.names and (ordered[1:] == ordered[:-1]).any():
+        order = np.lexsort((-ends, starts))
+    return take(batch, order)
+
+
+def _merged(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else sort_batch(pa.concat_batches(batches))
+
+
+def _slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
+    return (batch.slice(first, rows) for first in range(0, batch.num_rows, rows))
+
+
+def spilled(batch: pa.RecordBatch, spill: Spill, piece_rows: int = BATCH_ROWS) -> list[Chunk]:
+    """Move a batch to disk, as sorted chunks."""
+
+    def chunk(piece: pa.RecordBatch) -> Chunk:
+        load = spill.put(piece)
+        return Chunk(window_of(piece), piece.num_rows, lambda _columns: load())
+
+    return [chunk(piece) for piece in _slices(sort_batch(batch), piece_rows)]
+
+
+def _cut(
+    held: list[pa.RecordBatch], watermark: int, inclusive: bool
+) -> tuple[list[pa.RecordBatch], list[pa.RecordBatch]]:
+    before, after = [], []
+    for batch in held:
+        starts = column(batch, "start")
+        count = int(np.searchsorted(starts, watermark, "right" if inclusive else "left"))
+        if count:
+            before.append(batch.slice(0, count))
+        if count < batch.num_rows:
+            after.append(batch.slice(count))
+    return before, after
+
+
+def in_start_order(
+    chunks: Iterable[Chunk], columns: Sequence[str] | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Merge the chunks' rows. `columns` must include `start`, and `end` if the kind has one."""
+    arrival = itertools.count()
+    waiting = [(chunk.window.first, next(arrival), chunk) for chunk in chunks]
+    heapq.heapify(waiting)
+    held: list[pa.RecordBatch] = []
+    spill = Spill()
+    while waiting:
+        loaded = 0
+        while waiting and loaded < BATCH_ROWS // 2:
+            batch = heapq.heappop(waiting)[2].load(columns)
+            loaded += batch.num_rows
+            if batch.num_rows:
+                held.append(sort_batch(batch if columns is None else batch.select(columns)))
+        crowded = sum(batch.num_rows for batch in held) > _HELD_ROWS
+        # When crowded, rows that start at the watermark go too, or a flood of equal starts would
+        # never leave. Only their order by length can suffer.
+        ready, held = _cut(held, waiting[0][0], crowded) if waiting else (held, [])
+        if ready:
+            yield from _slices(_merged(ready), BATCH_ROWS)
+        if sum(batch.num_rows for batch in held) > _HELD_ROWS:
+            for piece in spilled(_merged(held), spill, _PIECE_ROWS):
+                heapq.heappush(waiting, (piece.window.first, next(arrival), piece))
+            held = []
+        elif len(held) > 8:
+            held = [_merged(held)]
+
+
+def events_of(chunks: Sequence[Chunk], fields: Sequence[str]) -> Events:
+    """The chunks of a kind with these fields, as a trace's events."""
+
+    def read(request: Request) -> Iterator[pa.RecordBatch]:
+        asked, window = request.plus("start", "end").columns, request.window
+        columns = None if asked is None else [name for name in fields if name in asked]
+        wanted = (
+            chunk
+            for chunk in chunks
+            if not window
+            or (chunk.window.last >= window.first and chunk.window.first <= window.last)
+        )
+        return in_start_order(wanted, columns)
+
+    timed = [chunk.window for chunk in chunks if chunk.window.first]
+    return Events(read, sum(chunk.rows for chunk in chunks), enclosing(timed))

@@ -1,0 +1,96 @@
+"""Work on the GPU."""
+
+from dataclasses import dataclass
+
+from ..fields import F64, U16, U32, U64, Choice, Record, Time
+
+
+@dataclass(slots=True)
+class Dispatch(Record):
+    """One execution of a kernel."""
+
+    KIND = 32
+    start: Time = 0
+    end: Time = 0
+    id: U64 = 0
+    correlation: U64 = 0  # of the call that launched it
+    collective: U64 = 0  # correlation of the collective that it carries out
+    launch: Time = 0  # when that call began, or else when it was submitted; 0 if unknown
+    trace_high: U64 = 0  # W3C trace id at launch: its first 8 bytes, as a big-endian number
+    trace_low: U64 = 0  # its last 8 bytes
+    parent_span: U64 = 0  # W3C span id at launch
+    kernel: U32 = 0
+    queue: U32 = 0
+    thread: U32 = 0  # that launched it
+    stream: U32 = 0
+    ordinal: U32 = 0  # its place among its call's `operations`, from 1; 0 if it has no arrow
+    grid_x: U32 = 0  # in work-items
+    grid_y: U32 = 0
+    grid_z: U32 = 0
+    lds: U32 = 0  # bytes per workgroup, dynamic ones included
+    scratch: U32 = 0  # bytes per work-item
+    workgroup_x: U16 = 0
+    workgroup_y: U16 = 0
+    workgroup_z: U16 = 0
+
+
+@dataclass(slots=True)
+class Unfinished(Dispatch):
+    """A dispatch still in flight: it runs from its submission to the capture's last time."""
+
+    KIND = 33
+
+
+@dataclass(slots=True)
+class Untimed(Dispatch):
+    """A dispatch whose input gives no times. `start` and `end` are 0."""
+
+    KIND = 34
+
+
+class Direction(Choice):
+    """Where a copy reads and writes."""
+
+    UNKNOWN = 0
+    HOST_TO_HOST = 1
+    HOST_TO_DEVICE = 2
+    DEVICE_TO_HOST = 3
+    DEVICE_TO_DEVICE = 4
+    FILL = 5
+
+
+@dataclass(slots=True)
+class Copy(Record):
+    """A memory copy or fill that did not run as a kernel."""
+
+    KIND = 35
+    start: Time = 0
+    end: Time = 0
+    id: U64 = 0
+    correlation: U64 = 0  # of the call that caused it
+    launch: Time = 0  # when that call began, or else when it was submitted; 0 if unknown
+    trace_high: U64 = 0  # as in `dispatch`
+    trace_low: U64 = 0
+    parent_span: U64 = 0
+    bytes: U64 = 0  # 0 if unknown
+    agent: U32 = 0  # under which it is shown: the GPU involved, or the source if both are
+    source: U32 = 0  # agent
+    destination: U32 = 0  # agent
+    thread: U32 = 0
+    stream: U32 = 0
+    ordinal: U32 = 0  # as in `dispatch`
+    direction: Direction = Direction.UNKNOWN
+
+
+@dataclass(slots=True)
+class CounterValue(Record):
+    """A hardware counter's value for one dispatch."""
+
+    KIND = 36
+    start: Time = 0  # the dispatch's; 0 if it is untimed
+    end: Time = 0
+    dispatch: U64 = 0
+    value: F64 = 0.0  # where the input has one per hardware instance, their sum is meant
+    name: U32 = 0
+    kernel: U32 = 0
+    agent: U32 = 0

@@ -1,0 +1,43 @@
+"""How the recording itself went."""
+
+from dataclasses import dataclass
+
+from ..fields import I64, U64, Record, Text, Time
+
+
+@dataclass(slots=True)
+class Clock(Record):
+    """One moment on both clocks. It holds until the next."""
+
+    KIND = 11
+    boot: Time = 0
+    unix: I64 = 0  # ns of CLOCK_REALTIME
+
+
+@dataclass(slots=True)
+class Loss(Record):
+    """Records that were dropped or repaired for one reason. Each is counted once."""
+
+    KIND = 12
+    id: U64 = 0
+    count: U64 = 0
+    start: Time = 0  # of the first record affected; 0 if unknown
+    end: Time = 0  # of the last
+    reason: Text = ""  # in snake case
+
+
+@dataclass(slots=True)
+class Note(Record):
+    """An assumption or a limit that the reader of the trace should know."""
+
+    KIND = 13
+    text: Text = ""
+
+
+@dataclass(slots=True)
+class Ending(Record):
+    """The last moment at which the process is known to have been recording."""
+
+    KIND = 14
+    time: Time = 0
+    orderly: U64 = 0  # 1 if the collector closed the capture; 0 if it was killed or still runs

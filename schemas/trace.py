@@ -1,0 +1,122 @@
+"""The model that every reader yields, every stage transforms and every exporter takes."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from .catalogue import Catalogue
+from .fields import Record
+
+
+class Window(NamedTuple):
+    """A stretch of time, in ns on the process's clock, both ends included."""
+
+    first: int
+    last: int
+
+
+class Request(NamedTuple):
+    """Hints that let a reader do less. It may still give more columns and more rows."""
+
+    columns: tuple[str, ...] | None = None
+    window: Window | None = None
+
+    def plus(self, *names: str) -> "Request":
+        """The request of a stage that needs these columns too."""
+        if self.columns is None:
+            return self
+        return self._replace(columns=tuple(dict.fromkeys((*self.columns, *names))))
+
+
+@dataclass(frozen=True)
+class Events:
+    """One kind's records in one process, which can be read any number of times.
+
+    Batches are never empty. Rows come by `start`, and the longest first among equals, so an
+    enclosing span precedes what it encloses. No row ends before it starts.
+    """
+
+    read: Callable[[Request], Iterator[pa.RecordBatch]]
+    rows: int  # at most this many
+    window: Window | None  # holds them all; None if they have no times
+
+    def mapped(self, change: Callable[[pa.RecordBatch], pa.RecordBatch], *needs: str) -> "Events":
+        """These events with `change`, which reads the columns `needs`, applied to each batch."""
+
+        def read(request: Request) -> Iterator[pa.RecordBatch]:
+            changed = map(change, self.read(request.plus(*needs)))
+            return (batch for batch in changed if batch.num_rows)
+
+        return dataclasses.replace(self, read=read)
+
+
+def enclosing(windows: Sequence[Window | None]) -> Window | None:
+    """The smallest window that holds all of these."""
+    known = [window for window in windows if window]
+    if not known:
+        return None
+    return Window(min(window.first for window in known), max(window.last for window in known))
+
+
+@dataclass(frozen=True)
+class ProcessTrace:
+    """One process's catalogue and events. It holds no file open between reads."""
+
+    catalogue: Catalogue
+    events: Mapping[type[Record], Events] = field(default_factory=dict)
+
+    def batches(
+        self, kind: type[Record], columns: Sequence[str] | None = None, window: Window | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Stream a kind's records. `columns` and `window` are hints: see `Request`."""
+        if kind not in self.events:
+            return iter(())
+        return self.events[kind].read(Request(None if columns is None else tuple(columns), window))
+
+    def with_events(self, kind: type[Record], events: Events) -> "ProcessTrace":
+        """This trace with one kind's events added or replaced."""
+        return dataclasses.replace(self, events={**self.events, kind: events})
+
+    @property
+    def window(self) -> Window | None:
+        """From the first start to the last end."""
+        return enclosing([events.window for events in self.events.values()])
+
+
+@dataclass
+class Trace:
+    """Any number of processes, with what is to be said of the input as a whole."""
+
+    processes: list[ProcessTrace] = field(default_factory=list)
+    input_notes: list[str] = field(default_factory=list)
+    input_losses: Counter[str] = field(default_factory=Counter)
+
+    def extend(self, other: "Trace") -> None:
+        """Take in another input's processes, notes and losses."""
+        self.processes += other.processes
+        self.input_notes += other.input_notes
+        self.input_losses += other.input_losses
+
+    def mapped(self, stage: Callable[[ProcessTrace], ProcessTrace]) -> "Trace":
+        """This trace with a stage applied to each process."""
+        processes = [stage(process) for process in self.processes]
+        return Trace(processes, list(self.input_notes), Counter(self.input_losses))
+
+    @property
+    def notes(self) -> list[str]:
+        """All notes, each once."""
+        own = (note for process in self.processes for note in process.catalogue.notes)
+        return list(dict.fromkeys((*self.input_notes, *own)))
+
+    @property
+    def losses(self) -> dict[str, int]:
+        """Records dropped or repaired, by reason. Only reasons that occurred are listed."""
+        total = Counter(self.input_losses)
+        for process in self.processes:
+            for loss in process.catalogue.losses.values():
+                total[loss.reason] += loss.count
+        return dict(sorted((+total).items()))

@@ -1,0 +1,1 @@
+"""Our own captures: reading them, following them live, and packing them."""

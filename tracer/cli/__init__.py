@@ -1,0 +1,78 @@
+"""The `wavespan` command. Each verb is a module here with a click command named `command`."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from wavespan.schemas.errors import WavespanError
+
+# The summaries are here so that `--help` imports no verb.
+_VERBS = {
+    "record": "Run a program and record what its GPUs do.",
+    "attach": "Record a running program that was started dormant.",
+    "summary": "Show where the time went.",
+    "hotspots": "Show the instructions and lines with the most PC samples.",
+    "diff": "Show which kernels got slower or faster.",
+    "open": "Show a trace in ui.perfetto.dev.",
+    "convert": "Write Perfetto, OTLP, Parquet, pprof or a packed capture.",
+    "send": "Send spans and metrics to an OpenTelemetry collector.",
+    "batch": "Convert or send every run in a folder tree.",
+    "pack": "Compress captures that no `record` is packing.",
+    "env": "Print the variables that load the collector without `record`.",
+    "doctor": "Say what can be traced on this machine, and if not, why.",
+}
+
+
+class _Verbs(click.Group):
+    """Loads a verb only when it is used, and turns our errors into messages and exit codes."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _VERBS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_VERBS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from wavespan.cli.terminal import say
+
+        try:
+            return super().invoke(ctx)
+        except WavespanError as error:
+            say(f"error: {error}")
+            ctx.exit(error.exit_code)
+        except KeyboardInterrupt:
+            say("interrupted")
+            ctx.exit(130)
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="wavespan")
+def cli() -> None:
+    """Trace AMD GPUs, and see the result in Perfetto or OpenTelemetry.
+
+    \b
+    Examples:
+      wavespan record -o run -- python train.py
+      wavespan summary run
+      wavespan open run
+      wavespan convert rocprofv3-output/ -o run.pftrace
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one verb, and exit with its status."""
+    # NumPy's idle BLAS threads cost CPU. A traced program must not inherit the setting.
+    if (sys.argv[1:2] if arguments is None else list(arguments[:1])) not in (["record"], ["env"]):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    cli.main(arguments, prog_name="wavespan")

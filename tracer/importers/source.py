@@ -1,0 +1,59 @@
+"""An input file, and what an importer module must offer."""
+
+import contextlib
+import gzip
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Protocol, cast
+
+from wavespan.schemas.errors import InputError
+from wavespan.schemas.spill import Spill
+from wavespan.schemas.trace import Trace
+
+_HEAD_BYTES = 1 << 16
+
+
+@contextlib.contextmanager
+def _opened(path: Path, gzipped: bool) -> Iterator[BinaryIO]:
+    try:
+        with gzip.open(path) if gzipped else path.open("rb") as file:
+            yield cast("BinaryIO", file)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: its gzip data is cut or damaged. Copy it again.") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, gzipped or not."""
+
+    path: Path
+    gzipped: bool
+
+    @classmethod
+    def at(cls, path: Path) -> "Source":
+        """Tell by its content whether the file is gzipped."""
+        with _opened(path, gzipped=False) as file:
+            return cls(path, file.read(2) == b"\x1f\x8b")
+
+    def open(self) -> contextlib.AbstractContextManager[BinaryIO]:
+        """Read its uncompressed bytes. Read errors become an `InputError`."""
+        return _opened(self.path, self.gzipped)
+
+    def head(self) -> bytes:
+        """Enough of its start to recognise it by."""
+        with self.open() as file:
+            return file.read(_HEAD_BYTES)
+
+
+class Importer(Protocol):
+    """A module that reads one format."""
+
+    def recognises(self, source: Source, head: bytes) -> bool:
+        """Whether the file, which starts with `head`, is of this format."""
+
+    def read(self, sources: Sequence[Source], spill: Spill) -> Trace:
+        """Read the files that it recognised in one folder."""
