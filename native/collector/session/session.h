@@ -1,0 +1,65 @@
+// A session is one recording: it opens a capture, switches services on, and closes both again.
+// Without one the collector is dormant, and only tracks agents, queues and code objects.
+//
+// Every function may be called from any thread, but start(), stop() and status() not from a
+// service's hook.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+#include "session/categories.h"
+#include "session/settings.h"
+
+namespace wavespan::session {
+
+// Call it on the first sign that the process uses a GPU or markers. The first call starts the
+// session that the environment asks for or, with WAVESPAN_DORMANT, calls control::start(). Later
+// calls cost one load.
+inline void activate() noexcept;
+
+// Returns why it could not, or else nothing. It fails while another session runs.
+std::string start(const Settings& settings) noexcept;
+// Collects what has finished, within a bounded time, and closes the capture.
+void stop() noexcept;
+
+// Why a session records nothing for now. It records while none of them holds.
+enum Hold : std::uint8_t { kPaused = 1, kDelayed = 2 };
+// These do not nest, and are cheap.
+void pause(Hold reason = kPaused) noexcept;
+void resume(Hold reason = kPaused) noexcept;
+
+struct Status {
+  bool running = false;
+  bool paused = false;
+  bool runtime_loaded = false;  // the HSA runtime is initialised and hooked
+  std::string output;           // the capture's folder, while running
+  std::string categories;       // a comma list, while running
+  std::string kernel_source;    // `queues` or `hip`; empty until the runtime is loaded
+  std::uint32_t queues = 0;     // intercepted now
+};
+Status status();
+
+namespace detail {
+inline std::atomic<bool> activated{false};
+inline std::atomic<Categories> enabled{0};
+inline std::atomic<Categories> recording{0};
+void activate_once() noexcept;
+}  // namespace detail
+
+// Whether the running session has any of these categories, paused or not.
+inline bool enabled(Categories any) noexcept {
+  return (detail::enabled.load(std::memory_order_acquire) & any) != 0;
+}
+
+// The hot paths' test: enabled, and not paused.
+inline bool recording(Categories any) noexcept {
+  return (detail::recording.load(std::memory_order_acquire) & any) != 0;
+}
+
+inline void activate() noexcept {
+  if (!detail::activated.load(std::memory_order_acquire)) detail::activate_once();
+}
+
+}  // namespace wavespan::session
