@@ -15,6 +15,7 @@ class Api(Choice):
     ROCDECODE = 4
     ROCJPEG = 5
     FRAMEWORK = 6
+    PYTHON = 7
 
 
 @dataclass(slots=True)
