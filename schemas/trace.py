@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -94,17 +95,19 @@ class Trace:
     processes: list[ProcessTrace] = field(default_factory=list)
     input_notes: list[str] = field(default_factory=list)
     input_losses: Counter[str] = field(default_factory=Counter)
+    files: list[Path] = field(default_factory=list)  # that it was read from
 
     def extend(self, other: "Trace") -> None:
         """Take in another input's processes, notes and losses."""
         self.processes += other.processes
         self.input_notes += other.input_notes
         self.input_losses += other.input_losses
+        self.files += other.files
 
     def mapped(self, stage: Callable[[ProcessTrace], ProcessTrace]) -> "Trace":
         """This trace with a stage applied to each process."""
         processes = [stage(process) for process in self.processes]
-        return Trace(processes, list(self.input_notes), Counter(self.input_losses))
+        return Trace(processes, list(self.input_notes), Counter(self.input_losses), list(self.files))
 
     @property
     def notes(self) -> list[str]:

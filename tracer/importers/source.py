@@ -14,11 +14,30 @@ from wavespan.schemas.trace import Trace
 
 _HEAD_BYTES = 1 << 16
 
+# Real traces shrink by up to about 100 times, and gzip can reach 1,032.
+MOST_EXPANSION = 500
+FREE_EXPANSION_BYTES = 256 << 20  # a file that stays below this may expand by any factor
+
+
+class _LimitedGzip(gzip.GzipFile):
+    """Refuses, as soon as it shows, data that expands as no trace does."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(-1 if size is None else size)
+        if self.myfileobj and self.tell() > max(
+            FREE_EXPANSION_BYTES, MOST_EXPANSION * self.myfileobj.tell()
+        ):
+            raise InputError(
+                f"{self.name}: it expands to over {MOST_EXPANSION} times its size, which is the "
+                "limit. If it really is a trace, unpack it with gunzip first."
+            )
+        return data
+
 
 @contextlib.contextmanager
 def _opened(path: Path, gzipped: bool) -> Iterator[BinaryIO]:
     try:
-        with gzip.open(path) if gzipped else path.open("rb") as file:
+        with _LimitedGzip(path) if gzipped else path.open("rb") as file:
             yield cast("BinaryIO", file)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: its gzip data is cut or damaged. Copy it again.") from error
@@ -50,7 +69,11 @@ class Source:
 
 
 class Importer(Protocol):
-    """A module that reads one format."""
+    """A module that reads one format.
+
+    If its files come in sets that can be told apart, it also has `group(sources)`, which returns
+    a list of the sets. Each is then read, or fails, on its own.
+    """
 
     def recognises(self, source: Source, head: bytes) -> bool:
         """Whether the file, which starts with `head`, is of this format."""

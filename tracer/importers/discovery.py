@@ -1,0 +1,177 @@
+"""Finds the input files below the paths given, and tells their formats from their first bytes."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wavespan.exporters import MODULE_OF_SUFFIX
+from wavespan.importers.registry import IMPORTERS, format_of
+from wavespan.importers.source import Source
+from wavespan.schemas.errors import InputError
+
+_SPOOL_SUFFIX = ".spool"  # the folder of a capture's segments that are not packed yet
+_COUNTER_PASS = re.compile(r"(pmc|pass)_\d+")
+# A file so named is meant to be a trace: if it is not recognised, it is damaged.
+_TRACE_NAME = re.compile(
+    r"(\.wspan|\.rpd|_results\.(db|json)|\.pt\.trace\.json"
+    r"|(_api|kernel|memory_copy)_trace\.csv|counter_collection\.csv)(\.gz)?$",
+    re.IGNORECASE,
+)
+_DATA_NAME = re.compile(r"\.(wspan|rpd|db|json|csv)(\.gz)?$", re.IGNORECASE)
+_STATISTICS = re.compile(rb"TotalDurationNs|Duration \(Nsec\)|DURATION \(nsec\)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Run:
+    """The files of one folder, with those of its counter passes: what `read_inputs` takes."""
+
+    folder: Path
+    files: tuple[Path, ...]
+
+
+@dataclass
+class Found:
+    """What a search turned up."""
+
+    sources: dict[tuple[Path, str], list[Source]] = field(default_factory=dict)  # folder, importer
+    damaged: dict[Path, str] = field(default_factory=dict)  # with the message
+    passed_over: dict[Path, str] = field(default_factory=dict)  # with what it is
+
+
+def capture_of(path: Path) -> Path:
+    """The capture that a spool's file is part of. Any other file stands for itself."""
+    return path.parent.with_suffix(".wspan") if path.parent.suffix == _SPOOL_SUFFIX else path
+
+
+def known_formats() -> str:
+    """A sentence for error messages."""
+    return f"wavespan reads: {', '.join(dict.fromkeys(IMPORTERS.values()))}."
+
+
+def _derived_kind(path: Path, head: bytes) -> str | None:
+    """What a file is, if it is made from a trace and cannot be read as one."""
+    name = path.name.lower().removesuffix(".gz")
+    if name.endswith(tuple(MODULE_OF_SUFFIX)) and not name.endswith(".wspan"):
+        return "converted output"
+    if _STATISTICS.search(head[:4096].replace(b"\0", b"")):  # the zeros of UTF-16
+        return "statistics"
+    return None
+
+
+class _Search:
+    def __init__(self) -> None:
+        self.found = Found()
+        self._seen: set[tuple[int, int]] = set()
+
+    def _first_visit(self, path: Path) -> bool:
+        status = path.stat()
+        identity = status.st_dev, status.st_ino
+        new = identity not in self._seen
+        self._seen.add(identity)
+        return new
+
+    def add(self, path: Path) -> None:
+        """Take a path that the user gave."""
+        try:
+            if path.is_dir():
+                self._add_folder(path)
+            elif path.is_file():
+                self._add_file(path, named=True)
+                spool = path.resolve().with_suffix(_SPOOL_SUFFIX)
+                if path.suffix == ".wspan" and spool.is_dir():
+                    self._add_folder(spool if path.is_symlink() else path.with_suffix(spool.suffix))
+            else:
+                path.stat()
+                raise InputError(f"{path} is a pipe or device. Save its data to a file first.")
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from error
+
+    def _add_folder(self, root: Path) -> None:
+        folders = [root]
+        while folders:
+            folder = folders.pop()
+            try:
+                entries = sorted(folder.iterdir()) if self._first_visit(folder) else []
+            except FileNotFoundError:
+                continue  # a spool that was packed meanwhile
+            except OSError as error:
+                self.found.damaged[folder] = f"cannot read {folder}: {error.strerror}."
+                continue
+            folders += [entry for entry in reversed(entries) if os.path.isdir(entry)]
+            for entry in _candidates(entries):
+                self._add_file(entry, named=False)
+
+    def _add_file(self, path: Path, named: bool) -> None:
+        try:
+            if not self._first_visit(path):
+                return
+            source = Source.at(path)
+            head = source.head()
+            importer = format_of(source, head)
+        except FileNotFoundError:
+            return
+        except InputError as error:
+            if named or (_DATA_NAME.search(path.name) and path.exists()):
+                self.found.damaged[path] = str(error)
+            return
+        if importer:
+            self.found.sources.setdefault((capture_of(path).parent, importer), []).append(source)
+        elif kind := _derived_kind(path, head):
+            self.found.passed_over[path] = kind
+        elif not head and path.with_suffix(_SPOOL_SUFFIX).is_dir():
+            return  # a capture that is just beginning
+        elif _TRACE_NAME.search(path.name):
+            fault = "its content is not what its name says" if head else "it is empty"
+            self.found.damaged[path] = f"{path}: {fault}. Copy or record it again."
+        elif named:
+            fault = "is in no known format" if head else "is empty"
+            raise InputError(f"{path} {fault}. {known_formats()}")
+
+
+def _candidates(entries: list[Path]) -> Iterator[Path]:
+    """A folder's files, less unfinished outputs, macOS's side files and gzipped doubles."""
+    for entry in entries:
+        if entry.suffix == ".partial" or entry.name.startswith("._") or not os.path.isfile(entry):
+            continue
+        if not (entry.suffix == ".gz" and _same_start(entry, entry.with_suffix(""))):
+            yield entry
+
+
+def _same_start(first: Path, second: Path) -> bool:
+    try:
+        return second.is_file() and Source.at(first).head() == Source.at(second).head()
+    except InputError:
+        return False
+
+
+def discover(paths: Iterable[Path]) -> Found:
+    """Search the paths. A file that is reached twice, by any name, is listed once."""
+    search = _Search()
+    for path in paths:
+        search.add(path)
+    return search.found
+
+
+def _run_folder(folder: Path, root: Path) -> Path:
+    """Counter passes lie in `RUN/pmc_N` or `RUN/pmc_N/HOST`."""
+    for candidate in (folder, folder.parent):
+        if _COUNTER_PASS.fullmatch(candidate.name) and root in candidate.parents:
+            return candidate.parent
+    return folder
+
+
+def find_runs(root: str | os.PathLike[str]) -> list[Run]:
+    """The runs below `root`, by folder. Only the start of each file is read.
+
+    Damaged files are listed too, so that reading the run reports them.
+    """
+    found = discover([Path(root)])
+    paths = [source.path for sources in found.sources.values() for source in sources]
+    files: dict[Path, list[Path]] = {}
+    for path in sorted([*paths, *found.damaged]):
+        # A spool's files come and go, so the spool itself is listed.
+        listed = path if capture_of(path) == path else path.parent
+        files.setdefault(_run_folder(listed.parent, Path(root)), []).append(listed)
+    return [Run(folder, tuple(dict.fromkeys(files[folder]))) for folder in sorted(files)]

@@ -1,0 +1,125 @@
+"""Keeps one copy of a process that was read from several formats.
+
+Names prove nothing, since reruns reuse them and people change them. Two copies are the same
+process if they share a record whose start and end agree to the nanosecond.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wavespan.importers.registry import IMPORTERS, OWN_FORMAT
+from wavespan.schemas.arrow import column, ends_of
+from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch
+from wavespan.schemas.records.host import Call, Marker
+from wavespan.schemas.records.memory import Allocation
+from wavespan.schemas.records.sampling import PcSample
+from wavespan.schemas.trace import ProcessTrace, Trace
+
+_COMPARED_KINDS = (Dispatch, Copy, Call, Marker, Allocation, PcSample)
+_COMPARED_ROWS = 8  # the earliest of each kind
+
+
+@dataclass
+class Reading:
+    """What one importer made of some files."""
+
+    importer: str
+    paths: list[Path]
+    trace: Trace
+
+
+_Copy = tuple[Reading, ProcessTrace]
+
+
+def _fingerprints(process: ProcessTrace) -> Iterator[Hashable]:
+    for kind in _COMPARED_KINDS:
+        batch = next(process.batches(kind, ["start"]), None)
+        if batch is not None:
+            first = batch.slice(0, _COMPARED_ROWS)
+            times = zip(column(first, "start").tolist(), ends_of(first).tolist(), strict=True)
+            yield from ((kind, *pair) for pair in times)
+
+
+def _same_processes(copies: Sequence[_Copy]) -> list[list[_Copy]]:
+    """Partition the copies into groups that are joined by shared records."""
+    leaders = list(range(len(copies)))
+
+    def leader(index: int) -> int:
+        while leaders[index] != index:
+            index = leaders[index]
+        return index
+
+    first_seen: dict[Hashable, int] = {}
+    for index, (_, process) in enumerate(copies):
+        for fingerprint in _fingerprints(process):
+            leaders[leader(index)] = leader(first_seen.setdefault(fingerprint, index))
+    groups: dict[int, list[_Copy]] = {}
+    for index, copy in enumerate(copies):
+        groups.setdefault(leader(index), []).append(copy)
+    return list(groups.values())
+
+
+def _fullest_format(group: list[_Copy]) -> str:
+    def fullness(importer: str) -> tuple[int, int]:
+        events = [
+            item
+            for reading, process in group
+            if reading.importer == importer
+            for item in process.events.items()
+        ]
+        # Some formats hold a counter value per hardware instance, others their sum.
+        rows = sum(found.rows for kind, found in events if kind is not CounterValue)
+        return len({kind for kind, _ in events}), rows
+
+    present = {reading.importer for reading, _ in group}
+    return max((name for name in IMPORTERS if name in present), key=fullness)
+
+
+def _converted_from(copy: ProcessTrace, original: ProcessTrace) -> bool:
+    """Whether a process in our format is all, or a filtered part, of an imported one."""
+    if copy.catalogue.process != original.catalogue.process:
+        return False
+    part, whole = copy.window, original.window
+    return part is None or (whole is not None and whole.first <= part.first <= whole.last)
+
+
+def _doubles(readings: Sequence[Reading]) -> Iterator[tuple[ProcessTrace, Reading]]:
+    """Each process that is to go, with the reading that has it too."""
+    copies = [(reading, process) for reading in readings for process in reading.trace.processes]
+    imported = [copy for copy in copies if copy[0].importer != OWN_FORMAT]
+    for reading, process in copies:
+        if reading.importer == OWN_FORMAT:
+            origins = (other for other, original in imported if _converted_from(process, original))
+            if origin := next(origins, None):
+                yield process, origin
+    if len({reading.importer for reading, _ in imported}) > 1:
+        for group in _same_processes(imported):
+            best = _fullest_format(group)
+            kept = next(reading for reading, _ in group if reading.importer == best)
+            yield from ((process, kept) for reading, process in group if reading.importer != best)
+
+
+def _listed(paths: Sequence[Path]) -> str:
+    return str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+
+
+def merged_once(readings: Sequence[Reading]) -> Trace:
+    """The readings as one trace, with a note for each that repeats another."""
+    doubles = {id(process): kept for process, kept in _doubles(readings)}
+    merged = Trace()
+    for reading in readings:
+        processes = reading.trace.processes
+        own = [process for process in processes if id(process) not in doubles]
+        if len(own) < len(processes):
+            kept = next(doubles[id(process)] for process in processes if id(process) in doubles)
+            merged.input_notes.append(
+                f"Passed over {'part of ' if own else ''}{_listed(reading.paths)}: "
+                f"the same run is in {_listed(kept.paths)}."
+            )
+        if own or not processes:
+            trace = reading.trace
+            merged.extend(Trace(own, trace.input_notes, trace.input_losses, reading.paths))
+        elif reading.importer != OWN_FORMAT:  # an earlier output may be written again
+            merged.files += reading.paths
+    return merged

@@ -1,0 +1,21 @@
+"""The importers, each loaded only when no earlier one has recognised a file."""
+
+import importlib
+from typing import cast
+
+from wavespan.importers.source import Importer, Source
+
+OWN_FORMAT = "wspan"
+
+IMPORTERS: dict[str, str] = {}
+"""Module and format name. Of equally full copies of one run, the first format here is kept."""
+
+
+def importer_named(name: str) -> Importer:
+    """The module of that name."""
+    return cast("Importer", importlib.import_module(f"wavespan.importers.{name}"))
+
+
+def format_of(source: Source, head: bytes) -> str | None:
+    """The name of the importer that reads this file."""
+    return next((name for name in IMPORTERS if importer_named(name).recognises(source, head)), None)
