@@ -15,6 +15,8 @@ from parts import cached, part
 
 ROOT = Path(__file__).resolve().parents[1]
 VIRTUAL_GPU = ROOT / "native" / "virtual_gpu"
+#: The headers that programs for the virtual GPU share.
+SUPPORT_INCLUDE = [ROOT / "tests" / "support" / "include", VIRTUAL_GPU / "include"]
 ROCM_RELEASES = ("6.3.3", "6.1.0")
 CXX = shlex.split(os.environ.get("CXX", "c++"))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from parts import cached, part
 from toolchain import (
     ROOT,
-    VIRTUAL_GPU,
+    SUPPORT_INCLUDE,
     compile_cpp,
     fingerprint,
     rocm,
@@ -17,8 +17,7 @@ from toolchain import (
 TESTS = ROOT / "tests"
 # build/meson has the generated wavespan_schema.h.
 INCLUDE = [
-    TESTS / "support" / "include",
-    VIRTUAL_GPU / "include",
+    *SUPPORT_INCLUDE,
     ROOT / "native" / "collector",
     ROOT / "build" / "meson",
 ]
