@@ -10,11 +10,9 @@ Collector's limits, status codes and JSON parser, but nothing can be read back f
 from __future__ import annotations
 
 import gzip
-import importlib.util
 import os
 import socket
 import subprocess
-import sysconfig
 import tempfile
 import threading
 import time
@@ -22,14 +20,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import Any
 
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from parts import part
+from parts import part, pypi_package
 
 LOOPBACK = "127.0.0.1"
 # Per signal: its top-level message, then the repeated fields that lead to its items.
@@ -94,15 +91,12 @@ def _is_listening(port: int) -> bool:
 
 
 @contextmanager
-def _running(command: list[str], at: Endpoints) -> Iterator[None]:
+def _running(command: list[str], at: Endpoints, **variables: str) -> Iterator[None]:
     """Run a receiver with no terminal and none of the caller's settings or proxies."""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             command,
-            env={
-                "PATH": os.environ.get("PATH", os.defpath),
-                "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),  # rotel links libpython
-            },
+            env={"PATH": os.defpath, **variables},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -153,13 +147,12 @@ def _sink(bodies: dict[str, list[bytes]]) -> Iterator[int]:
 
 @contextmanager
 def rotel() -> Iterator[Recorder]:
-    spec = importlib.util.find_spec("rotel")
     with ExitStack() as stack:
         recorder = Recorder(0, 0)
         sink_port = stack.enter_context(_sink(recorder.bodies))
         recorder.grpc_port, recorder.http_port = _free_ports()
         command = [
-            str(Path(spec.origin).with_name("rotel-agent")),
+            str(pypi_package("rotel") / "rotel-agent"),
             "start",
             f"--otlp-grpc-endpoint={LOOPBACK}:{recorder.grpc_port}",
             f"--otlp-http-endpoint={LOOPBACK}:{recorder.http_port}",
@@ -167,7 +160,8 @@ def rotel() -> Iterator[Recorder]:
             f"--otlp-exporter-endpoint=http://{LOOPBACK}:{sink_port}",
             "--otlp-exporter-protocol=http",
         ]
-        stack.enter_context(_running(command, recorder))
+        python = {"LD_LIBRARY_PATH": str(part("pypi") / "lib")}
+        stack.enter_context(_running(command, recorder, **python))
         yield recorder
 
 
