@@ -57,7 +57,7 @@ bool is_kfd_path(const char* path) {
 int open_any(int dir, const char* path, int flags, mode_t mode) {
   if (is_kfd_path(path)) return memory::open_kfd(flags);
   if (const char* minor = after_prefix(path, "/dev/dri/renderD"))
-    return memory::open_render_node(atoi(minor) - kFirstRenderMinor, flags);
+    return memory::open_render_node(strtol(minor, nullptr, 10) - kFirstRenderMinor, flags);
   return NEXT(openat)(dir, Redirected(path), flags, mode);
 }
 

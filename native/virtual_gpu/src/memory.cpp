@@ -128,7 +128,8 @@ int allocate(kfd_ioctl_alloc_memory_of_gpu_args& args) {
     bool vram = args.flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM;
     if (vram && extent.size > kVramBytes - state.vram_used[gpu]) return ENOMEM;
     DeviceFile& file = state.render[gpu];
-    if (!(extent.host = file.map(file.next_offset, extent.size))) return ENOMEM;
+    extent.host = file.map(file.next_offset, extent.size);
+    if (!extent.host) return ENOMEM;
     args.mmap_offset = buffer.file_offset = file.next_offset;
     file.next_offset += extent.size;
     if (vram) state.vram_used[gpu] += extent.size;

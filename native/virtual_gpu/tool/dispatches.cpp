@@ -241,7 +241,7 @@ extern "C" bool OnLoad(HsaApiTable* api, uint64_t, uint64_t, const char* const*)
   tool->mode = mode == "passthrough" ? Mode::kPassthrough
                : mode == "handler"   ? Mode::kHandler
                                      : Mode::kPool;
-  tool->sampling_us = getenv("PROOF_PCS_US") ? atol(getenv("PROOF_PCS_US")) : 0;
+  tool->sampling_us = setting("PROOF_PCS_US", 0);
   tool->sampling_api = tool->sampling_us ? api->pc_sampling_ext_ : nullptr;
   if (tool->mode == Mode::kPool) tool->collector = std::thread(sweep_pools);
   api->core_->hsa_queue_create_fn = create_queue;

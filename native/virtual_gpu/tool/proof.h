@@ -21,6 +21,11 @@
 extern CoreApiTable core;
 extern AmdExtTable amd;
 
+inline size_t setting(const char* variable, size_t fallback) {
+  const char* text = getenv(variable);
+  return text ? strtoul(text, nullptr, 10) : fallback;
+}
+
 inline unsigned gpu_number(hsa_agent_t agent) {
   uint32_t node;
   MUST(core.hsa_agent_get_info_fn(agent, HSA_AGENT_INFO_NODE, &node));

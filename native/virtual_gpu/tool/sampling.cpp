@@ -12,6 +12,7 @@ struct Session {
   std::vector<perf_sample_hosttrap_v1_t> samples;
   size_t callbacks = 0, lost = 0;
 };
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): never destroyed, as exit reads it
 auto& sessions = *new std::map<unsigned, Session>;
 
 void on_data(void* data, size_t bytes, size_t lost, hsa_ven_amd_pcs_data_copy_callback_t copy,
@@ -30,7 +31,7 @@ void start_sampling(const PcSamplingExtTable* api, hsa_agent_t gpu, size_t inter
   Session& session = sessions[gpu_number(gpu)];
   if (session.api) return;
   session.api = api;
-  size_t buffer_bytes = (getenv("PROOF_PCS_KB") ? atol(getenv("PROOF_PCS_KB")) : 64) << 10;
+  size_t buffer_bytes = setting("PROOF_PCS_KB", 64) << 10;
   hsa_ven_amd_pcs_configuration_t offer;
   MUST(api->hsa_ven_amd_pcs_iterate_configuration_fn(
       gpu,
