@@ -6,6 +6,7 @@
 #   make build    install the checkout into .venv
 #   make lint     lint-python and lint-native; FILES='...' limits them to those files or folders
 #   make format   format the code, or FILES
+#   make wheel    build the manylinux wheel in dist/; make test-packaging installs and tries it
 #   make lock     pin the dependencies of pyproject.toml in requirements.lock
 
 PYTHON ?= python3
@@ -30,12 +31,25 @@ SOURCES := $(call find_files,$(wildcard tracer schemas exporters native/collecto
 PYTHON_FILES = $(call find_files,$(FILES),-name '*.py')
 NATIVE_FILES = $(call find_files,$(FILES),-name '*.cpp' -o -name '*.h')
 
-.PHONY: build test lint lint-python lint-native format lock clean always
+.PHONY: build demo test test-packaging wheel lint lint-python lint-native format lock clean always
 
 build: build/installed
 
 test: build
 	pytest $(ARGS)
+
+demo: build
+	@python tools/demo.py build/demo
+
+test-packaging: wheel build
+	UV=$(UV) pytest -q -m packaging tests/packaging
+
+# conda-forge's compiler brings glibc 2.28's headers; auditwheel refuses any newer symbol.
+wheel: .venv/synced
+	rm -rf build/wheel dist/*.whl
+	CXX=$$(python tools/parts.py manylinux)/bin/x86_64-conda-linux-gnu-g++ \
+	    $(UV) build -q --wheel --no-build-isolation -o build/wheel
+	auditwheel repair --plat manylinux_2_28_x86_64 --only-plat -w dist build/wheel/*.whl
 
 lint: lint-python lint-native
 
@@ -43,6 +57,7 @@ lint: lint-python lint-native
 lint-python: build
 	@$(if $(PYTHON_FILES),ruff check $(PYTHON_FILES) && ruff format --check $(PYTHON_FILES))
 	@mypy -p wavespan | sed -E 's,^[^:]*site-packages/wavespan/,tracer/,; s,^tracer/(schemas|exporters)/,\1/,'
+	@mypy --no-error-summary tools
 
 lint-native: build
 	@$(if $(NATIVE_FILES),clang-format --dry-run --Werror $(NATIVE_FILES))
