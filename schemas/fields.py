@@ -55,10 +55,11 @@ class Field(NamedTuple):
     choices: type[Choice] | None
 
 
-@dataclasses.dataclass(slots=True)
 class Record:
     """Base of all record kinds. Ids are local to a process, and 0 means none or unknown."""
 
+    __slots__ = ()
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
     KIND: ClassVar[int]  # stored in every block, so never reused
 
 
