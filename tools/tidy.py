@@ -8,12 +8,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from toolchain import ROOT, SUPPORT_INCLUDE, VIRTUAL_GPU, rocm_header_flags
+from toolchain import ROOT, SUPPORT_INCLUDE, VIRTUAL_GPU, driver_header_flags
 
 
 def compiler_arguments(source: Path) -> list[str]:
     if source.is_relative_to(VIRTUAL_GPU) or source.is_relative_to(ROOT / "examples"):
-        flags = [f"-I{folder}" for folder in SUPPORT_INCLUDE] + rocm_header_flags()
+        flags = [f"-I{folder}" for folder in SUPPORT_INCLUDE] + driver_header_flags()
         if source.is_relative_to(VIRTUAL_GPU / "tool"):
             flags.append("-DAMD_INTERNAL_BUILD")
         return ["--", "-std=c++17", *flags]

@@ -31,6 +31,12 @@ def rocm_header_flags(release: str = ROCM_RELEASES[0]) -> list[str]:
     return [f"-isystem{folder}" for folder in (include, include / "hsa", include / "libdrm")]
 
 
+def driver_header_flags() -> list[str]:
+    """The driver's interface from a pinned Linux: an older distribution lacks parts of it."""
+    headers = part("linux-headers") / "x86_64-conda-linux-gnu" / "sysroot" / "usr" / "include"
+    return [f"-isystem{headers}", *rocm_header_flags()]
+
+
 def run_compiler(command: Sequence[str | Path]) -> None:
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     if result.returncode:
@@ -89,7 +95,7 @@ def virtual_gpu_library() -> Path:
         "libvgpu.so",
         sorted((VIRTUAL_GPU / "src").glob("*.cpp")),
         include=[VIRTUAL_GPU / "include"],
-        flags=["-g1", "-fvisibility=hidden", *rocm_header_flags()],
+        flags=["-g1", "-fvisibility=hidden", *driver_header_flags()],
         # A preloaded library loads first, so it must not pull in an older libstdc++ than ROCm's.
         link=[
             "-shared",

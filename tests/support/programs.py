@@ -7,9 +7,9 @@ from toolchain import (
     ROOT,
     SUPPORT_INCLUDE,
     compile_cpp,
+    driver_header_flags,
     fingerprint,
     rocm,
-    rocm_header_flags,
     rocm_link_flags,
     run_compiler,
 )
@@ -38,7 +38,7 @@ def _build(output_name, names, flags, link):
         output_name,
         [_source(name, ".cpp") for name in names],
         include=INCLUDE,
-        flags=["-O1", *rocm_header_flags(), *flags],
+        flags=["-O1", *driver_header_flags(), *flags],
         link=[*rocm_link_flags(rocm()), *map(str, link), "-lamdhip64", "-lhsa-runtime64"],
     )
 
