@@ -100,7 +100,9 @@ def _as_column(values: Any, arrow_type: pa.DataType, rows: int) -> pa.Array:
     if isinstance(values, pa.Array):
         return values if values.type == arrow_type else values.cast(arrow_type)
     if arrow_type not in _NUMPY_OF_ARROW:
-        return texts_to_arrow([values] * rows if isinstance(values, str | bytes) else values, arrow_type)
+        return texts_to_arrow(
+            [values] * rows if isinstance(values, str | bytes) else values, arrow_type
+        )
     dtype = _NUMPY_OF_ARROW[arrow_type]
     if isinstance(values, int | float):
         return to_arrow(np.full(rows, values, dtype) if values else np.zeros(rows, dtype))

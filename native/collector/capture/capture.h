@@ -13,7 +13,7 @@ namespace wavespan::capture {
 
 struct Options {
   std::string directory;           // created if missing
-  std::string spool_directory;     // where raw blocks go instead, if not empty
+  std::string spool_directory;     // where raw blocks go instead, if it exists
   std::uint64_t ring_bytes = 0;    // if not 0, keep only the newest raw blocks that fit in this
   std::uint64_t buffer_bytes = 0;  // without a ring: most raw bytes that may wait for the packer,
                                    // beyond which new records are dropped; 0 is no limit

@@ -1,0 +1,191 @@
+#include "capture/capture.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <exception>
+#include <memory>
+
+#include "capture/block_pool.h"
+#include "capture/files.h"
+#include "capture/parts.h"
+#include "capture/spool_folder.h"
+#include "support/clock.h"
+#include "support/warn.h"
+#include "support/worker.h"
+
+namespace wavespan::capture {
+namespace {
+
+constexpr std::int64_t kHeartbeatNs = 100'000'000;
+constexpr std::int64_t kFileCheckNs = kNsPerSecond;
+constexpr std::int64_t kCloseTimeoutNs = 2 * kNsPerSecond;
+// NTP slews both clocks alike, so only a step of the wall clock needs a new pair.
+constexpr std::int64_t kClockStepNs = 200'000;
+constexpr std::int64_t kClockReadingNs = 20'000;
+
+struct OpenCapture {
+  SpoolFolder folder;
+  void* lock_page = nullptr;
+  SpoolHeader* header = nullptr;
+  std::unique_ptr<BlockPool> pool;
+  std::int64_t wall_clock_offset = 0;  // ns
+};
+
+std::mutex lifecycle_mutex;  // guards `current` and `last_generation`
+OpenCapture* current = nullptr;
+std::atomic<OpenCapture*> housekept{nullptr};
+std::uint32_t last_generation = 0;
+Worker housekeeper;
+
+void beat(OpenCapture& capture) {
+  schema::Clock clock;
+  bool uninterrupted = false;
+  for (int attempt = 0; attempt < 8 && !uninterrupted; ++attempt) {
+    clock.boot = boot_ns();
+    clock.unix = clock_ns(CLOCK_REALTIME);
+    uninterrupted = boot_ns() - clock.boot < kClockReadingNs;
+  }
+  capture.header->heartbeat = clock.boot;
+  capture.header->heartbeat_unix = clock.unix;
+  const std::int64_t offset = clock.unix - clock.boot;
+  if ((uninterrupted || capture.wall_clock_offset == 0) &&
+      std::abs(offset - capture.wall_clock_offset) > kClockStepNs) {
+    capture.wall_clock_offset = offset;
+    describe(clock);
+  }
+}
+
+void notice_deletion(const OpenCapture& capture) {
+  const SpoolFolder& folder = capture.folder;
+  const std::string& shown = folder.link.empty() ? folder.path : folder.link;
+  if (access((shown + "/rows").c_str(), F_OK) == 0 || errno != ENOENT) return;
+  capture.pool->abandon();
+  warn_once("%s was deleted, so this process's records are lost. The program carries on.",
+            shown.c_str());
+}
+
+void keep_house(Worker& worker) {
+  OpenCapture& capture = *housekept.load();
+  std::int64_t next_file_check = boot_ns() + kFileCheckNs;
+  while (!worker.stopping()) {
+    capture.pool->refill();
+    beat(capture);
+    if (capture.header->heartbeat > next_file_check) {
+      next_file_check = capture.header->heartbeat + kFileCheckNs;
+      notice_deletion(capture);
+      catalogue_file::retry_failed_writes();
+    }
+    worker.sleep(kHeartbeatNs);
+  }
+}
+
+bool create_files(OpenCapture& capture, const Options& options) {
+  capture.folder = make_spool_folder(options);
+  const std::string& folder = capture.folder.path;
+  if (folder.empty() || !prepare_loss_counters()) return false;
+  capture.lock_page = hold_lock(folder + "/alive");
+  if (capture.lock_page == nullptr || !create_file(folder + "/rows")) return false;
+  capture.header = pending_file::open(folder + "/pending");
+  if (capture.header == nullptr) return false;
+  SpoolHeader& header = *capture.header;
+  header.magic = {'\x89', 'W', 'S', 'P', 'O', 'O', 'L', '\n'};
+  header.is_ring = options.ring_bytes != 0 ? 1 : 0;
+  header.limit_bytes = options.ring_bytes != 0 ? options.ring_bytes : options.buffer_bytes;
+  header.heartbeat = boot_ns();
+  header.heartbeat_unix = clock_ns(CLOCK_REALTIME);
+  capture.pool = std::make_unique<BlockPool>(folder + "/rows", header);
+  return capture.pool->refill() && catalogue_file::open(folder + "/catalogue");
+}
+
+void release_files(const OpenCapture& capture) {
+  pending_file::close();
+  if (capture.lock_page != nullptr) munmap(capture.lock_page, kPageBytes);
+}
+
+bool open_locked(const Options& options) {
+  auto capture = std::make_unique<OpenCapture>();
+  if (!create_files(*capture, options)) {
+    warn_once("cannot write a capture in %s: %s. Nothing is recorded; choose another folder.",
+              options.directory.c_str(), std::strerror(errno));
+    release_files(*capture);
+    remove_spool_folder(capture->folder);
+    return false;
+  }
+  current = capture.release();
+  open_pool = current->pool.get();
+  open_generation = ++last_generation;
+  beat(*current);
+  housekept = current;
+  if (!housekeeper.start("wavespan-store", keep_house)) {
+    warn_once("cannot start a thread, so recording costs more. Raise the limit on processes.");
+  }
+  return true;
+}
+
+void close_locked() {
+  const bool housekeeper_ended = housekeeper.stop(kCloseTimeoutNs);
+  if (housekeeper_ended) beat(*current);
+  open_generation = 0;
+  const bool writers_ended = writers::wait_until_idle(kCloseTimeoutNs);
+  notice_deletion(*current);
+  catalogue_file::close();
+  current->header->closed = 1;
+  release_files(*current);
+  // Otherwise its blocks stay mapped for the thread that is stuck in them.
+  if (housekeeper_ended && writers_ended) delete current;
+  current = nullptr;
+}
+
+}  // namespace
+
+bool open(const Options& options) noexcept {
+  try {
+    const std::lock_guard lock(lifecycle_mutex);
+    return current == nullptr && open_locked(options);
+  } catch (const std::exception& error) {
+    warn_once("cannot open a capture (%s). Nothing is recorded.", error.what());
+    return false;
+  }
+}
+
+void close() noexcept {
+  try {
+    const std::lock_guard lock(lifecycle_mutex);
+    if (current != nullptr) close_locked();
+  } catch (const std::exception& error) {
+    warn_once("cannot close the capture (%s). It will read as unfinished.", error.what());
+  }
+}
+
+void before_fork() noexcept {
+  lifecycle_mutex.lock();
+  catalogue_file::mutex().lock();
+  pending_file::mutex().lock();
+}
+
+void after_fork_in_parent() noexcept {
+  pending_file::mutex().unlock();
+  catalogue_file::mutex().unlock();
+  lifecycle_mutex.unlock();
+}
+
+void after_fork_in_child() noexcept {
+  open_generation = 0;
+  // Its mappings were not inherited, and their addresses may be reused: so no unmapping.
+  current = nullptr;
+  housekeeper.forget();
+  writers::forget_after_fork();
+  catalogue_file::forget_after_fork();
+  pending_file::forget_after_fork();
+  after_fork_in_parent();
+}
+
+std::uint32_t generation() noexcept { return open_generation.load(std::memory_order_acquire); }
+
+void wake_housekeeper() noexcept { housekeeper.wake(); }
+
+}  // namespace wavespan::capture

@@ -1,0 +1,165 @@
+#include "capture/catalogue.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <exception>
+#include <unordered_map>
+
+#include "capture/files.h"
+#include "capture/loss.h"
+#include "capture/parts.h"
+
+namespace wavespan::capture {
+namespace {
+
+constexpr std::size_t kMostUnwrittenBytes = std::size_t{16} << 20;
+constexpr std::size_t kMostTextBytes = std::size_t{1} << 30;  // what readers accept in a block
+
+LossCounter catalogue_dropped{"catalogue_record_dropped"};
+
+struct State {
+  std::mutex mutex;
+  std::string path;       // empty while no capture is open
+  std::string unwritten;  // blocks that found the disk full
+  std::uint64_t unwritten_records = 0;
+  std::string for_every_capture;
+  std::unordered_map<std::string, std::uint32_t> name_ids;
+};
+
+// Never destroyed: hooks fire after static destructors have run.
+State& state() {
+  static auto* const instance = new State;
+  return *instance;
+}
+
+void write_unwritten(State& catalogue) {
+  if (catalogue.unwritten.empty()) return;
+  if (append_to_file(catalogue.path, catalogue.unwritten)) {
+    std::string().swap(catalogue.unwritten);
+    catalogue.unwritten_records = 0;
+  } else if (errno != ENOENT) {  // a deleted capture has its own warning
+    warn_no_room(catalogue.path);
+  }
+}
+
+void add_block(State& catalogue, const std::string& block, bool in_later_captures) {
+  if (in_later_captures) catalogue.for_every_capture += block;
+  if (catalogue.path.empty()) return;
+  if (catalogue.unwritten.size() > kMostUnwrittenBytes) {
+    catalogue_dropped.add();
+    return;
+  }
+  const bool disk_was_full = !catalogue.unwritten.empty();
+  catalogue.unwritten += block;
+  ++catalogue.unwritten_records;
+  if (!disk_was_full) write_unwritten(catalogue);
+}
+
+std::string block_of(std::uint16_t kind, const void* row, std::size_t size,
+                     std::string_view texts) {
+  return framed_block(kind, std::string(static_cast<const char*>(row), size).append(texts));
+}
+
+}  // namespace
+
+schema::Text Texts::add(std::string_view text) noexcept {
+  try {
+    if (bytes_.size() + text.size() < kMostTextBytes) {
+      const auto offset = static_cast<std::uint32_t>(bytes_.size());
+      bytes_ += text;
+      return {offset, static_cast<std::uint32_t>(text.size())};
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): counted below
+  }
+  catalogue_dropped.add();
+  return {};
+}
+
+void describe_row(std::uint16_t kind, const void* row, std::size_t size, std::string_view texts,
+                  bool in_later_captures) noexcept {
+  if (!in_later_captures && open_generation.load() == 0) return;
+  const int application_errno = errno;
+  try {
+    const std::string block = block_of(kind, row, size, texts);
+    const std::lock_guard lock(state().mutex);
+    add_block(state(), block, in_later_captures);
+  } catch (const std::exception&) {
+    catalogue_dropped.add();
+  }
+  errno = application_errno;
+}
+
+std::uint32_t intern_name(std::string_view text) noexcept {
+  try {
+    State& catalogue = state();
+    const std::lock_guard lock(catalogue.mutex);
+    const auto next = static_cast<std::uint32_t>(catalogue.name_ids.size() + 1);
+    const auto [entry, is_new] = catalogue.name_ids.try_emplace(std::string(text), next);
+    if (is_new) {
+      Texts texts;
+      schema::Name name;
+      name.id = next;
+      name.text = texts.add(text);
+      add_block(catalogue, block_of(schema::Name::kKind, &name, sizeof name, texts.bytes()), true);
+    }
+    return entry->second;
+  } catch (const std::exception&) {
+    catalogue_dropped.add();
+    return 0;
+  }
+}
+
+void note(std::string_view text) noexcept {
+  Texts texts;
+  schema::Note row;
+  row.text = texts.add(text);
+  describe(row, texts);
+}
+
+void set_property(std::string_view key, std::string_view value) noexcept {
+  Texts texts;
+  schema::Property row;
+  row.key = texts.add(key);
+  row.value = texts.add(value);
+  describe(row, texts);
+}
+
+namespace catalogue_file {
+
+std::mutex& mutex() { return state().mutex; }
+
+bool open(const std::string& path) {
+  State& catalogue = state();
+  const std::lock_guard lock(catalogue.mutex);
+  // Readers take a spool to exist once this file does, so it appears with its description.
+  const std::string unnamed = path + ".new";
+  const std::string start = framed_block(kSectionKind, schema::kDescription);
+  if (!create_file(unnamed) || !append_to_file(unnamed, start + catalogue.for_every_capture) ||
+      std::rename(unnamed.c_str(), path.c_str()) != 0) {
+    return false;
+  }
+  catalogue.path = path;
+  return true;
+}
+
+void retry_failed_writes() {
+  const std::lock_guard lock(state().mutex);
+  write_unwritten(state());
+}
+
+void close() {
+  State& catalogue = state();
+  const std::lock_guard lock(catalogue.mutex);
+  write_unwritten(catalogue);
+  catalogue_dropped.add(catalogue.unwritten_records);
+  forget_after_fork();
+}
+
+void forget_after_fork() {
+  state().path.clear();
+  state().unwritten.clear();
+  state().unwritten_records = 0;
+}
+
+}  // namespace catalogue_file
+}  // namespace wavespan::capture

@@ -1,0 +1,120 @@
+#include "capture/files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "support/warn.h"
+
+namespace wavespan::capture {
+namespace {
+
+constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, Linux 5.14
+
+class File {
+ public:
+  File(const std::string& path, int flags)
+      : descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() {
+    const int reason = errno;
+    if (is_open()) ::close(descriptor_);
+    errno = reason;
+  }
+  [[nodiscard]] bool is_open() const { return descriptor_ >= 0; }
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+// Growing a file past `ulimit -f` raises SIGXFSZ, which would end the application.
+bool within_size_limit(std::uint64_t size) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur) return true;
+  errno = EFBIG;
+  return false;
+}
+
+}  // namespace
+
+bool make_directories(const std::string& path) {
+  for (std::size_t end = path.find('/', 1); end != std::string::npos;
+       end = path.find('/', end + 1)) {
+    mkdir(path.substr(0, end).c_str(), 0777);
+  }
+  return mkdir(path.c_str(), 0777) == 0 || errno == EEXIST;
+}
+
+bool create_file(const std::string& path) {
+  return File(path, O_WRONLY | O_CREAT | O_EXCL).is_open();
+}
+
+bool append_to_file(const std::string& path, std::string_view bytes) {
+  const File file(path, O_WRONLY | O_APPEND);
+  struct stat status{};
+  if (!file.is_open() || fstat(file.descriptor(), &status) != 0) return false;
+  if (!within_size_limit(status.st_size + bytes.size())) return false;
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file.descriptor(), bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) {
+      const int reason = errno;
+      // If this fails too, readers skip the torn block.
+      [[maybe_unused]] const int undone = ftruncate(file.descriptor(), status.st_size);
+      errno = reason;
+      return false;
+    }
+    bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+void* map_file(const std::string& path, std::uint64_t offset, std::size_t bytes, void* address) {
+  const File file(path, O_RDWR);
+  if (!file.is_open() || !within_size_limit(offset + bytes)) return nullptr;
+  const auto position = static_cast<off_t>(offset);
+  do {
+    errno = posix_fallocate(file.descriptor(), position, static_cast<off_t>(bytes));
+  } while (errno == EINTR);
+  if (errno != 0) return nullptr;
+  const int flags = MAP_SHARED | (address != nullptr ? MAP_FIXED : 0);
+  void* mapping = mmap(address, bytes, PROT_READ | PROT_WRITE, flags, file.descriptor(), position);
+  return mapping == MAP_FAILED ? nullptr : mapping;
+}
+
+void* hold_lock(const std::string& path) {
+  const File file(path, O_RDWR | O_CREAT | O_EXCL);
+  if (!file.is_open()) return nullptr;
+  // Where there are no locks, readers find that out too, and go by the heartbeat.
+  flock(file.descriptor(), LOCK_EX | LOCK_NB);
+  // The mapping keeps the open file, and with it the lock, after the descriptor is closed.
+  void* page = mmap(nullptr, kPageBytes, PROT_NONE, MAP_SHARED, file.descriptor(), 0);
+  if (page == MAP_FAILED) return nullptr;
+  madvise(page, kPageBytes, MADV_DONTFORK);
+  return page;
+}
+
+void warn_no_room(const std::string& path) {
+  warn_once(
+      "cannot grow %s: %s. Records are lost, and counted, until there is room. Free some space, or "
+      "record with --ring.",
+      path.c_str(), std::strerror(errno));
+}
+
+void prefault(void* address, std::size_t bytes) {
+  if (madvise(address, bytes, kPopulateWrite) == 0 || errno != EINVAL) return;
+  auto* first = static_cast<unsigned char*>(address);
+  for (std::size_t offset = 0; offset < bytes; offset += kPageBytes) {
+    __atomic_fetch_or(first + offset, 0, __ATOMIC_RELAXED);
+  }
+}
+
+}  // namespace wavespan::capture

@@ -1,0 +1,35 @@
+// File operations for the capture. No descriptor is kept open: the application may close any.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace wavespan::capture {
+
+inline constexpr std::size_t kPageBytes = 4096;
+
+// Each sets errno when it fails.
+
+bool make_directories(const std::string& path);
+bool create_file(const std::string& path);
+
+// Adds the bytes to the file's end, all or none.
+bool append_to_file(const std::string& path, std::string_view bytes);
+
+// Maps a range of the file, at `address` if that is not null. The disk space is allocated first,
+// so a full disk is an error here and not a SIGBUS later.
+void* map_file(const std::string& path, std::uint64_t offset, std::size_t bytes, void* address);
+
+// Locks the file until the page returned is unmapped, or the process ends or execs. A forked child
+// does not share the lock.
+void* hold_lock(const std::string& path);
+
+// One warning for all of a capture's files, with errno as the reason.
+void warn_no_room(const std::string& path);
+
+// Takes the page faults now, on this thread.
+void prefault(void* address, std::size_t bytes);
+
+}  // namespace wavespan::capture
