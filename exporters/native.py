@@ -1,0 +1,122 @@
+"""Loads the native encoders, and describes columns to them."""
+
+import functools
+import re
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import cffi
+import numpy as np
+import pyarrow as pa
+
+from wavespan.exporters.presentation.spans import Column, Type, text_offsets
+from wavespan.schemas.arrow import Array
+from wavespan.schemas.errors import OutputError
+
+ffi = cffi.FFI()
+
+_PADDING = bytes(32)  # lets the encoder copy in whole blocks
+_FRAGMENT = 6  # WS_FRAGMENT
+_LIBRARY_FOLDER = resources.files("wavespan") / "lib"
+
+
+@functools.cache
+def _declare(header: str) -> None:
+    text = (_LIBRARY_FOLDER / f"{header}_api.h").read_text()
+    ffi.cdef(re.sub(r"(?m)^#.*", "", text))
+
+
+@functools.cache
+def library(header: str) -> Any:
+    """The functions that `native/encode/<header>_api.h` declares. Calls release the GIL."""
+    try:
+        _declare("columns")
+        _declare(header)
+        return ffi.dlopen(str(_LIBRARY_FOLDER / "libwavespan_encode.so"))
+    except OSError as error:
+        raise OutputError(f"cannot load the encoder: {error}. Reinstall wavespan.") from error
+
+
+class Fragments:
+    """Encoded protobuf fields by id. Each is made when a row first uses it."""
+
+    def __init__(self, encode: Callable[[int], bytes]) -> None:
+        self._encode = encode
+        self._known = np.zeros(0, np.bool_)
+        self.pieces = np.zeros((0, 2), np.uint32)  # offset and size
+        self.data = _PADDING
+        self.widest = 0
+
+    def cover(self, ids: Array) -> bool:
+        """Encode those of `ids` that are new. False if the rows would get no bytes at all."""
+        lowest, highest = int(ids.min()), int(ids.max())
+        if highest >= len(self._known):
+            more = highest + 1 - len(self._known)
+            self._known = np.pad(self._known, (0, more))
+            self.pieces = np.pad(self.pieces, ((0, more), (0, 0)))
+        if not self._known[lowest : highest + 1].all():
+            used = np.bincount(ids.astype(np.intp), minlength=len(self._known)) > 0
+            self._add(np.flatnonzero(used & ~self._known).tolist())
+        return bool(self.pieces[lowest : highest + 1, 1].any())
+
+    def _add(self, ids: list[int]) -> None:
+        if not ids:
+            return
+        encoded = [self._encode(index) for index in ids]
+        sizes = np.array([len(fragment) for fragment in encoded])
+        used = len(self.data) - len(_PADDING)
+        self.pieces[ids] = np.column_stack((used + np.cumsum(sizes) - sizes, sizes))
+        self.data = b"".join((self.data[:used], *encoded, _PADDING))
+        self.widest = max(self.widest, int(sizes.max()))
+        self._known[ids] = True
+
+
+class Columns:
+    """Builds `WsColumn` descriptors. It keeps their memory alive, so it must outlive the call."""
+
+    def __init__(self) -> None:
+        self._held: list[Any] = []
+
+    def pointer(self, values: Array | bytes | pa.Buffer | None, ctype: str = "uint8_t") -> Any:
+        """The address of an array whose items are of `ctype`; null for None."""
+        if values is None:
+            return ffi.NULL
+        memory: Any = np.ascontiguousarray(values) if isinstance(values, np.ndarray) else values
+        self._held.append(ffi.from_buffer(f"{ctype}[]", memory))
+        return self._held[-1]
+
+    def column(self, column: Column, key: bytes = b"") -> dict[str, Any]:
+        """The descriptor of a column whose attribute key is encoded as `key`."""
+        fields = {
+            "type": column.type,
+            "present": self.pointer(column.present),
+            "key": self.pointer(key + _PADDING),
+            "key_size": len(key),
+        }
+        if column.type is not Type.TEXT:
+            return fields | {"values": self.pointer(column.values), "width": column.values.itemsize}
+        strings: pa.Array = column.values
+        offsets = text_offsets(strings)
+        return fields | {
+            "values": self.pointer(offsets),
+            "width": offsets.itemsize,
+            "bytes": self.pointer(strings.buffers()[2]),
+            "widest": int(np.diff(offsets).max(initial=0)),
+        }
+
+    def fragments(self, ids: Array, fragments: Fragments) -> dict[str, Any]:
+        """The descriptor of a fragment per row. Call `fragments.cover(ids)` first."""
+        return {
+            "type": _FRAGMENT,
+            "values": self.pointer(ids),
+            "width": ids.itemsize,
+            "bytes": self.pointer(fragments.data),
+            "pieces": self.pointer(fragments.pieces, "WsPiece"),
+            "widest": fragments.widest,
+        }
+
+    def array(self, descriptors: list[dict[str, Any]]) -> Any:
+        """The descriptors as a `WsColumn[]`."""
+        self._held.append(ffi.new("WsColumn[]", descriptors))
+        return self._held[-1]

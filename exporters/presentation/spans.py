@@ -1,0 +1,126 @@
+"""A batch of spans, described without reference to its record kind."""
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.schemas.arrow import ATTRIBUTE_PREFIX, Array
+
+Value = str | bool | int | float
+
+
+def clean(text: str) -> str:
+    """Text that can be encoded as UTF-8: stand-ins for other bytes become escapes."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+class Type(enum.IntEnum):
+    """What a column holds. The values are those of `WsType` in `columns_api.h`."""
+
+    UNSIGNED = 0
+    SIGNED = 1
+    DOUBLE = 2
+    BOOLEAN = 3
+    ADDRESS = 4
+    TEXT = 5
+
+
+class Column(NamedTuple):
+    """An attribute with a value per row."""
+
+    key: str
+    type: Type
+    values: Array | pa.Array  # an Arrow string array for text, else NumPy's
+    present: Array | None = None  # true for the rows that have it; None if all do
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What all rows with one id share. Empty parts come from elsewhere."""
+
+    category: str = ""
+    name: str = ""
+    attributes: Mapping[str, Value] = field(default_factory=dict)
+
+
+class Table:
+    """Entries by id. One object serves all of a process's batches, so it can key a cache."""
+
+    def __init__(self, entry: Callable[[int], Entry]) -> None:
+        self._entry = entry
+
+    def __getitem__(self, index: int) -> Entry:
+        entry = self._entry(index)
+        attributes = {
+            key: clean(value) if isinstance(value, str) else value
+            for key, value in entry.attributes.items()
+            if value != ""
+        }
+        return Entry(entry.category, clean(entry.name), attributes)
+
+
+class Lookup(NamedTuple):
+    """An entry of `table` for each row."""
+
+    ids: Array
+    table: Table
+
+
+class Spans(NamedTuple):
+    """One lookup gives the rows' category. Their name comes from `names`, or else from a lookup."""
+
+    lookups: list[Lookup]
+    columns: list[Column]
+    names: pa.Array | None = None  # a string per row, for texts too many to put in a table
+
+
+_TYPE_OF_DTYPE = {"u": Type.UNSIGNED, "i": Type.SIGNED, "f": Type.DOUBLE, "b": Type.BOOLEAN}
+_DTYPE_OF_ARROW = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bhilBHILfd"}
+
+
+def numbers(key: str, values: Array, present: Array | None = None) -> Column:
+    """A column whose type follows from the array's."""
+    kind = _TYPE_OF_DTYPE[values.dtype.kind]
+    if kind is Type.DOUBLE:
+        values = values.astype(np.float64, copy=False)
+    return Column(key, kind, values, present)
+
+
+def text_offsets(values: pa.Array) -> Array:
+    """Where each string of an Arrow array begins in its data buffer, and where the last ends."""
+    return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, values.offset * 4)
+
+
+def texts(key: str, values: pa.Array) -> Column:
+    """A column of strings, which rows with an empty one lack."""
+    return Column(key, Type.TEXT, values, np.diff(text_offsets(values)) > 0)
+
+
+def _bits(buffer: pa.Buffer, values: pa.Array) -> Array:
+    bits = np.unpackbits(np.frombuffer(buffer, np.uint8), bitorder="little")
+    return bits[values.offset : values.offset + len(values)].view(np.bool_)
+
+
+def _extra_column(key: str, values: pa.Array) -> Column:
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    present = _bits(values.buffers()[0], values) if values.null_count else None
+    if pa.types.is_boolean(values.type):
+        return numbers(key, _bits(values.buffers()[1], values), present)
+    if (dtype := _DTYPE_OF_ARROW.get(values.type)) is not None:
+        data = np.frombuffer(values.buffers()[1], dtype, values.offset + len(values))
+        return numbers(key, data[values.offset :], present)
+    return Column(key, Type.TEXT, values.cast(pa.string()), present)
+
+
+def extra_columns(batch: pa.RecordBatch) -> list[Column]:
+    """The attributes that stages appended to the batch."""
+    return [
+        _extra_column(name.removeprefix(ATTRIBUTE_PREFIX), batch.column(name))
+        for name in batch.schema.names
+        if name.startswith(ATTRIBUTE_PREFIX) and batch.column(name).null_count < batch.num_rows
+    ]
