@@ -1,0 +1,99 @@
+"""Ties imported GPU work to the calls that caused it, so that no exporter needs a join.
+
+Our own collector does this at launch. Other profilers only give both sides a correlation id.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.schemas.arrow import Array, column, take, with_column
+from wavespan.schemas.records.gpu import Copy, Dispatch
+from wavespan.schemas.records.host import Call, Collective
+from wavespan.schemas.spill import Spill
+from wavespan.schemas.trace import ProcessTrace
+from wavespan.stages.keyed_table import Columns, KeyedTable
+from wavespan.stages.rewrite import rewritten
+
+_CAUSES = (Call, Collective)
+_EFFECTS = (Dispatch, Copy)
+
+
+def _calls(process: ProcessTrace) -> Iterator[tuple[Array, Columns]]:
+    wanted = ["start", "correlation", "thread", "stream"]
+    for kind in _CAUSES:
+        for batch in process.batches(kind, wanted):
+            calls = take(batch.select(wanted), column(batch, "correlation") != 0)
+            yield (
+                column(calls, "correlation"),
+                {
+                    "launch": column(calls, "start"),
+                    "thread": column(calls, "thread"),
+                    "stream": column(calls, "stream"),
+                    "operations": np.zeros(calls.num_rows, np.uint32),
+                },
+            )
+
+
+def _collectives_of(process: ProcessTrace, thread: int) -> Iterator[tuple[Array, Columns]]:
+    for batch in process.batches(Collective, ["start", "end", "correlation", "thread"]):
+        own = take(batch, column(batch, "thread") == thread)
+        yield column(own, "start"), {"until": column(own, "end"), "id": column(own, "correlation")}
+
+
+def _filled(batch: pa.RecordBatch, name: str, values: Array) -> pa.RecordBatch:
+    """The batch with `values` where the column has none."""
+    known = column(batch, name)
+    return with_column(batch, name, np.where(known != 0, known, values))
+
+
+def _with_collectives(process: ProcessTrace, spill: Spill) -> ProcessTrace:
+    """A kernel carries out the collective inside which its thread launched it."""
+    threads = {
+        thread
+        for batch in process.batches(Collective, ["thread"])
+        for thread in np.unique(column(batch, "thread")).tolist()
+    }
+    tables = {thread: KeyedTable(_collectives_of(process, thread)) for thread in threads}
+
+    def tie(batch: pa.RecordBatch) -> pa.RecordBatch:
+        ids = np.zeros(batch.num_rows, np.uint64)
+        for thread, table in tables.items():
+            rows = np.flatnonzero(column(batch, "thread") == thread)
+            launches = column(batch, "launch")[rows]
+            _, latest = table.lookup(launches, exact=False)
+            ids[rows] = np.where(launches <= latest["until"], latest["id"], 0)
+        return _filled(batch, "collective", ids)
+
+    return rewritten(process, Dispatch, tie, spill) if tables else process
+
+
+def correlate(process: ProcessTrace, spill: Spill) -> ProcessTrace:
+    """Fill `ordinal` and `operations`, and what is missing of launch, thread, stream, collective.
+
+    A call's dispatches are numbered by start, and then its copies.
+    """
+    if not any(kind in process.events for kind in _EFFECTS):
+        return process
+    calls = KeyedTable(_calls(process))
+    if not calls:
+        return process
+
+    def tie_effects(batch: pa.RecordBatch) -> pa.RecordBatch:
+        ids = column(batch, "correlation")
+        _, causes = calls.lookup(ids)
+        for name in ("launch", "thread", "stream"):
+            batch = _filled(batch, name, causes[name])
+        return with_column(batch, "ordinal", calls.count(ids, "operations"))
+
+    def tie_causes(batch: pa.RecordBatch) -> pa.RecordBatch:
+        _, entered = calls.lookup(column(batch, "correlation"))
+        itself = entered["launch"] == column(batch, "start")  # damaged input may repeat an id
+        return with_column(batch, "operations", entered["operations"] * itself)
+
+    for effect in _EFFECTS:
+        process = rewritten(process, effect, tie_effects, spill)
+    for cause in _CAUSES:
+        process = rewritten(process, cause, tie_causes, spill)
+    return _with_collectives(process, spill)
