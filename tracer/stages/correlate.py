@@ -14,7 +14,7 @@ from wavespan.schemas.records.host import Call, Collective
 from wavespan.schemas.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.keyed_table import Columns, KeyedTable
-from wavespan.stages.rewrite import rewritten
+from wavespan.stages.rewrite import filled, rewritten
 
 _CAUSES = (Call, Collective)
 _EFFECTS = (Dispatch, Copy)
@@ -42,12 +42,6 @@ def _collectives_of(process: ProcessTrace, thread: int) -> Iterator[tuple[Array,
         yield column(own, "start"), {"until": column(own, "end"), "id": column(own, "correlation")}
 
 
-def _filled(batch: pa.RecordBatch, name: str, values: Array) -> pa.RecordBatch:
-    """The batch with `values` where the column has none."""
-    known = column(batch, name)
-    return with_column(batch, name, np.where(known != 0, known, values))
-
-
 def _with_collectives(process: ProcessTrace, spill: Spill) -> ProcessTrace:
     """A kernel carries out the collective inside which its thread launched it."""
     threads = {
@@ -64,7 +58,7 @@ def _with_collectives(process: ProcessTrace, spill: Spill) -> ProcessTrace:
             launches = column(batch, "launch")[rows]
             _, latest = table.lookup(launches, exact=False)
             ids[rows] = np.where(launches <= latest["until"], latest["id"], 0)
-        return _filled(batch, "collective", ids)
+        return filled(batch, "collective", ids)
 
     return rewritten(process, Dispatch, tie, spill) if tables else process
 
@@ -84,7 +78,7 @@ def correlate(process: ProcessTrace, spill: Spill) -> ProcessTrace:
         ids = column(batch, "correlation")
         _, causes = calls.lookup(ids)
         for name in ("launch", "thread", "stream"):
-            batch = _filled(batch, name, causes[name])
+            batch = filled(batch, name, causes[name])
         return with_column(batch, "ordinal", calls.count(ids, "operations"))
 
     def tie_causes(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -2,13 +2,20 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import schema_of
+from wavespan.schemas.arrow import Array, column, schema_of, with_column
 from wavespan.schemas.fields import Record
 from wavespan.schemas.ordering import events_of, spilled
 from wavespan.schemas.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
+
+
+def filled(batch: pa.RecordBatch, name: str, values: Array) -> pa.RecordBatch:
+    """The batch with `values` where the column has none."""
+    known = column(batch, name)
+    return with_column(batch, name, np.where(known != 0, known, values))
 
 
 def rewritten(
