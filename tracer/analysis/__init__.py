@@ -1,0 +1,1 @@
+"""Answers from a trace: figures as plain data, and their tables."""

@@ -1,0 +1,82 @@
+"""`wavespan convert`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
+from wavespan.cli.progress import watched
+from wavespan.cli.terminal import say
+from wavespan.exporters import suffix_of
+from wavespan.exporters.options import ExportOptions
+from wavespan.stages.selection import Selection
+
+
+@click.command()
+@input_paths
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    metavar="OUT",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    multiple=True,
+    required=True,
+    help="The file to write. Repeat it to write several from one reading.",
+)
+@click.option(
+    "--group-by",
+    type=click.Choice(["queue", "stream"]),
+    default="queue",
+    show_default=True,
+    help="What each of a GPU's tracks stands for.",
+)
+@click.option(
+    "--command-line", is_flag=True, help="Put the program's arguments in OTLP; they may be secret."
+)
+@selection_options
+def command(
+    inputs: tuple[Path, ...],
+    selection: Selection,
+    outputs: tuple[Path, ...],
+    group_by: Literal["queue", "stream"],
+    command_line: bool,
+) -> None:
+    """Convert captures and other profilers' files.
+
+    \b
+    Examples:
+      wavespan convert run -o run.pftrace
+      wavespan convert run --last 10s -o hang.pftrace
+      wavespan convert rocprofv3-output/ -o run.wspan -o run.parquet
+
+    \b
+    The end of OUT's name chooses the format:
+      .pftrace, .pftrace.gz  Perfetto
+      .jsonl                 OTLP, as JSON lines
+      .parquet               one table of all records
+      .pprof                 PC samples
+      .wspan                 a packed capture
+    """
+    for output in outputs:
+        suffix_of(output)  # fail before the long part
+    from wavespan.analysis.units import size_text
+    from wavespan.stages.writing import refuse_overwriting, write
+
+    trace = read_trace(inputs, selection)
+    for output in outputs:
+        refuse_overwriting(trace, output)
+    options = ExportOptions(group_by=group_by, command_line=command_line)
+    notes, repairs = trace.notes, Counter[str]()
+    for output in dict.fromkeys(outputs):
+        with watched(trace, f"Writing {output.name}") as followed:
+            report = write(followed, output, options)
+        notes += report.notes
+        repairs |= report.losses  # each output meets the same records
+        for path in report.paths:
+            say(
+                f"wrote {path}" + (f" ({size_text(path.stat().st_size)})" if path.is_file() else "")
+            )
+    show_remarks([*notes, *trace.notes], Counter(trace.losses) + repairs)

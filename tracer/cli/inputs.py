@@ -1,0 +1,150 @@
+"""The arguments and options of every verb that reads a trace."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from wavespan.cli.terminal import say
+from wavespan.cli.values import DURATION, MOMENT, PATTERN
+from wavespan.stages.selection import Anchor, Selection
+
+if TYPE_CHECKING:
+    from wavespan.schemas.trace import Trace
+
+Verb = Callable[..., None]
+
+_RANKS = re.compile(r"(\d{1,6})(?:-(\d{1,6}))?")
+
+
+def _words(values: Iterable[str]) -> list[str]:
+    return [word for value in values for word in value.replace(",", " ").split()]
+
+
+def _categories(_ctx: click.Context, _param: click.Parameter, values: list[str]) -> tuple[str, ...]:
+    if not values:
+        return ()
+    from wavespan.schemas.categories import CATEGORIES
+
+    for word in _words(values):
+        if word not in CATEGORIES:
+            raise click.BadParameter(f"{word!r} is none of {', '.join(CATEGORIES)}.")
+    return tuple(_words(values))
+
+
+def _ranks(_ctx: click.Context, _param: click.Parameter, values: list[str]) -> tuple[int, ...]:
+    ranks: list[int] = []
+    for word in _words(values):
+        found = _RANKS.fullmatch(word)
+        if not found or int(found[1]) > int(found[2] or found[1]):
+            raise click.BadParameter(f"{word!r} is not a rank or a range, such as 0 or 4-7.")
+        ranks += range(int(found[1]), int(found[2] or found[1]) + 1)
+    return tuple(ranks)
+
+
+def _anchor(ctx: click.Context, param: click.Parameter, value: str | None) -> Anchor:
+    if value is None:
+        return None
+    return "now" if value == "now" else MOMENT.convert(value, param, ctx)
+
+
+_SELECTION_OPTIONS = [
+    click.option(
+        "--kernel-include",
+        type=PATTERN,
+        multiple=True,
+        help="Keep only kernels whose name or symbol contains a match.",
+    ),
+    click.option(
+        "--kernel-exclude", type=PATTERN, multiple=True, help="Leave out kernels that match."
+    ),
+    click.option(
+        "--from", "from_ns", type=DURATION, help="Begin this long after the first event: 1.5s."
+    ),
+    click.option("--to", "to_ns", type=DURATION, help="Stop this long after the first event."),
+    click.option("--last", "last_ns", type=DURATION, help="Keep only this much of the end: 10s."),
+    click.option(
+        "--marker",
+        metavar="TEXT",
+        help="Keep what happened, or was launched, inside the ranges with this text.",
+    ),
+    click.option(
+        "--category",
+        "categories",
+        metavar="CATEGORY,...",
+        multiple=True,
+        callback=_categories,
+        help="Keep only these, such as kernel,copy.",
+    ),
+    click.option(
+        "--rank",
+        "ranks",
+        metavar="N,...",
+        multiple=True,
+        callback=_ranks,
+        help="Keep only these ranks, such as 0,4-7.",
+    ),
+    click.option(
+        "--anchor",
+        metavar="TIME|now",
+        callback=_anchor,
+        help="For input without a wall clock: when it began (ISO 8601 or Unix seconds), or that "
+        "it ended now. By default it ended when its newest file was written.",
+    ),
+]
+
+
+def selection_options(verb: Verb) -> Verb:
+    """Add the filters, and pass them to the verb as `selection`."""
+
+    @functools.wraps(verb)
+    def with_selection(**options: Any) -> None:
+        names = [field.name for field in dataclasses.fields(Selection)]
+        chosen = Selection(**{name: options.pop(name) for name in names})
+        if chosen.last_ns is not None and (chosen.from_ns, chosen.to_ns) != (None, None):
+            raise click.UsageError("give either --last, or --from and --to.")
+        if chosen.to_ns is not None and chosen.to_ns < (chosen.from_ns or 0):
+            raise click.UsageError("--to is before --from. Both count from the first event.")
+        verb(selection=chosen, **options)
+
+    decorated: Verb = with_selection
+    for option in reversed(_SELECTION_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+input_paths = click.argument(
+    "inputs", metavar="INPUT...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+"""Adds INPUT..., as `inputs`, for a verb that calls `read_prepared` itself."""
+
+
+def trace_inputs(verb: Verb) -> Verb:
+    """Add INPUT... and the filters, and pass the verb the prepared `trace`."""
+
+    @functools.wraps(verb)
+    def with_trace(inputs: tuple[Path, ...], selection: Selection, **options: Any) -> None:
+        verb(trace=read_trace(inputs, selection), **options)
+
+    return input_paths(selection_options(with_trace))
+
+
+def read_trace(inputs: Iterable[Path], selection: Selection) -> "Trace":
+    """Read and prepare the inputs, showing on a terminal that this is under way."""
+    from wavespan.cli.progress import activity
+    from wavespan.stages.pipeline import read_prepared
+
+    with activity("Reading"):
+        return read_prepared(list(inputs), selection)
+
+
+def show_remarks(notes: Iterable[str], losses: Mapping[str, int]) -> None:
+    """Tell the user what was assumed, and what was dropped or repaired."""
+    for note in dict.fromkeys(notes):
+        say(f"note: {note}")
+    for reason, count in losses.items():
+        say(f"loss: {reason}: {count:,} record{'s' * (count != 1)}")

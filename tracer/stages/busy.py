@@ -1,0 +1,53 @@
+"""Adds the stretches in which each agent ran at least one kernel."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.schemas.arrow import column, make_batch
+from wavespan.schemas.ordering import sort_batch
+from wavespan.schemas.records import Busy, Dispatch
+from wavespan.schemas.trace import Events, ProcessTrace, Request
+from wavespan.stages.intervals import Intervals, groups
+from wavespan.stages.lookup import agent_of_queue
+
+_MOST_STRETCHES = 100_000  # per agent; more would double a big trace and show nothing new
+
+
+def _stretches(process: ProcessTrace, gap_ns: int) -> Iterator[pa.RecordBatch]:
+    agent_of = agent_of_queue(process.catalogue)
+    parts: dict[int, list[Intervals]] = defaultdict(list)
+    for batch in process.batches(Dispatch, ["start", "end", "queue"]):
+        starts, ends = column(batch, "start"), column(batch, "end")
+        for agent, rows in groups(agent_of[column(batch, "queue")]):
+            parts[agent].append(Intervals.of_sorted(starts[rows], ends[rows], gap_ns))
+    for agent in sorted(parts.keys() - {0}):
+        starts, ends = Intervals.union(parts[agent], gap_ns)
+        yield make_batch(Busy, len(starts), {"start": starts, "end": ends, "agent": agent})
+
+
+def with_busy(process: ProcessTrace) -> ProcessTrace:
+    """The union is exact for a small trace. In a big one, short gaps are closed, with a note."""
+    dispatches = process.events.get(Dispatch)
+    if not dispatches or not dispatches.window:
+        return process
+    catalogue, gap_ns = process.catalogue.copy(), 0
+    if dispatches.rows > _MOST_STRETCHES:
+        # A power of ten, so that the processes of one run share the note.
+        shortest_ns = (dispatches.window.last - dispatches.window.first) // _MOST_STRETCHES
+        gap_ns = 10 ** len(str(shortest_ns))
+        catalogue.note(
+            f"A GPU's busy track leaves out gaps of up to {gap_ns / 1000:g} µs. "
+            "Its queues and `summary` have them all."
+        )
+
+    def read(_request: Request) -> Iterator[pa.RecordBatch]:
+        if batches := list(_stretches(process, gap_ns)):
+            yield sort_batch(pa.concat_batches(batches))
+
+    agents = len(np.unique(agent_of_queue(catalogue)[1:]))
+    busy = Events(read, min(dispatches.rows, agents * (_MOST_STRETCHES + 1)), dispatches.window)
+    return dataclasses.replace(process, catalogue=catalogue).with_events(Busy, busy)

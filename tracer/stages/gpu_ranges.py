@@ -1,0 +1,147 @@
+"""Projects marker ranges onto the GPUs, by the kernels that were launched inside them.
+
+A nested range owns what its own thread launched, and a free one what any thread launched.
+Dispatches are put in launch order on disk, and swept together with the ranges that are open.
+"""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.schemas.arrow import Array, column, make_batch, schema_of, take, to_arrow
+from wavespan.schemas.ordering import Chunk, events_of, in_start_order, spilled
+from wavespan.schemas.records import Dispatch, GpuRange, Marker
+from wavespan.schemas.records.host import MarkerStyle
+from wavespan.schemas.spill import Spill
+from wavespan.schemas.trace import Events, ProcessTrace
+from wavespan.stages.intervals import groups
+from wavespan.stages.lookup import agent_of_queue
+
+_MARKER_COLUMNS = ["start", "end", "id", "text", "thread", "depth", "style"]
+_NEVER = np.iinfo(np.int64).max
+
+
+def _launches(process: ProcessTrace) -> Iterator[pa.RecordBatch]:
+    """Dispatches with their launch as `start`, in that order."""
+    agent_of, spill = agent_of_queue(process.catalogue), Spill()
+    chunks: list[Chunk] = []
+    for batch in process.batches(Dispatch, ["start", "end", "launch", "thread", "queue"]):
+        columns = {
+            "start": batch.column("launch"),
+            "gpu_start": batch.column("start"),
+            "gpu_end": batch.column("end"),
+            "thread": batch.column("thread"),
+            "agent": to_arrow(agent_of[column(batch, "queue")].astype(np.uint32)),
+        }
+        launches = pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
+        chunks += spilled(take(launches, column(batch, "launch") > 0), spill)
+    return in_start_order(chunks)
+
+
+def _over_runs(reduction: np.ufunc, values: Array, lows: Array, highs: Array) -> Array:
+    """The reduction of each `values[low:high]`, none of which is empty."""
+    bounds = np.column_stack((lows, highs)).ravel()
+    return np.asarray(reduction.reduceat(np.append(values, 0), bounds)[::2])
+
+
+class _OpenRanges:
+    """Markers, and for each agent the first start, last end, count and time of their kernels."""
+
+    def __init__(self, markers: pa.RecordBatch, figures: dict[int, Array] | None = None) -> None:
+        self.markers = markers
+        self._figures = figures or {}
+
+    def add(self, launches: pa.RecordBatch) -> None:
+        """Credit each launch to the ranges around it."""
+        free = column(self.markers, "style") == MarkerStyle.FREE
+        threads = np.where(free, 0, column(self.markers, "thread"))
+        of_thread = dict(groups(column(launches, "thread"))) | {0: slice(None)}
+        for thread, ranges in groups(threads):
+            if thread in of_thread:
+                own = np.arange(launches.num_rows)[of_thread[thread]]
+                for agent, rows in groups(column(launches, "agent")[own]):
+                    self._credit(np.arange(len(threads))[ranges], agent, launches, own[rows])
+
+    def _credit(self, ranges: Array, agent: int, launches: pa.RecordBatch, rows: Array) -> None:
+        times, starts, ends = (
+            column(launches, name)[rows] for name in ("start", "gpu_start", "gpu_end")
+        )
+        # A launch at the moment where one range ends and the next begins belongs to the next.
+        lows = np.searchsorted(times, column(self.markers, "start")[ranges])
+        highs = np.searchsorted(times, column(self.markers, "end")[ranges])
+        ranges, lows, highs = (values[highs > lows] for values in (ranges, lows, highs))
+        if not len(ranges):
+            return
+        if agent not in self._figures:
+            self._figures[agent] = np.zeros((4, self.markers.num_rows), np.int64)
+            self._figures[agent][0] = _NEVER
+        first, last, count, total = self._figures[agent]
+        first[ranges] = np.minimum(first[ranges], _over_runs(np.minimum, starts, lows, highs))
+        last[ranges] = np.maximum(last[ranges], _over_runs(np.maximum, ends, lows, highs))
+        count[ranges] += highs - lows
+        elapsed = np.concatenate(([0], np.cumsum(ends - starts)))
+        total[ranges] += elapsed[highs] - elapsed[lows]
+
+    def part(self, rows: Array) -> "_OpenRanges":
+        """The ranges that a mask picks."""
+        figures = {agent: values[:, rows] for agent, values in self._figures.items()}
+        return _OpenRanges(take(self.markers, rows), figures)
+
+    def projected(self) -> Iterator[pa.RecordBatch]:
+        """The ranges that have kernels, as `GpuRange` rows."""
+        for agent, figures in self._figures.items():
+            used = figures[2] > 0
+            markers = take(self.markers, used)
+            values = dict(
+                zip(("start", "end", "kernels", "kernel_ns"), figures[:, used], strict=True)
+            )
+            values |= {"marker": markers.column("id"), "agent": agent}
+            values |= {name: markers.column(name) for name in ("text", "depth")}
+            yield make_batch(GpuRange, markers.num_rows, values)
+
+
+def project(process: ProcessTrace) -> Iterator[pa.RecordBatch]:
+    """The process's `GpuRange` rows, in no order. Some batches may be empty."""
+    if not (Marker in process.events and Dispatch in process.events):
+        return
+    markers = process.batches(Marker, _MARKER_COLUMNS)
+    active: list[_OpenRanges] = []
+    read_until = 0  # every marker that starts before this has been read
+    for launches in _launches(process):
+        latest = int(column(launches, "start")[-1])
+        waiting, active = active, []
+        while waiting or read_until <= latest:
+            if waiting:
+                ranges = waiting.pop()
+            elif (batch := next(markers, None)) is not None:
+                ranges, read_until = _OpenRanges(batch), int(column(batch, "start")[-1])
+            else:
+                break
+            ranges.add(launches)
+            ended = column(ranges.markers, "end") <= latest
+            yield from ranges.part(ended).projected()
+            if not ended.all():
+                active.append(ranges.part(~ended))
+    for ranges in active:
+        yield from ranges.projected()
+
+
+def with_gpu_ranges(process: ProcessTrace) -> ProcessTrace:
+    """The projection is made when it is first read."""
+    markers, dispatches = process.events.get(Marker), process.events.get(Dispatch)
+    if not (markers and dispatches):
+        return process
+
+    @functools.cache
+    def ordered() -> Events:
+        spill = Spill()
+        chunks = [chunk for batch in project(process) for chunk in spilled(batch, spill)]
+        return events_of(chunks, schema_of(GpuRange).names)
+
+    agents = len(np.unique(agent_of_queue(process.catalogue)[1:]))
+    ranges = Events(
+        lambda request: ordered().read(request), markers.rows * agents, dispatches.window
+    )
+    return process.with_events(GpuRange, ranges)

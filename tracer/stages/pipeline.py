@@ -1,0 +1,40 @@
+"""The order of the stages between an importer and an exporter."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from wavespan.importers import read_inputs
+from wavespan.schemas.trace import ProcessTrace, Trace
+from wavespan.stages.anchor import anchor_clocks
+from wavespan.stages.busy import with_busy
+from wavespan.stages.counter_attributes import with_counter_attributes
+from wavespan.stages.demangle import demangle
+from wavespan.stages.filters import select
+from wavespan.stages.gpu_ranges import with_gpu_ranges
+from wavespan.stages.selection import Selection
+
+_EVERYTHING = Selection()
+
+
+def _rank_order(process: ProcessTrace) -> tuple[bool, int]:
+    rank = process.catalogue.process.rank
+    return rank < 0, rank
+
+
+def prepare(trace: Trace, selection: Selection = _EVERYTHING) -> Trace:
+    """Names, wall clocks and rank order, and then the filters."""
+    trace = dataclasses.replace(trace, processes=sorted(trace.processes, key=_rank_order))
+    trace = trace.mapped(demangle)
+    trace = anchor_clocks(trace, selection.anchor)
+    return select(trace, selection)
+
+
+def read_prepared(paths: Sequence[Path], selection: Selection = _EVERYTHING) -> Trace:
+    """Read files and folders as one prepared trace."""
+    return prepare(read_inputs(paths), selection)
+
+
+def for_display(trace: Trace) -> Trace:
+    """A prepared trace with what is only computed: busy time, GPU ranges and attributes."""
+    return trace.mapped(with_busy).mapped(with_gpu_ranges).mapped(with_counter_attributes)

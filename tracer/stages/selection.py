@@ -1,0 +1,22 @@
+"""What the user asks to see of an input. Importing this loads nothing heavy."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Anchor = int | Literal["now"] | None
+"""The first event's Unix ns; or the last event is now; or it is when the input was written."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Filters, all of which a record must pass. The default keeps everything."""
+
+    kernel_include: tuple[str, ...] = ()  # regular expressions, searched in name and symbol
+    kernel_exclude: tuple[str, ...] = ()
+    from_ns: int | None = None  # after the first event
+    to_ns: int | None = None
+    last_ns: int | None = None  # before the end
+    marker: str | None = None  # a range's whole text
+    categories: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+    anchor: Anchor = None  # for inputs without a wall clock
