@@ -3,15 +3,20 @@
 import re
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    _ParamType = click.ParamType[Any]
+else:
+    _ParamType = click.ParamType  # not generic in older releases of click
 
 _NUMBER_AND_UNIT = re.compile(r"\s*(\d{1,20}\.?\d*|\.\d+)\s*(\S*)\s*")
 _LARGEST = 1 << 62
 
 
-class _Quantity(click.ParamType):
+class _Quantity(_ParamType):
     """A number with a unit, as a whole number of the smallest unit."""
 
     def __init__(self, name: str, units: dict[str, int], examples: str) -> None:
@@ -53,7 +58,7 @@ SIZE = _Quantity(
 """In bytes. A bare number is bytes, and K, KB and KiB are all 1024."""
 
 
-class _Pattern(click.ParamType):
+class _Pattern(_ParamType):
     name = "regex"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
@@ -68,7 +73,7 @@ PATTERN = _Pattern()
 """A regular expression, checked but not compiled."""
 
 
-class _Moment(click.ParamType):
+class _Moment(_ParamType):
     name = "time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:

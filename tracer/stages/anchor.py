@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from datetime import datetime, timezone
 
-from wavespan.schemas.records import Clock
+from wavespan.schemas.records.run import Clock
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
 from wavespan.stages.selection import Anchor
 

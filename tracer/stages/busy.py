@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from wavespan.schemas.arrow import column, make_batch
 from wavespan.schemas.ordering import sort_batch
-from wavespan.schemas.records import Busy, Dispatch
+from wavespan.schemas.records.derived import Busy
+from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.trace import Events, ProcessTrace, Request
 from wavespan.stages.intervals import Intervals, groups
 from wavespan.stages.lookup import agent_of_queue

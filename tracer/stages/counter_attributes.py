@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from wavespan.schemas.arrow import ATTRIBUTE_PREFIX, Array, column
-from wavespan.schemas.records import CounterValue, Dispatch, Untimed
+from wavespan.schemas.records.gpu import CounterValue, Dispatch, Untimed
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Window
 
 _MOST_CELLS = 1 << 21  # dispatches times counters in one batch
@@ -40,21 +40,24 @@ def _joined(process: ProcessTrace, counters: list[int], batch: pa.RecordBatch) -
         cells = np.searchsorted(counters, names[ours]), rows[ours]
         np.add.at(sums, cells, column(values, "value")[ours])
         present[cells] = True
-    names = [ATTRIBUTE_PREFIX + process.catalogue.names[counter].text for counter in counters]
-    columns = [*batch.columns, *map(_nullable, sums, present)]
-    return pa.RecordBatch.from_arrays(columns, names=batch.schema.names + names)
+    keys = [ATTRIBUTE_PREFIX + process.catalogue.names[counter].text for counter in counters]
+    columns = [*batch.columns, *(_nullable(sums[row], present[row]) for row in range(len(keys)))]
+    return pa.RecordBatch.from_arrays(columns, names=batch.schema.names + keys)
 
 
 def with_counter_attributes(process: ProcessTrace) -> ProcessTrace:
-    """Values of one counter's hardware instances are summed. Every batch has the same columns."""
+    """They come with a read of all columns. A counter's hardware instances are summed."""
     if CounterValue not in process.events:
         return process
     counters = functools.cache(lambda: _counter_ids(process))
 
     def with_attributes(events: Events) -> Events:
         def read(request: Request) -> Iterator[pa.RecordBatch]:
+            if request.columns is not None:
+                yield from events.read(request)
+                return
             rows = max(_MOST_CELLS // max(len(counters()), 1), 1)
-            for batch in events.read(request.plus("start", "id")):
+            for batch in events.read(request):
                 for first in range(0, batch.num_rows, rows):
                     yield _joined(process, counters(), batch.slice(first, rows))
 

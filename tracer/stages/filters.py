@@ -12,18 +12,10 @@ from wavespan.schemas.categories import categories_of
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
 from wavespan.schemas.ordering import window_of
-from wavespan.schemas.records import (
-    Call,
-    Copy,
-    CounterValue,
-    Dispatch,
-    Kernel,
-    Marker,
-    PcSample,
-    Unfinished,
-    Untimed,
-)
-from wavespan.schemas.records.host import Api
+from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Unfinished, Untimed
+from wavespan.schemas.records.host import Api, Call, Marker
+from wavespan.schemas.records.identity import Kernel
+from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Trace, Window, enclosing
 from wavespan.stages.intervals import Intervals
 from wavespan.stages.lookup import by_id

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from wavespan.schemas.arrow import Array, column, make_batch, schema_of, take, to_arrow
 from wavespan.schemas.ordering import Chunk, events_of, in_start_order, spilled
-from wavespan.schemas.records import Dispatch, GpuRange, Marker
-from wavespan.schemas.records.host import MarkerStyle
+from wavespan.schemas.records.derived import GpuRange
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.host import Marker, MarkerStyle
 from wavespan.schemas.spill import Spill
 from wavespan.schemas.trace import Events, ProcessTrace
 from wavespan.stages.intervals import groups
