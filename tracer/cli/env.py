@@ -1,0 +1,63 @@
+"""`wavespan env`: the variables that load the collector without `record`."""
+
+import dataclasses
+import json
+import os
+import shlex
+from pathlib import Path
+
+import click
+
+from wavespan.cli.recording_options import loading_options, recording_options
+from wavespan.launch.environment import collector_variables
+from wavespan.launch.placeholders import expand
+from wavespan.launch.settings import Settings
+from wavespan.schemas.errors import InputError
+
+_DEFAULT_RING = 256 << 20
+
+
+def _shell(name: str, value: str) -> str:
+    return f"export {name}={shlex.quote(value)}" if value else f"unset {name}"
+
+
+def _docker(name: str, value: str) -> str:
+    if "\n" in value:
+        raise InputError(f"{name} has a line break, which an env file cannot hold")
+    return f"{name}={value}"
+
+
+def _kubernetes(name: str, value: str) -> str:
+    literal = value.replace("$", "$$")  # Kubernetes expands $(NAME)
+    return f"- name: {name}\n  value: {json.dumps(literal)}"
+
+
+_FORMATS = {"shell": _shell, "docker": _docker, "kubernetes": _kubernetes}
+
+
+@click.command()
+@recording_options(default_ring=_DEFAULT_RING)
+@loading_options
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(_FORMATS), case_sensitive=False),
+    default="shell",
+    help="Export lines (the default), a file for `docker run --env-file`, or a pod's env list.",
+)
+def command(output: str, settings: Settings, form: str) -> None:
+    """Print the variables that load the collector without `record`.
+
+    \b
+    Examples:
+      eval "$(wavespan env -o /traces)"
+      wavespan env --dormant --format docker > wavespan.env
+
+    Nobody packs such a capture, so each process keeps a ring of 256MiB. To keep everything, give
+    --ring 0 and run `wavespan pack DIR --follow` beside the program.
+    """
+    if not settings.dormant:
+        folder = Path(expand(output, os.getppid(), "env")).absolute()
+        settings = dataclasses.replace(settings, output=folder)
+    for name, value in collector_variables(settings, os.environ).items():
+        click.echo(os.fsencode(_FORMATS[form](name, value)))

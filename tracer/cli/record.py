@@ -1,0 +1,64 @@
+"""`wavespan record`: run a program with the collector, and pack what it writes."""
+
+import os
+from pathlib import Path
+
+import click
+
+from wavespan.cli.closing import tell
+from wavespan.cli.recording_options import loading_options, recording_options
+from wavespan.launch.application import Application, exit_like
+from wavespan.launch.environment import program_environment
+from wavespan.launch.machine import driver_problem, other_profilers
+from wavespan.launch.placeholders import expand
+from wavespan.launch.recording import Recording
+from wavespan.launch.settings import Settings
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@recording_options()
+@loading_options
+@click.option("-q", "--quiet", is_flag=True, help="Speak only of losses and failures.")
+@click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def command(program: tuple[str, ...], output: str, settings: Settings, quiet: bool) -> None:
+    """Run a program and record what its GPUs do.
+
+    \b
+    Examples:
+      wavespan record -o run -- python train.py
+      wavespan record -o run --trace all --pc-sampling -- ./solver
+      srun wavespan record -o job-%job% -- ./solver
+      wavespan record -o flight --ring 200MB -- vllm serve MODEL
+
+    It covers the program's descendants too, and exits with the program's status.
+    """
+    application = Application(program)
+    if settings.dormant:
+        application.start(program_environment(settings))
+        if not quiet:
+            tell(f"dormant until `wavespan attach {application.pid} -o DIR`")
+        exit_like(application.wait())
+
+    recording = Recording(Path(expand(output, application.pid, program[0])), settings, tell)
+    application.start(program_environment(recording.settings))
+    recording.start(None)
+    status = application.wait()
+    recording.finish()
+    if recording.outcome and not recording.outcome.processes:
+        tell(f"nothing was traced: {_why_nothing(program[0])}")
+    exit_like(status)
+
+
+def _why_nothing(program: str) -> str:
+    if problem := driver_problem():
+        return f"{problem} `wavespan doctor` has the details."
+    if rivals := other_profilers(os.environ):
+        return (
+            f"{program} used no AMD GPU, or another profiler kept the collector out "
+            f"({', '.join(rivals)}). Try without it."
+        )
+    return (
+        f"{program} used no AMD GPU, or its GPU processes lost LD_PRELOAD and the WAVESPAN "
+        "variables, as under sudo, ssh and docker: run `record` inside those. "
+        "`wavespan doctor` checks the set-up."
+    )

@@ -1,0 +1,265 @@
+"""The options that `record`, `env` and `attach` share, which reach the verb as one `Settings`."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from wavespan.cli.values import DURATION, PATTERN, SIZE
+from wavespan.launch.placeholders import default_output
+from wavespan.launch.settings import ALL_CATEGORIES, DEFAULT_CATEGORIES, Settings
+
+Verb = Callable[..., None]
+
+_RUNTIME = ("kernel", "copy", "hip", "marker", "rccl", "rocdecode", "rocjpeg", "allocation")
+ROCPROFV3_TRACES: dict[tuple[str, ...], tuple[str, ...]] = {
+    ("--kernel-trace",): ("kernel",),
+    ("--memory-copy-trace",): ("copy",),
+    ("--hip-trace", "--hip-runtime-trace"): ("hip",),
+    ("--hsa-trace", "--hsa-core-trace", "--hsa-amd-trace"): ("hsa",),
+    ("--marker-trace",): ("marker",),
+    ("--rccl-trace",): ("rccl",),
+    ("--rocdecode-trace",): ("rocdecode",),
+    ("--rocjpeg-trace",): ("rocjpeg",),
+    ("--memory-allocation-trace",): ("allocation",),
+    ("--scratch-memory-trace",): ("scratch",),
+    ("--kfd-trace",): ("kfd",),
+    ("--runtime-trace", "-r"): (*_RUNTIME, "scratch"),
+    ("--sys-trace", "-s"): (*_RUNTIME, "scratch", "hsa"),
+}
+_METHOD_OF_UNIT = {"time": "host_trap", "cycles": "stochastic"}
+_DEFAULT_BUFFER = 2 << 30
+
+
+def _words(values: Iterable[str]) -> list[str]:
+    return [word for value in values for word in re.findall(r"[^,\s]+", value.lower())]
+
+
+def _categories(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    groups = {"all": ALL_CATEGORIES, "default": DEFAULT_CATEGORIES}
+    known = (*ALL_CATEGORIES, "pc_sample", *groups)
+    words = _words(values)
+    unknown = [word for word in words if word not in known]
+    if unknown or (values and not words):
+        what = f"{unknown[0]!r} cannot be recorded" if unknown else "it is empty"
+        raise click.BadParameter(f"{what}. Choose from {', '.join(known)}.")
+    return [category for word in words for category in groups.get(word, (word,))]
+
+
+def _gpu_numbers(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, ...]:
+    words = _words([value or ""])
+    if value is not None and not (words and all(word.isdecimal() for word in words)):
+        raise click.BadParameter(f"{value!r} is not a list of GPU numbers, such as 0,2.")
+    return tuple(map(int, words))
+
+
+def _any_pattern(_: click.Context, __: click.Parameter, patterns: tuple[str, ...]) -> str:
+    return patterns[0] if len(patterns) == 1 else "|".join(f"(?:{each})" for each in patterns)
+
+
+def _milliseconds(_: click.Context, option: click.Parameter, ns: int | None) -> int:
+    if ns == 0 and option.name != "delay_ms":
+        raise click.BadParameter("it must be longer than 0.")
+    return -(-(ns or 0) // 10**6)
+
+
+def _stacked(*options: Callable[[Verb], Verb]) -> Callable[[Verb], Verb]:
+    return lambda verb: functools.reduce(lambda inner, add: add(inner), reversed(options), verb)
+
+
+def _trace_flag_name(spellings: tuple[str, ...]) -> str:
+    return spellings[0].removeprefix("--").replace("-", "_")
+
+
+_what = _stacked(
+    click.option(
+        "--trace",
+        multiple=True,
+        callback=_categories,
+        metavar="CATEGORY,...",
+        help=f"What to record: {', '.join(ALL_CATEGORIES)}, pc_sample; all (but pc_sample); or "
+        f"default ({','.join(DEFAULT_CATEGORIES)}). rocprofv3's --kernel-trace, --hip-trace, "
+        "--runtime-trace, --sys-trace and so on work too.",
+    ),
+    *(
+        click.option(*spellings, _trace_flag_name(spellings), is_flag=True, hidden=True)
+        for spellings in ROCPROFV3_TRACES
+    ),
+    click.option(
+        "--kernel-include",
+        "--kernel-include-regex",
+        "kernel_include",
+        multiple=True,
+        type=PATTERN,
+        callback=_any_pattern,
+        help="Record only kernels whose name has a match.",
+    ),
+    click.option(
+        "--kernel-exclude",
+        "--kernel-exclude-regex",
+        "kernel_exclude",
+        multiple=True,
+        type=PATTERN,
+        callback=_any_pattern,
+        help="Leave out kernels whose name has a match.",
+    ),
+    click.option(
+        "--telemetry-interval",
+        "telemetry_ms",
+        type=DURATION,
+        callback=_milliseconds,
+        help="Record telemetry, this often.",
+    ),
+)
+
+_when = _stacked(
+    click.option(
+        "--delay", "delay_ms", type=DURATION, callback=_milliseconds, help="Begin after this long."
+    ),
+    click.option(
+        "--duration",
+        "duration_ms",
+        type=DURATION,
+        callback=_milliseconds,
+        help="Stop recording after this long. The program carries on.",
+    ),
+    click.option(
+        "--paused",
+        "--selected-regions",
+        "paused",
+        is_flag=True,
+        help="Begin at wavespan.resume() or roctxProfilerResume.",
+    ),
+    click.option(
+        "--marker", default="", metavar="TEXT", help="Record only inside ranges with this text."
+    ),
+)
+
+_sampling = _stacked(
+    click.option("--pc-sampling", is_flag=True, help="Sample the GPUs' program counters."),
+    click.option("--pc-sampling-beta-enabled", is_flag=True, hidden=True),
+    click.option(
+        "--pc-sampling-method",
+        type=click.Choice(list(_METHOD_OF_UNIT.values()), case_sensitive=False),
+        help="host_trap (the default), or stochastic, which adds stall reasons.",
+    ),
+    click.option(
+        "--pc-sampling-unit",
+        type=click.Choice(list(_METHOD_OF_UNIT), case_sensitive=False),
+        hidden=True,
+    ),
+    click.option(
+        "--pc-sampling-interval",
+        type=click.IntRange(1, 1 << 32),
+        metavar="N",
+        help="Microseconds (host_trap) or cycles (stochastic). `wavespan doctor` lists the limits.",
+    ),
+    click.option(
+        "--pc-sampling-agents",
+        callback=_gpu_numbers,
+        metavar="N,...",
+        help="Sample only these GPUs.",
+    ),
+)
+
+_room = _stacked(
+    click.option(
+        "--ring", type=SIZE, help="Keep only the newest raw data of each process; 0 keeps all."
+    ),
+    click.option(
+        "--buffer",
+        type=SIZE,
+        help="Without a ring, the most unpacked data of each process, past which new records are "
+        "dropped and counted. 2GiB by default; 0 is no limit.",
+    ),
+    click.option(
+        "--spool",
+        type=click.Path(file_okay=False),
+        metavar="DIR",
+        help="A local folder for unpacked data. `record` and `attach` choose one if the output is "
+        "on a network file system.",
+    ),
+)
+
+loading_options = _stacked(
+    click.option("--dormant", is_flag=True, help="Record nothing until `wavespan attach`."),
+    click.option(
+        "--source",
+        type=click.Choice(["auto", "queues", "hip"], case_sensitive=False),
+        help="Where kernel times come from: the HSA queues, or HIP's own records. auto takes the "
+        "queues, except on runtimes where that is unsafe.",
+    ),
+)
+"""Options that take effect when the collector loads. Put them below `recording_options`."""
+
+
+def _sampling_method(method: str | None, unit: str | None) -> str:
+    if method and unit and _METHOD_OF_UNIT[unit] != method:
+        raise click.UsageError(
+            "host_trap sampling counts time, and stochastic sampling cycles: "
+            "leave --pc-sampling-unit out."
+        )
+    return method or _METHOD_OF_UNIT.get(unit or "", "")
+
+
+def _take_settings(options: dict[str, Any], default_ring: int) -> Settings:
+    """Remove the shared options from `options`."""
+    take = options.pop
+    trace = take("trace")
+    for spellings, categories in ROCPROFV3_TRACES.items():
+        trace += categories if take(_trace_flag_name(spellings)) else ()
+    trace = trace or list(DEFAULT_CATEGORIES)
+    method = _sampling_method(take("pc_sampling_method"), take("pc_sampling_unit"))
+    interval, agents = take("pc_sampling_interval") or 0, take("pc_sampling_agents")
+    if any([take("pc_sampling"), take("pc_sampling_beta_enabled"), method, interval, agents]):
+        trace.append("pc_sample")
+    if options["telemetry_ms"]:
+        trace.append("telemetry")
+    ring, buffer, spool = take("ring"), take("buffer"), take("spool")
+    if ring and buffer is not None:
+        raise click.UsageError("--ring drops the oldest data and --buffer the newest: choose one.")
+    if ring is None:
+        ring = default_ring if buffer is None else 0
+    if buffer is None:
+        buffer = 0 if ring else _DEFAULT_BUFFER
+    plain = ("paused", "marker", "delay_ms", "duration_ms", "telemetry_ms")
+    return Settings(
+        trace=tuple(dict.fromkeys(trace)),
+        ring=ring,
+        buffer=buffer,
+        spool=Path(spool).absolute() if spool else None,
+        dormant=take("dormant", False),
+        source=take("source", None) or "",
+        pc_sampling_method=method,
+        pc_sampling_interval=interval,
+        pc_sampling_agents=agents,
+        **{name: take(name) for name in (*plain, "kernel_include", "kernel_exclude")},
+    )
+
+
+def recording_options(default_ring: int = 0) -> Callable[[Verb], Verb]:
+    """Add the options to a verb, which gets `output`, a folder's pattern, and `settings`."""
+    output = click.option(
+        "-o",
+        "--output",
+        "-d",
+        "--output-directory",
+        "output",
+        default=default_output,
+        metavar="DIR",
+        help="The capture's folder; by default a new one, wavespan-DATE-TIME. It may hold %rank%, "
+        "%hostname%, %pid%, %job% and %env{NAME}%.",
+    )
+
+    def decorate(verb: Verb) -> Verb:
+        @functools.wraps(verb)
+        def with_settings(**options: Any) -> None:
+            settings = _take_settings(options, default_ring)
+            verb(settings=settings, **options)
+
+        return _stacked(output, _what, _when, _sampling, _room)(with_settings)
+
+    return decorate

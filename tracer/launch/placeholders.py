@@ -1,0 +1,55 @@
+"""rocprofv3's placeholders in the name of the output folder."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+
+from wavespan.schemas.errors import InputError
+
+# The innermost launcher first: under `srun torchrun` or `salloc mpirun`, Slurm counts nodes.
+_RANK = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
+_SIZE = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
+_JOB = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
+_PLACEHOLDER = re.compile(r"%%|%env\{(?P<variable>[^}]*)\}%|%(?P<key>[A-Za-z_]+)%")
+
+
+def _first_set(names: Sequence[str]) -> str:
+    return next(filter(None, map(os.environ.get, names)), "")
+
+
+def default_output() -> str:
+    """A new folder for each run, which the ranks of one job agree on."""
+    return "wavespan-job-%job%" if _first_set(_RANK) else "wavespan-%launch_time%"
+
+
+def expand(pattern: str, pid: int, program: str) -> str:
+    """Fill in the placeholders for the program that has, or is to have, this pid."""
+    rank = _first_set(_RANK)
+    values = {
+        "rank": rank or "0",
+        "size": _first_set(_SIZE) or "1",
+        "job": _first_set(_JOB) or "0",
+        "nid": rank or str(pid),
+        "pid": str(pid),
+        "hostname": os.uname().nodename,
+        "tag": os.path.basename(program),
+        "launch_time": time.strftime("%Y%m%d-%H%M%S"),
+    }
+
+    def value(found: re.Match[str]) -> str:
+        if found[0] == "%%":
+            return "%"
+        if (name := found["variable"]) is not None:
+            if not os.environ.get(name):
+                raise InputError(f"the output folder has {found[0]}, but {name} is not set")
+            return os.environ[name]
+        if found["key"] not in values:
+            known = ", ".join(f"%{key}%" for key in (*values, "env{NAME}"))
+            raise InputError(
+                f"the output folder has the unknown placeholder {found[0]}: "
+                f"use {known}, or %% for a percent sign"
+            )
+        return values[found["key"]]
+
+    return _PLACEHOLDER.sub(value, pattern)
