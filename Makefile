@@ -44,11 +44,13 @@ demo: build
 test-packaging: wheel build
 	UV=$(UV) pytest -q -m packaging tests/packaging
 
-# conda-forge's compiler brings glibc 2.28's headers; auditwheel refuses any newer symbol.
+# conda-forge's compiler brings glibc 2.28, and auditwheel refuses any newer symbol. The compiler
+# also writes its own folder into each library as a search path, which must not reach users.
 wheel: .venv/synced
 	rm -rf build/wheel dist/*.whl
 	CXX=$$(python tools/parts.py manylinux)/bin/x86_64-conda-linux-gnu-g++ \
 	    $(UV) build -q --wheel --no-build-isolation -o build/wheel
+	cd build/wheel && wheel unpack *.whl && patchelf --remove-rpath */wavespan/lib/*.so && wheel pack */
 	auditwheel repair --plat manylinux_2_28_x86_64 --only-plat -w dist build/wheel/*.whl
 
 lint: lint-python lint-native
