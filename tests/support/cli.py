@@ -52,8 +52,11 @@ def wavespan(*args, status=0, **variables):
     from wavespan.cli import main
 
     argv = ["wavespan", *map(str, args)]
-    changes = {name: value if value is None else str(value) for name, value in variables.items()}
-    with CliRunner().isolation(env=changes) as streams, mock.patch.object(sys, "argv", argv):
+    with (
+        mock.patch.dict(os.environ, environment(**variables), clear=True),
+        mock.patch.object(sys, "argv", argv),
+        CliRunner().isolation() as streams,
+    ):
         try:
             code = main()
         except SystemExit as stop:
