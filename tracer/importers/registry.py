@@ -7,7 +7,9 @@ from wavespan.importers.source import Importer, Source
 
 OWN_FORMAT = "wspan"
 
-IMPORTERS: dict[str, str] = {}
+IMPORTERS: dict[str, str] = {
+    "rocprof_csv": "rocprofv3 and rocprof CSV",
+}
 """Module and format name. Of equally full copies of one run, the first format here is kept."""
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from wavespan.schemas.records.driver import KfdEventType
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.host import Api
 from wavespan.schemas.records.memory import MemoryOperation
@@ -25,6 +26,13 @@ _STALL_REASONS = {
     "ARBITER_NOT_WIN": StallReason.LOST_ARBITRATION,
     "ARBITER_WIN_EX_STALL": StallReason.PIPE_STALLED,
     "SLEEP_WAIT": StallReason.SLEEP,
+}
+_KFD_EVENTS = {
+    "MIGRAT": KfdEventType.PAGE_MIGRATION,
+    "FAULT": KfdEventType.PAGE_FAULT,
+    "QUEUE": KfdEventType.QUEUE_EVICTION,
+    "UNMAP": KfdEventType.UNMAP,
+    "DROPPED": KfdEventType.EVENTS_DROPPED,
 }
 
 
@@ -61,6 +69,12 @@ def memory_operation_of(name: str) -> MemoryOperation:
     if words[-1] == "FREE":
         return MemoryOperation.VIRTUAL_FREE if virtual else MemoryOperation.FREE
     return MemoryOperation.RECLAIM if words[-1] == "RECLAIM" else MemoryOperation.UNKNOWN
+
+
+def kfd_event_of(domain: str) -> KfdEventType:
+    """For `KFD_PAGE_MIGRATE`, `KFD_EVENT_QUEUE` and the like."""
+    matching = (event for word, event in _KFD_EVENTS.items() if word in domain.upper())
+    return next(matching, KfdEventType.UNKNOWN)
 
 
 def instruction_type_of(name: str) -> InstructionType:

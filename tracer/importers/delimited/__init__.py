@@ -1,0 +1,1 @@
+"""Reads CSV by column name, as profilers write it and as people and spreadsheets save it."""

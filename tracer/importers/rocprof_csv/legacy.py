@@ -1,0 +1,85 @@
+"""The tables of rocprof v1 and v2: a row for each dispatch, with a column for each counter."""
+
+import re
+
+import numpy as np
+
+from wavespan.importers.delimited.cells import Column, Holds, real
+from wavespan.importers.delimited.layout import Layout, simplified
+from wavespan.importers.rocprof_csv.columns import CORRELATION, DISPATCH, OPERATION, OWNER, TIMES
+from wavespan.importers.rocprof_csv.counters import add_counter_values, without_times
+from wavespan.importers.rocprof_csv.dispatches import (
+    add_dispatches,
+    agents_of,
+    dispatch_columns,
+    resolved,
+)
+from wavespan.importers.rocprof_csv.kinds import File, Kind
+from wavespan.importers.rocprof_csv.process import CsvSet
+from wavespan.importers.vocabulary import direction_of
+from wavespan.schemas.records.gpu import Copy, Dispatch
+
+_COLUMNS = {
+    "id": Column(("Dispatch_ID", "Index"), Holds.ID, 63),
+    "launch": Column(("DispatchNs",), Holds.TIME),
+}
+_NOT_COUNTERS = {
+    *(
+        simplified(title)
+        for column in (*DISPATCH.values(), *OWNER.values(), *_COLUMNS.values())
+        for title in column.titles
+    ),
+    *("queueindex", "wavesize", "sig", "obj", "fbar", "kernelid", "completens", "durationns"),
+    *("id", "row", "duration"),  # that people add
+}
+_COUNTER_TITLE = re.compile(r"[A-Za-z][\w\[\].]*")
+
+
+def _counter_titles(layout: Layout) -> list[str]:
+    """Counters have no fixed names: any other column with a number in it is one."""
+
+    def numeric(place: int) -> bool:
+        try:
+            return not np.isnan(real(layout.first_row[place], ","))
+        except (IndexError, ValueError):
+            return False
+
+    others = (place for name, place in layout.columns.items() if name not in _NOT_COUNTERS)
+    titles = (layout.titles[place] for place in others if numeric(place))
+    return sorted(filter(_COUNTER_TITLE.fullmatch, titles))
+
+
+def read_dispatches(file: File, into: CsvSet) -> None:
+    """Read the main table."""
+    counters = {f"counter.{title}": title for title in _counter_titles(file.layout)}
+    columns = {name: Column((title,), Holds.REAL) for name, title in counters.items()}
+    numbered = {"dispatchid", "index"} & file.layout.columns.keys()
+    for process, given in into.owned(file, {**dispatch_columns(file), **_COLUMNS, **columns}):
+        rows = resolved(file, process, given)
+        # These profilers count from 0, which for us is no dispatch.
+        rows.arrays["id"] = rows["id"] + 1 if numbered else process.next_ids(Dispatch, rows.count)
+        rows.arrays["launch"] = (
+            rows["launch"] * (rows["launch"] > 0) * (rows["launch"] <= rows["end"])
+        )
+        add_dispatches(process, rows, without_times(rows), "launch")
+        common = {"dispatch": rows["id"], "agent": agents_of(process, rows)}
+        for name, title in counters.items():
+            add_counter_values(process, rows, name=process.name(title), value=rows[name], **common)
+
+
+def read_operations(file: File, into: CsvSet) -> None:
+    """Read v2's copies and kernels as HIP and HSA saw them. They name no GPU or queue."""
+    columns = {**TIMES, **CORRELATION, **OPERATION}
+    columns["kernel"] = DISPATCH["kernel"]._replace(required=False)
+    dispatches_known = any(other.kind is Kind.LEGACY_DISPATCHES for other in into.files)
+    for process, mixed in into.owned(file, columns):
+        for (operation,), rows in mixed.split("operation"):
+            fields = rows.pick(*TIMES, *CORRELATION)
+            if "copy" in operation.lower() or "fill" in operation.lower():
+                ids, direction = process.next_ids(Copy, rows.count), direction_of(operation)
+                agent = process.agent("")
+                process.add(Copy, rows.count, **fields, id=ids, agent=agent, direction=direction)
+            elif operation in ("KernelExecution", "Task") and not dispatches_known:
+                ids, queue = process.next_ids(Dispatch, rows.count), process.queue("", 0)
+                kernels = rows.map(process.kernel, "kernel")
+                process.add(Dispatch, rows.count, **fields, id=ids, queue=queue, kernel=kernels)
