@@ -1,0 +1,86 @@
+"""Counter tracks: memory in use, sensors and hardware counters."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.exporters.presentation.metrics import reading_of
+from wavespan.schemas.arrow import column, take
+from wavespan.schemas.fields import Record
+from wavespan.schemas.records.driver import Telemetry
+from wavespan.schemas.records.gpu import CounterValue
+from wavespan.schemas.records.memory import Allocation, Scratch
+from wavespan.schemas.trace import ProcessTrace
+
+from .encoder import Rows, Shape
+from .layout import Layout
+from .tracks import translate, translate_pairs
+
+
+def counters(process: ProcessTrace, layout: Layout) -> Iterator[Rows]:
+    """All of a process's counter values."""
+    yield from _in_use(process, Allocation, layout.memory_in_use)
+    yield from _in_use(process, Scratch, layout.scratch_in_use)
+    yield from _telemetry(process, layout)
+    for batch in _whole_dispatches(process):
+        yield _hardware_counters(batch, layout)
+
+
+def _in_use(
+    process: ProcessTrace, kind: type[Record], track: Callable[[int], int]
+) -> Iterator[Rows]:
+    for batch in process.batches(kind, ("end", "in_use", "agent")):
+        known = take(batch, column(batch, "in_use") >= 0)
+        if known.num_rows:
+            tracks = translate(column(known, "agent"), track)
+            yield Rows(
+                Shape.COUNTERS, column(known, "end"), values=column(known, "in_use"), tracks=tracks
+            )
+
+
+def _telemetry(process: ProcessTrace, layout: Layout) -> Iterator[Rows]:
+    for batch in process.batches(Telemetry):
+        metrics = column(batch, "metric")
+        scales = np.array([reading_of(metric).scale for metric in range(int(metrics.max()) + 1)])
+        yield Rows(
+            Shape.COUNTERS,
+            column(batch, "start"),
+            values=column(batch, "value") * scales[metrics],
+            tracks=translate_pairs(column(batch, "agent"), metrics, layout.telemetry),
+        )
+
+
+def _whole_dispatches(process: ProcessTrace) -> Iterator[pa.RecordBatch]:
+    """The timed values, in batches that part no dispatch's values."""
+    held: list[pa.RecordBatch] = []
+    for batch in process.batches(CounterValue):
+        timed = take(batch, column(batch, "start") > 0)
+        if timed.num_rows:
+            joined = pa.concat_batches([*held, timed])
+            starts = column(joined, "start")
+            complete = int(np.searchsorted(starts, starts[-1]))
+            held = [joined.slice(complete)]
+            if complete:
+                yield joined.slice(0, complete)
+    yield from held
+
+
+def _hardware_counters(batch: pa.RecordBatch, layout: Layout) -> Rows:
+    """The sum over the hardware's instances while the dispatch runs, and 0 between dispatches."""
+    tracks = translate_pairs(column(batch, "agent"), column(batch, "name"), layout.hardware_counter)
+    order = np.lexsort((column(batch, "dispatch"), column(batch, "start"), tracks))
+    tracks = tracks[order]
+    starts, ends, dispatches, values = (
+        column(batch, name)[order] for name in ("start", "end", "dispatch", "value")
+    )
+    changes = (np.diff(tracks) != 0) | (np.diff(starts) != 0) | (np.diff(dispatches) != 0)
+    first = np.flatnonzero(np.append(True, changes))
+    tracks, starts, ends = tracks[first], starts[first], ends[first]
+    then_idle = np.append((np.diff(tracks) != 0) | (starts[1:] > ends[:-1]), True)
+    return Rows(
+        Shape.COUNTERS,
+        np.concatenate((starts, ends[then_idle])),
+        values=np.concatenate((np.add.reduceat(values, first), np.zeros(then_idle.sum()))),
+        tracks=np.concatenate((tracks, tracks[then_idle])),
+    )

@@ -1,0 +1,132 @@
+"""Drives the native loop that turns rows into packets."""
+
+import enum
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from wavespan.exporters.native import Columns, Fragments, ffi, library
+from wavespan.exporters.presentation.spans import Column, Spans, Type, clean
+from wavespan.schemas.arrow import Array
+
+from .sequence import Sequence
+from .sink import Write
+from .tracks import TrackTree
+
+_BUFFER_BYTES = 1 << 19  # stays in the cache until it is written
+
+_ARRAYS = {
+    "starts": (np.int64, "int64_t"),
+    "ends": (np.int64, "int64_t"),
+    "values": (np.float64, "double"),
+    "tracks": (np.uint32, "uint32_t"),
+    "correlations": (np.uint64, "uint64_t"),
+    "operations": (np.uint32, "uint32_t"),
+    "ordinals": (np.uint32, "uint32_t"),
+}
+
+
+class Shape(enum.IntEnum):
+    """What rows become. The values are those of `WsShape`."""
+
+    SLICES = 0
+    INSTANTS = 1
+    COUNTERS = 2
+    SAMPLES = 3
+
+
+@dataclass
+class Rows:
+    """A batch to be written. `WsPerfettoRows` in `perfetto_api.h` explains the fields."""
+
+    shape: Shape
+    starts: Array
+    ends: Array | None = None
+    values: Array | None = None
+    tracks: Array | None = None
+    spans: Spans = field(default_factory=lambda: Spans([], []))
+    fragments: list[tuple[Array, Fragments]] = field(default_factory=list)
+    correlations: Array | None = None
+    operations: Array | None = None
+    ordinals: Array | None = None
+    deepest: int = 1
+
+
+class Encoder:
+    """Writes rows to one trace, each time after the tracks and texts that they refer to."""
+
+    def __init__(self, write: Write, tree: TrackTree) -> None:
+        self._write = write
+        self._tree = tree
+        self._native = library("perfetto")
+        self._state = ffi.gc(self._native.ws_perfetto_new(), self._native.ws_perfetto_free)
+        if not self._state:
+            raise MemoryError
+        self._buffer = bytearray(_BUFFER_BYTES)
+
+    def write(self, sequence: Sequence, *streams: Iterable[Rows]) -> None:
+        """Write the streams, merged by start. Of equal slices, the earlier stream's is outside."""
+        described = [self._described(sequence, stream) for stream in streams]
+        heads = {stream: head for stream in described if (head := next(stream, None))}
+        while heads:
+            sources = ffi.new("WsPerfettoRows[]", [rows[0] for rows, _ in heads.values()])
+            self._write(sequence.preamble())
+            while all(source.next < source.count for source in sources):
+                self._encode(sequence, sources)
+            for stream, source in zip(list(heads), sources, strict=True):
+                if source.next < source.count:
+                    heads[stream][0].next = source.next
+                elif head := next(stream, None):
+                    heads[stream] = head
+                else:
+                    del heads[stream]
+
+    def _encode(self, sequence: Sequence, sources: Any) -> None:
+        out = ffi.from_buffer("uint8_t[]", self._buffer)
+        size = self._native.ws_perfetto_encode(
+            self._state, sequence.number, sources, len(sources), out, len(out)
+        )
+        if size < 0:
+            raise MemoryError
+        if size == 0:
+            self._buffer = bytearray(2 * len(self._buffer))
+            return
+        count = ffi.new("size_t*")
+        lanes = self._native.ws_perfetto_new_lanes(self._state, count)
+        for index in range(count[0]):
+            self._tree.add_lane(lanes[index].track, lanes[index].lane)
+        self._write(memoryview(self._buffer)[:size])
+
+    @staticmethod
+    def _described(sequence: Sequence, stream: Iterable[Rows]) -> Iterator[tuple[Any, Columns]]:
+        """Each batch's `WsPerfettoRows`, with the memory that it points to."""
+        for rows in stream:
+            if len(rows.starts) == 0:
+                continue
+            memory = Columns()
+            fragments = [(ids, sequence.fragments(table)) for ids, table in rows.spans.lookups]
+            columns = [
+                memory.fragments(ids, encoded)
+                for ids, encoded in (*fragments, *rows.fragments)
+                if encoded.cover(ids)
+            ]
+            for column in rows.spans.columns:
+                columns.append(memory.column(column, sequence.annotation_key(clean(column.key))))
+            fields = {
+                name: memory.pointer(np.require(values, dtype, "A"), ctype)
+                for name, (dtype, ctype) in _ARRAYS.items()
+                if (values := getattr(rows, name)) is not None
+            }
+            if rows.spans.names is not None:
+                names = memory.column(Column("", Type.TEXT, rows.spans.names))
+                fields["names"] = memory.array([names])
+            fields |= {
+                "columns": memory.array(columns),
+                "column_count": len(columns),
+                "count": len(rows.starts),
+                "deepest": rows.deepest,
+                "shape": rows.shape,
+            }
+            yield ffi.new("WsPerfettoRows*", fields), memory

@@ -1,0 +1,182 @@
+"""Which tracks a process has, what they are called, and their order."""
+
+import enum
+
+from wavespan.exporters.presentation import labels
+from wavespan.exporters.presentation.metrics import reading_of
+from wavespan.exporters.presentation.spans import clean
+from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.records.driver import KfdEventType
+from wavespan.schemas.records.gpu import Direction
+from wavespan.schemas.records.identity import Agent, Device, Name, Queue, Stream, Thread
+
+from .identities import TaskIds
+from .tracks import TrackTree
+
+_SECTION_SIZE = 1 << 24
+
+
+class _Section(enum.IntEnum):
+    """An agent's tracks, from the top."""
+
+    RANGES = 0
+    STREAMS = 1
+    QUEUES = 2
+    COPIES = 3
+    SCRATCH = 4
+    DRIVER = 5
+    MEMORY = 6
+    TELEMETRY = 7
+    COUNTERS = 8
+
+    def rank(self, number: int = 0) -> int:
+        return self * _SECTION_SIZE + min(number, _SECTION_SIZE - 1)
+
+
+_DRIVER_TRACKS: dict[int, tuple[int, str]] = {
+    KfdEventType.PAGE_MIGRATION: (0, "Page migrations"),
+    KfdEventType.PAGE_FAULT: (1, "Page faults"),
+    KfdEventType.QUEUE_EVICTION: (2, "Evictions"),
+    KfdEventType.QUEUE_RESCHEDULED: (2, "Evictions"),
+}
+_OTHER_DRIVER_TRACK = (3, "Driver events")
+
+
+def _describe(agent: Agent) -> str:
+    facts = {
+        "Product": agent.product,
+        "Target": agent.gfx,
+        "PCI address": agent.pci,
+        "UUID": agent.uuid,
+        "Compute units": agent.compute_units,
+        "Wave size": agent.wave_size,
+    }
+    return clean("; ".join(f"{key}: {value}" for key, value in facts.items() if value))
+
+
+class Layout:
+    """One process's tracks. Each method gives a track's uuid, and declares it on first use."""
+
+    def __init__(
+        self, tree: TrackTree, ids: TaskIds, catalogue: Catalogue, pid: int, name: str, place: int
+    ) -> None:
+        self.pid = pid
+        self._tree = tree
+        self._ids = ids
+        self._catalogue = catalogue
+        self._threads: dict[int, int] = {}
+        self._sample_threads: dict[int, int] = {}
+        self.process = tree.declare(
+            process={"pid": pid, "process_name": name}, sibling_order_rank=place
+        )
+
+    def thread(self, tid: int) -> int:
+        """A host thread."""
+        if tid not in self._threads:
+            is_main = tid != 0 and tid == self._catalogue.process.pid
+            shown = self.pid if is_main else self._ids.claim(tid)
+            name = labels.thread_label(self._catalogue.threads.get(tid, Thread()))
+            if tid not in (0, shown):
+                name += f" (tid {tid})"
+            self._threads[tid] = self._tree.thread(pid=self.pid, tid=shown, thread_name=name)
+        return self._threads[tid]
+
+    def free_ranges(self, tid: int) -> int:
+        """Ranges that a thread began, and that need not nest."""
+        return self._tree.child(self.thread(tid), "Ranges", 0)
+
+    def agent(self, index: int) -> int:
+        """An agent, whose own row shows when it was busy."""
+        agent = self._catalogue.agents.get(index)
+        if agent and agent.device == Device.CPU:
+            return self._tree.child(self.process, labels.agent_name(agent), 0, index)
+        # A process sorts its children by name, so one plain track holds the GPUs.
+        gpus = self._tree.child(self.process, "GPUs", 0)
+        if agent is None:
+            return self._tree.child(gpus, "Unknown GPU", _SECTION_SIZE)
+        rank = min(agent.index, _SECTION_SIZE - 1)
+        described = {"description": text} if (text := _describe(agent)) else {}
+        return self._tree.child(gpus, labels.agent_label(agent), rank, index, **described)
+
+    def queue(self, index: int) -> int:
+        """A hardware queue."""
+        queue = self._queue(index)
+        name = labels.queue_label(queue) if index else "Unknown queue"
+        rank = _Section.QUEUES.rank(queue.number)
+        return self._tree.child(self.agent(queue.agent), name, rank, (Queue, index))
+
+    def stream(self, agent: int, index: int) -> int:
+        """What one HIP stream did on one agent."""
+        stream = self._catalogue.streams.get(index, Stream())
+        name, rank = labels.stream_label(stream), _Section.STREAMS.rank(stream.number)
+        return self._tree.child(self.agent(agent), name, rank, (Stream, index))
+
+    def stream_or_queue(self, stream: int, queue: int) -> int:
+        """The stream of a kernel, or its queue if it has none."""
+        return self.stream(self._queue(queue).agent, stream) if stream else self.queue(queue)
+
+    def backlog(self, track: int) -> int:
+        """The unfinished kernels that are too many for their queue's or stream's own track."""
+        return self._tree.child(track, "Later unfinished kernels", 0)
+
+    def aside(self, track: int) -> int:
+        """A lane of `track` for instants that are not spans."""
+        return self._tree.aside(track)
+
+    def gpu_ranges(self, agent: int) -> int:
+        """Marker ranges as the agent ran them."""
+        return self._tree.child(self.agent(agent), "Ranges", _Section.RANGES.rank())
+
+    def copies(self, agent: int, direction: int) -> int:
+        """An agent's copies in one direction."""
+        words = labels.choice_label(Direction, direction).replace("_", " ")
+        name = {"unknown": "Copies", "fill": "Fills"}.get(words, f"Copies, {words}")
+        return self._tree.child(self.agent(agent), name, _Section.COPIES.rank(direction))
+
+    def scratch(self, agent: int) -> int:
+        """The runtime changing an agent's scratch memory."""
+        return self._tree.child(self.agent(agent), "Scratch", _Section.SCRATCH.rank())
+
+    def driver_events(self, agent: int, event: int) -> int:
+        """One sort of the driver's events."""
+        number, name = _DRIVER_TRACKS.get(event, _OTHER_DRIVER_TRACK)
+        parent = self.agent(agent) if agent else self.process
+        return self._tree.child(parent, name, _Section.DRIVER.rank(number))
+
+    def memory_in_use(self, agent: int) -> int:
+        """Bytes that the process holds on an agent."""
+        rank = _Section.MEMORY.rank(0)
+        return self._tree.counter(self.agent(agent), "Memory in use", rank, "bytes")
+
+    def scratch_in_use(self, agent: int) -> int:
+        """Bytes of scratch memory on an agent."""
+        rank = _Section.MEMORY.rank(1)
+        return self._tree.counter(self.agent(agent), "Scratch in use", rank, "bytes")
+
+    def telemetry(self, agent: int, metric: int) -> int:
+        """One of an agent's sensors."""
+        group = self._tree.child(self.agent(agent), "Telemetry", _Section.TELEMETRY.rank())
+        reading = reading_of(metric)
+        return self._tree.counter(group, reading.name, metric, reading.unit)
+
+    def hardware_counter(self, agent: int, name: int) -> int:
+        """One of an agent's hardware counters."""
+        group = self._tree.child(self.agent(agent), "Counters", _Section.COUNTERS.rank())
+        text = clean(self._catalogue.names.get(name, Name()).text) or "unknown"
+        return self._tree.counter(group, text, name, "")
+
+    def sample_thread(self, index: int) -> int:
+        """Not a uuid but the id of a made-up thread, since only threads can have samples."""
+        if index not in self._sample_threads:
+            agent = self._catalogue.agents.get(index)
+            name = f"{labels.agent_name(agent) if agent else 'GPU'} PC samples"
+            tid = self._sample_threads[index] = self._ids.claim()
+            self._tree.thread(pid=self.pid, tid=tid, thread_name=name)
+        return self._sample_threads[index]
+
+    def losses(self) -> int:
+        """What was dropped or repaired."""
+        return self._tree.child(self.process, "Losses", 0)
+
+    def _queue(self, index: int) -> Queue:
+        return self._catalogue.queues.get(index, Queue())

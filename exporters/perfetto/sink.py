@@ -1,0 +1,57 @@
+"""Where the packets go: to the file as they are, or through gzip on several threads."""
+
+import contextlib
+import os
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import BinaryIO
+
+from wavespan.exporters.output import atomic_output
+
+Write = Callable[[bytes | memoryview], object]
+
+_MEMBER_BYTES = 1 << 20
+_LEVEL = 2
+_MOST_THREADS = 16
+
+
+def _gzip_member(data: bytearray) -> bytes:
+    compressor = zlib.compressobj(_LEVEL, wbits=31)
+    return compressor.compress(data) + compressor.flush()
+
+
+@contextlib.contextmanager
+def _gzipped(file: BinaryIO) -> Iterator[Write]:
+    """A gzip file may be many members, which can be compressed apart."""
+    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    members: deque[Future[bytes]] = deque()
+    gathered = bytearray()
+
+    def write(data: bytes | memoryview) -> None:
+        nonlocal gathered
+        gathered += data
+        if len(gathered) >= _MEMBER_BYTES:
+            members.append(pool.submit(_gzip_member, gathered))
+            gathered = bytearray()
+        if len(members) > 2 * threads:
+            file.write(members.popleft().result())
+
+    with ThreadPoolExecutor(threads) as pool:
+        yield write
+        members.append(pool.submit(_gzip_member, gathered))
+        for member in members:
+            file.write(member.result())
+
+
+@contextlib.contextmanager
+def open_sink(path: Path) -> Iterator[Write]:
+    """A function that appends to the trace, which appears at `path` once the block ends well."""
+    with atomic_output(path) as file:
+        if path.name.lower().endswith(".gz"):
+            with _gzipped(file) as write:
+                yield write
+        else:
+            yield file.write

@@ -1,0 +1,119 @@
+"""Writes the processes of a trace one after another, each on a packet sequence of its own."""
+
+import itertools
+
+from wavespan.exporters.options import ExportOptions
+from wavespan.exporters.presentation.labels import process_label
+from wavespan.schemas.records.gpu import Untimed
+from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
+
+from . import remarks
+from .counters import counters
+from .encoder import Encoder
+from .identities import TaskIds
+from .layout import Layout
+from .protos import packet, pb
+from .samples import Samples
+from .sequence import Sequence
+from .sink import Write
+from .slices import Slices
+from .tracks import TrackTree
+
+
+def _in_rank_order(processes: list[ProcessTrace]) -> list[ProcessTrace]:
+    def place(each: ProcessTrace) -> tuple[bool, int, str, int]:
+        process = each.catalogue.process
+        return process.rank < 0, process.rank, process.host, process.pid
+
+    return sorted(processes, key=place)
+
+
+class Timeline:
+    """One output file. After `write`, it knows what there is to tell the user."""
+
+    def __init__(self, trace: Trace, write: Write, options: ExportOptions) -> None:
+        self.spans = 0
+        self.notes: list[str] = []
+        self._trace = trace
+        self._write = write
+        self._options = options
+        self._processes = _in_rank_order(trace.processes)
+        self._window = enclosing([each.window for each in trace.processes]) or Window(0, 0)
+        self._tree = TrackTree(write)
+        self._encoder = Encoder(write, self._tree)
+        self._ids = TaskIds()
+        self._sequences = map(Sequence, itertools.count(1))
+        self._started_early = 0
+
+    def write(self) -> None:
+        """Write everything."""
+        self._write_clocks()
+        self._write(
+            packet(track_descriptor={"uuid": 0, "process_ordering": "PROCESS_ORDERING_EXPLICIT"})
+        )
+        identities = [each.catalogue.process for each in self._processes]
+        several_hosts = len({process.host for process in identities}) > 1
+        pids = [self._ids.claim(process.pid) for process in identities]  # before any thread's id
+        for place, (each, pid) in enumerate(zip(self._processes, pids, strict=True)):
+            process = each.catalogue.process
+            name = process_label(process, several_hosts)
+            if process.pid not in (0, pid):
+                name += f" (pid {process.pid})"
+            self._write_process(
+                each, Layout(self._tree, self._ids, each.catalogue, pid, name, place)
+            )
+        self._write_remarks()
+
+    def _write_clocks(self) -> None:
+        """One snapshot lets the UI show wall time. A second could only move that backwards."""
+        clocks = next((p.catalogue.clocks for p in self._processes if p.catalogue.clocks), [])
+        before = [clock for clock in clocks if clock.boot <= self._window.first]
+        for clock in before[-1:] or clocks[:1]:
+            readings = {
+                pb.BUILTIN_CLOCK_BOOTTIME: clock.boot,
+                pb.BUILTIN_CLOCK_REALTIME: clock.unix,
+            }
+            if min(readings.values()) >= 0:
+                snapshot = {
+                    "primary_trace_clock": pb.BUILTIN_CLOCK_BOOTTIME,
+                    "clocks": [{"clock_id": key, "timestamp": ns} for key, ns in readings.items()],
+                }
+                self._write(packet(clock_snapshot=snapshot))
+
+    def _write_process(self, process: ProcessTrace, layout: Layout) -> None:
+        sequence = next(self._sequences)
+        slices = Slices(process, layout, self._options.group_by)
+        for streams in (slices.on_threads(), *slices.on_agents()):
+            self._encoder.write(sequence, *streams)
+        self.spans += slices.count
+        self._started_early += slices.started_early
+        self._encoder.write(sequence, counters(process, layout))
+        self._encoder.write(sequence, Samples(process, layout, sequence).rows())
+        first = (process.window or self._window).first
+        if losses := remarks.process_losses(process.catalogue, first):
+            self._encoder.write(sequence, [remarks.rows_of(losses, layout.losses())])
+
+    def _write_remarks(self) -> None:
+        if self._started_early:
+            self.notes.append(
+                f"{self._started_early:,} kernels or copies seem to start before their launch, "
+                "since the GPU's clock differs from the host's. They keep their times, and their "
+                "arrows end on an instant."
+            )
+        untimed = sum(
+            batch.num_rows
+            for process in self._processes
+            for batch in process.batches(Untimed, ["start"])
+        )
+        if untimed:
+            self.notes.append(
+                f"{untimed:,} kernels have no times, so they are not on the timeline."
+            )
+        sequence = next(self._sequences)
+        for name, drawn in (
+            ("Losses", remarks.input_losses(self._trace.input_losses, self._window.first)),
+            ("Notes", remarks.notes([*self._trace.notes, *self.notes], *self._window)),
+        ):
+            if drawn:
+                track = self._tree.child(0, name, 0)
+                self._encoder.write(sequence, [remarks.rows_of(drawn, track)])

@@ -1,0 +1,100 @@
+"""Declares tracks, and lanes for them."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wavespan.schemas.arrow import Array
+
+from .protos import packet
+from .sink import Write
+
+_DENSE_KEYS = 1 << 16
+
+
+def translate(keys: Array, value_of: Callable[[int], int]) -> Array:
+    """A track, or another small number, for each key. `value_of` is asked once for each."""
+    lowest, highest = int(keys.min()), int(keys.max())
+    if lowest == highest:
+        return np.full(len(keys), value_of(lowest), np.uint32)
+    if highest - lowest >= _DENSE_KEYS:
+        distinct, places = np.unique(keys, return_inverse=True)
+        return np.array([value_of(key) for key in distinct.tolist()], np.uint32).take(places)
+    places = (keys - keys.dtype.type(lowest)).astype(np.intp)
+    values = np.zeros(highest - lowest + 1, np.uint32)
+    for place in np.flatnonzero(np.bincount(places)).tolist():
+        values[place] = value_of(lowest + place)
+    return values.take(places)
+
+
+def translate_pairs(first: Array, second: Array, value_of: Callable[[int, int], int]) -> Array:
+    """As `translate`, for keys of two ids."""
+    base = int(second.max()) + 1
+    keys = first.astype(np.uint64) * np.uint64(base) + second
+    return translate(keys, lambda key: value_of(*divmod(key, base)))
+
+
+class TrackTree:
+    """All tracks of one trace. Descriptors are on no sequence: a thread's would taint it."""
+
+    def __init__(self, write: Write) -> None:
+        self._write = write
+        self._uuids = itertools.count(2, 2)  # the encoder gives lanes the odd ones
+        self._lane_fields: dict[int, dict[str, Any]] = {}
+        self._children: dict[tuple[int, object], int] = {}
+
+    def declare(self, **fields: Any) -> int:
+        """Add a track with these `TrackDescriptor` fields, and return its uuid."""
+        uuid = next(self._uuids)
+        self._write(packet(track_descriptor={"uuid": uuid, **fields}))
+        return uuid
+
+    def thread(self, **thread: Any) -> int:
+        """Add a thread. Perfetto gives it one track only, so its lanes are a child of that."""
+        uuid = self.declare(thread=thread)
+        self._lane_fields[uuid] = _merging(uuid, "Overlapping", 0, uuid)
+        return uuid
+
+    def child(self, parent: int, name: str, rank: int, key: object = None, **fields: Any) -> int:
+        """The track known as `key`, or else as `name`, under `parent` (0 is the top)."""
+        place = (parent, name if key is None else key)
+        if place not in self._children:
+            merging = _merging(parent, name, rank, len(self._children) * 2 + 1)
+            uuid = self._children[place] = self.declare(
+                child_ordering="EXPLICIT", **merging, **fields
+            )
+            self._lane_fields[uuid] = merging
+        return self._children[place]
+
+    def counter(self, parent: int, name: str, rank: int, unit: str) -> int:
+        """The counter track with this name under `parent`."""
+        if (parent, name) not in self._children:
+            self._children[parent, name] = self.declare(
+                parent_uuid=parent,
+                name=name,
+                sibling_order_rank=rank,
+                counter={"unit": "UNIT_SIZE_BYTES"} if unit == "bytes" else {"unit_name": unit},
+            )
+        return self._children[parent, name]
+
+    def aside(self, track: int) -> int:
+        """A lane of `track` that the encoder puts no slices on."""
+        if (track, None) not in self._children:
+            self._children[track, None] = self.declare(**self._lane_fields[track])
+        return self._children[track, None]
+
+    def add_lane(self, track: int, lane: int) -> None:
+        """Declare a lane, which the UI shows as further rows of its track."""
+        self._write(packet(track_descriptor={"uuid": lane, **self._lane_fields[track]}))
+
+
+def _merging(parent: int, name: str, rank: int, merge_key: int) -> dict[str, Any]:
+    return {
+        **({"parent_uuid": parent} if parent else {}),
+        "name": name,
+        "sibling_order_rank": rank,
+        "sibling_merge_behavior": "SIBLING_MERGE_BEHAVIOR_BY_SIBLING_MERGE_KEY",
+        "sibling_merge_key": str(merge_key),
+    }
