@@ -8,6 +8,12 @@ from wavespan.importers.source import Importer, Source
 OWN_FORMAT = "wspan"
 
 IMPORTERS: dict[str, str] = {
+    "rocpd": "rocpd",
+    "rocprofv3_json": "rocprofv3 JSON",
+    "rpd": "rocmProfileData",
+    "rocprof_v1.events": "rocprof v1 JSON",
+    "rocprof_v1.tables": "rocprof v1 SQLite",
+    "pytorch": "PyTorch profiler traces",
     "rocprof_csv": "rocprofv3 and rocprof CSV",
 }
 """Module and format name. Of equally full copies of one run, the first format here is kept."""
