@@ -57,6 +57,15 @@ def to_arrow(values: Array) -> pa.Array:
     return pa.Array.from_buffers(arrow_type, len(values), [None, pa.py_buffer(values)])
 
 
+def nullable(values: Array, present: Array) -> pa.Array:
+    """Like `to_arrow`, with nulls where `present` is false."""
+    whole = to_arrow(values)
+    if present.all():
+        return whole
+    validity = to_arrow(present).buffers()[1]
+    return pa.Array.from_buffers(whole.type, len(whole), [validity, whole.buffers()[1]])
+
+
 def texts_to_arrow(texts: Sequence[str | bytes], arrow_type: pa.DataType = None) -> pa.Array:
     """Make a string (or binary) column. Bytes must be valid UTF-8 for a string column."""
     encoded = [

@@ -10,6 +10,7 @@ from wavespan.schemas.records.run import Clock
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
 from wavespan.stages.selection import Anchor
 
+ANCHOR_NOTE = "The input has no wall clock. Anchor:"
 _UNIX_TIMES_FROM_NS = 10**18  # the year 2001; no machine has been up for 31 years
 
 
@@ -58,7 +59,7 @@ def anchor_clocks(trace: Trace, anchor: Anchor = None) -> Trace:
         clock, note = clock_and_note(windows[_host(process)])
         catalogue = process.catalogue.copy()
         catalogue.add(clock)
-        catalogue.note(f"The input has no wall clock, so as an anchor {note}")
+        catalogue.note(f"{ANCHOR_NOTE} {note}")
         return dataclasses.replace(process, catalogue=catalogue)
 
     result = trace.mapped(anchored)

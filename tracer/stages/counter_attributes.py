@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import ATTRIBUTE_PREFIX, Array, column
+from wavespan.schemas.arrow import ATTRIBUTE_PREFIX, column, nullable
 from wavespan.schemas.records.gpu import CounterValue, Dispatch, Untimed
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Window
 
@@ -19,11 +19,6 @@ def _counter_ids(process: ProcessTrace) -> list[int]:
     for batch in process.batches(CounterValue, ["name"]):
         ids.update(np.unique(column(batch, "name")).tolist())
     return sorted(ids - {0})
-
-
-def _nullable(values: Array, present: Array) -> pa.Array:
-    buffers = [pa.py_buffer(np.packbits(present, bitorder="little")), pa.py_buffer(values)]
-    return pa.Array.from_buffers(pa.float64(), len(values), buffers)
 
 
 def _joined(process: ProcessTrace, counters: list[int], batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -41,7 +36,7 @@ def _joined(process: ProcessTrace, counters: list[int], batch: pa.RecordBatch) -
         np.add.at(sums, cells, column(values, "value")[ours])
         present[cells] = True
     keys = [ATTRIBUTE_PREFIX + process.catalogue.names[counter].text for counter in counters]
-    columns = [*batch.columns, *(_nullable(sums[row], present[row]) for row in range(len(keys)))]
+    columns = [*batch.columns, *(nullable(sums[row], present[row]) for row in range(len(keys)))]
     return pa.RecordBatch.from_arrays(columns, names=batch.schema.names + keys)
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from wavespan.schemas.arrow import Array, column, ends_of, take
-from wavespan.schemas.categories import categories_of
+from wavespan.schemas.categories import CATEGORY_OF_KIND
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
 from wavespan.schemas.ordering import window_of
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Unfinished, Untimed
-from wavespan.schemas.records.host import Api, Call, Marker
+from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Kernel
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Trace, Window, enclosing
@@ -180,13 +180,12 @@ def _by_kernel(process: ProcessTrace, selection: Selection) -> ProcessTrace:
 
 def of_categories(process: ProcessTrace, categories: tuple[str, ...]) -> ProcessTrace:
     """The records of these categories."""
-    kinds = {
-        kind: events
-        for kind, events in process.events.items()
-        if not set(categories).isdisjoint(categories_of(kind))
-    }
-    if Call in kinds:
-        kinds[Call] = _flagged(kinds[Call], "api", np.isin(Api.labels(), categories))
+    kinds = {}
+    for kind, (words, field) in CATEGORY_OF_KIND.items():
+        wanted = np.isin(words, categories)
+        if kind in process.events and wanted.any():
+            events = process.events[kind]
+            kinds[kind] = _flagged(events, field, wanted) if field else events
     return _measured(process, kinds)
 
 

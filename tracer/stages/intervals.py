@@ -9,11 +9,6 @@ from wavespan.schemas.arrow import Array
 from wavespan.schemas.trace import Window
 
 
-def first_of_stretches(starts: Array, reach: Array, gap: int = 0) -> Array:
-    """The rows that start more than `gap` after all earlier ones have ended, and row 0."""
-    return np.flatnonzero(np.concatenate(([True], starts[1:] - reach[:-1] > gap)))
-
-
 class Intervals(NamedTuple):
     """Disjoint intervals in rising order, both ends included."""
 
@@ -31,7 +26,7 @@ class Intervals(NamedTuple):
         if not len(starts):
             return cls.empty()
         reach = np.maximum.accumulate(ends)
-        firsts = first_of_stretches(starts, reach, gap)
+        firsts = np.flatnonzero(np.concatenate(([True], starts[1:] - reach[:-1] > gap)))
         return cls(starts[firsts], reach[np.append(firsts[1:] - 1, -1)])
 
     @classmethod

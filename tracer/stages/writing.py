@@ -9,7 +9,7 @@ from wavespan.schemas.errors import InputError
 from wavespan.schemas.trace import Trace
 from wavespan.stages.pipeline import for_display
 
-_STORED_RECORDS_ONLY = (".wspan", ".pprof")
+_STORED_RECORDS_ONLY = (".wspan", ".parquet", ".pprof")
 
 
 def refuse_overwriting(trace: Trace, path: Path) -> None:

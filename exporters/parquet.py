@@ -1,0 +1,42 @@
+"""Parquet: one table with a row per record, told apart by its `category` column."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from wavespan.exporters.options import ExportOptions, ExportReport
+from wavespan.exporters.output import atomic_output
+from wavespan.exporters.tables import flat_batches, flat_schema
+from wavespan.schemas.categories import CATEGORY_OF_KIND
+from wavespan.schemas.trace import Trace
+
+# They rise steadily, so their differences are small.
+_RISING = ("start_ns", "end_ns", "time", "launch_ns", "id", "correlation")
+
+
+def export(trace: Trace, path: Path, options: ExportOptions) -> ExportReport:
+    """Notes and losses are in the file's metadata, as JSON under `wavespan`."""
+    present = {kind for process in trace.processes for kind in process.events}
+    kinds = [kind for kind in CATEGORY_OF_KIND if kind in present]
+    schema = flat_schema(kinds)
+    rising = [name for name in _RISING if name in schema.names]
+    with (
+        atomic_output(path) as file,
+        pq.ParquetWriter(
+            pa.PythonFile(file, "w"),
+            schema,
+            compression="zstd",
+            use_dictionary=[name for name in schema.names if name not in rising],
+            column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+            write_statistics=["category", "start_ns", "time", "rank", "pid"],
+            store_schema=False,  # so that readers see plain strings, not categoricals
+        ) as writer,
+    ):
+        for process in trace.processes:
+            for batch in flat_batches(process, kinds, schema):
+                writer.write_batch(batch)
+        remarks = {"notes": trace.notes, "losses": trace.losses}
+        writer.add_key_value_metadata({"wavespan": json.dumps(remarks)})
+    return ExportReport([path])

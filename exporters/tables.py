@@ -1,0 +1,220 @@
+"""Records as flat tables that need no catalogue: names for ids, and null for what is unknown."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.exporters.presentation.labels import agent_name
+from wavespan.schemas.arrow import (
+    Array,
+    column,
+    defaults_of,
+    ends_of,
+    make_batch,
+    nullable,
+    texts_to_arrow,
+    to_arrow,
+)
+from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.categories import CATEGORY_OF_KIND
+from wavespan.schemas.fields import Field, Record, fields_of
+from wavespan.schemas.records.driver import KfdEvent, Telemetry
+from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Unfinished
+from wavespan.schemas.records.host import Call, Collective, Marker
+from wavespan.schemas.records.memory import Allocation, Scratch
+from wavespan.schemas.records.sampling import PcSample
+from wavespan.schemas.trace import ProcessTrace
+
+_Columns = dict[str, pa.Array]
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_COMMON = pa.schema(
+    [
+        ("category", _TEXT),
+        ("name", _TEXT),
+        *((name, pa.int64()) for name in ("start_ns", "end_ns", "duration_ns")),
+        ("time", pa.timestamp("ns", "UTC")),
+        ("host", _TEXT),
+        *((name, pa.int64()) for name in ("pid", "rank", "thread")),
+        ("agent", _TEXT),
+        *((name, pa.uint64()) for name in ("queue", "stream")),
+    ]
+)
+
+# The field whose text is a record's `name`.
+_NAMED_BY: dict[type[Record], str] = {
+    Dispatch: "kernel",
+    Copy: "direction",
+    Call: "name",
+    Collective: "name",
+    Marker: "text",
+    Allocation: "operation",
+    Scratch: "operation",
+    KfdEvent: "event",
+    Telemetry: "metric",
+    PcSample: "kernel",
+    CounterValue: "name",
+}
+_RENAMED: dict[tuple[type[Record], str], str] = {
+    (Collective, "rank"): "communicator_rank",
+    **{(PcSample, f"workgroup_{axis}"): f"workgroup_id_{axis}" for axis in "xyz"},
+}
+_LEFT_OUT = {"start", "end", "api", "ordinal", "operations", "code_object", "trace_low"}
+_ZERO_IS_UNKNOWN = {
+    *("id", "correlation", "collective", "launch", "thread", "dispatch", "bytes", "address"),
+    *("count", "communicator", "sequence", "ranks"),
+    *(f"{shape}_{axis}" for shape in ("grid", "workgroup") for axis in "xyz"),
+}
+
+
+def _coded(codes: Array, words: pa.Array, present: Array) -> pa.Array:
+    indices = nullable(codes.astype(np.int32), present)
+    return pa.DictionaryArray.from_arrays(indices, words, safe=False)
+
+
+class _Words:
+    """Texts by id. Each is stored once, as pandas demands of a dictionary."""
+
+    def __init__(self, texts: Mapping[int, str]) -> None:
+        codes = {
+            text: code for code, text in enumerate(dict.fromkeys(filter(None, texts.values())))
+        }
+        self._words = texts_to_arrow(list(codes))
+        self._codes = np.full(max(texts, default=0) + 1, -1, np.int32)
+        self._codes[list(texts)] = [codes.get(text, -1) for text in texts.values()]
+
+    def __call__(self, ids: Array) -> pa.Array:
+        codes = self._codes[ids]
+        return _coded(codes.clip(0), self._words, codes >= 0)
+
+
+def _numbers(values: Mapping[int, int], dtype: type) -> Callable[[Array], pa.Array]:
+    table: Array = np.zeros(max(values, default=0) + 1, dtype)
+    known = np.zeros(len(table), np.bool_)
+    table[list(values)], known[list(values)] = list(values.values()), True
+    return lambda ids: nullable(table[ids], known[ids])
+
+
+def _hexadecimal(*parts: Array) -> pa.Array:
+    """Ids as OpenTelemetry writes them."""
+    numbers = np.column_stack(parts)
+    present = np.asarray(numbers.any(axis=1))
+    offsets = np.concatenate(([0], np.cumsum(present))).astype(np.int32) * (16 * len(parts))
+    digits = numbers[present].astype(">u8").tobytes().hex().encode()
+    buffers = (np.packbits(present, bitorder="little"), offsets, digits)
+    return pa.Array.from_buffers(pa.string(), len(present), list(map(pa.py_buffer, buffers)))
+
+
+class _Flattener:
+    """Flattens the batches of one process."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        def each(entries: Mapping[int, Any], fact: Callable[[Any], Any]) -> dict[int, Any]:
+            return {index: fact(entry) for index, entry in entries.items()}
+
+        self._catalogue = catalogue
+        agents = each(catalogue.agents, agent_name)
+        self._agent_of_queue = _Words(each(catalogue.queues, lambda q: agents.get(q.agent, "")))
+        self._instructions = _Words(each(catalogue.locations, lambda at: at.instruction))
+        offsets = {n: at.offset for n, at in catalogue.locations.items() if at.offset >= 0}
+        self._offsets = _numbers(offsets, np.int64)
+        self._resolvers: dict[str, Callable[[Array], pa.Array]] = {
+            "kernel": _Words(each(catalogue.kernels, lambda kernel: kernel.name or kernel.symbol)),
+            "queue": _numbers(each(catalogue.queues, lambda queue: queue.number), np.uint64),
+            "stream": _numbers(each(catalogue.streams, lambda stream: stream.number), np.uint64),
+            **dict.fromkeys(("name", "detail"), _Words(each(catalogue.names, lambda n: n.text))),
+            **dict.fromkeys(("agent", "source", "destination"), _Words(agents)),
+        }
+
+    def _unix(self, starts: Array) -> pa.Array:
+        clocks = self._catalogue.clocks
+        if not clocks:
+            return pa.nulls(len(starts), _COMMON.field("time").type)
+        latest = (np.searchsorted([clock.boot for clock in clocks], starts, "right") - 1).clip(0)
+        offsets = np.array([clock.unix - clock.boot for clock in clocks], np.int64)
+        return nullable(starts + offsets[latest], starts > 0).view(_COMMON.field("time").type)
+
+    def _common(self, kind: type[Record], batch: pa.RecordBatch) -> _Columns:
+        starts, ends, process = column(batch, "start"), ends_of(batch), self._catalogue.process
+        zeros = np.zeros(batch.num_rows, np.int64)
+        words, field = CATEGORY_OF_KIND[kind]
+        ended = (starts > 0) & (kind is not Unfinished)
+        return {
+            "category": _Words(dict(enumerate(words)))(column(batch, field) if field else zeros),
+            "start_ns": nullable(starts, starts > 0),
+            "end_ns": nullable(ends, ended),
+            "duration_ns": nullable(ends - starts, ended & (kind is not CounterValue)),
+            "time": self._unix(starts),
+            "host": _Words({0: process.host})(zeros),
+            "pid": nullable(zeros + process.pid, zeros + process.pid > 0),
+            "rank": nullable(zeros + process.rank, zeros + process.rank >= 0),
+        }
+
+    def _resolved(
+        self, kind: type[Record], batch: pa.RecordBatch, field: Field, key: str
+    ) -> pa.Array:
+        if field.scalar.name == "text":
+            return batch.column(field.name).dictionary_encode()
+        values = column(batch, field.name)
+        if field.choices:
+            return _Words(dict(enumerate(field.choices.labels())))(values)
+        if field.name in self._resolvers:
+            return self._resolvers[field.name](values)
+        if field.name == "unfinished":
+            return to_arrow(values != 0)
+        if field.scalar.name not in ("u64", "f64"):
+            values = values.astype(np.int64, copy=False)  # unsigned differences would wrap
+        if defaults_of(kind)[field.name] == -1:
+            return nullable(values, values != -1)
+        return nullable(values, values != 0) if key in _ZERO_IS_UNKNOWN else to_arrow(values)
+
+    def columns(self, kind: type[Record], batch: pa.RecordBatch) -> _Columns:
+        """The columns that this kind has values for."""
+        columns = self._common(kind, batch)
+        named_by = next(name for base, name in _NAMED_BY.items() if issubclass(kind, base))
+        for field in fields_of(kind):
+            values = column(batch, field.name) if field.scalar.name != "text" else np.empty(0)
+            if field.name == "trace_high":
+                columns["trace_id"] = _hexadecimal(values, column(batch, "trace_low"))
+            elif field.name == "parent_span":
+                columns["parent_span_id"] = _hexadecimal(values)
+            elif field.name == "location":
+                columns |= {
+                    "instruction": self._instructions(values),
+                    "offset": self._offsets(values),
+                }
+            elif field.name not in _LEFT_OUT:
+                key = _RENAMED.get((kind, field.name), field.name)
+                resolved = self._resolved(kind, batch, field, key)
+                key = "name" if key == named_by else key + "_ns" * (field.scalar.name == "time")
+                columns[key] = resolved
+        if issubclass(kind, Dispatch):
+            columns["agent"] = self._agent_of_queue(column(batch, "queue"))
+            columns["unfinished"] = to_arrow(np.full(batch.num_rows, kind is Unfinished))
+        return columns
+
+
+def flat_schema(kinds: Sequence[type[Record]]) -> pa.Schema:
+    """The columns that all records have, and then those of these kinds."""
+    types = dict(zip(_COMMON.names, _COMMON.types, strict=True))
+    for kind in kinds:
+        columns = _Flattener(Catalogue()).columns(kind, make_batch(kind, 0, {}))
+        types |= {name: values.type for name, values in columns.items()}
+    return pa.schema(types)
+
+
+def flat_batches(
+    process: ProcessTrace, kinds: Sequence[type[Record]], schema: pa.Schema
+) -> Iterator[pa.RecordBatch]:
+    """The process's records, kind by kind. `schema` must come from these kinds, or more."""
+    flattener = _Flattener(process.catalogue)
+    for kind in kinds:
+        for batch in process.batches(kind):
+            columns = flattener.columns(kind, batch)
+            arrays = [
+                columns[field.name] if field.name in columns else pa.nulls(len(batch), field.type)
+                for field in schema
+            ]
+            yield pa.RecordBatch.from_arrays(arrays, schema=schema)

@@ -1,0 +1,141 @@
+"""Statistics of durations by key, in memory that does not grow with their number."""
+
+from collections.abc import Hashable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from wavespan.schemas.arrow import Array
+
+Row = dict[str, Any]
+Key = TypeVar("Key", bound=Hashable)
+
+PERCENTILES = (50, 90, 99)
+# A duration's bucket is its exponent and 6 leading bits as a double: 64 buckets to an octave,
+# whose middles are within 1/128 of all that they hold.
+_DROPPED_BITS = 52 - 6
+_BUCKET_BITS = 64 - _DROPPED_BITS
+_NEVER = np.iinfo(np.int64).max
+
+
+def _padded(values: Array, size: int, fill: int = 0) -> Array:
+    missing = size - len(values)
+    return np.append(values, np.full(missing, fill, values.dtype)) if missing > 0 else values
+
+
+class Sums:
+    """Exact sums of whole numbers by slot, however large they get."""
+
+    def __init__(self) -> None:
+        self._halves = [np.zeros(0, np.int64), np.zeros(0, np.int64)]
+
+    def add(self, slots: Array, values: Array) -> None:
+        """A batch's sums of 32-bit halves are exact in the doubles that `bincount` uses."""
+        for half, part in enumerate((values & 0xFFFFFFFF, values >> 32)):
+            if part.any():
+                old = self._halves[half]
+                sums = np.bincount(slots, part.astype(np.float64), len(old)).astype(np.int64)
+                self._halves[half] = _padded(old, len(sums)) + sums
+
+    def __getitem__(self, slot: int) -> int:
+        low, high = (int(half[slot]) if slot < len(half) else 0 for half in self._halves)
+        return (high << 32) + low
+
+
+class _Histograms:
+    """Counts of the buckets that occur, as cells: a slot in the high bits, a bucket in the low."""
+
+    def __init__(self) -> None:
+        self._parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64))]
+
+    def add(self, slots: Array, durations: Array) -> None:
+        cells = slots << _BUCKET_BITS | durations.view(np.int64) >> _DROPPED_BITS
+        self._parts.append(np.unique(cells, return_counts=True))
+        merged, *waiting = (len(cells) for cells, _ in self._parts)
+        if sum(waiting) > max(merged // 2, 1 << 16):
+            self._merge()
+
+    def _merge(self) -> None:
+        cells, counts = map(np.concatenate, zip(*self._parts, strict=True))
+        order = np.argsort(cells, kind="stable")
+        firsts = np.flatnonzero(np.diff(cells[order], prepend=-1))
+        self._parts = [(cells[order][firsts], np.add.reduceat(counts[order], firsts))]
+
+    def percentile(self, counts: Array, percent: int) -> Array:
+        """For each slot that has values, the middle of the bucket with the nearest rank."""
+        if len(self._parts) > 1:
+            self._merge()
+        cells, in_cell = self._parts[0]
+        if not len(cells):
+            return np.zeros(len(counts))
+        ranks = np.cumsum(counts) - counts + -(-counts * percent // 100)
+        buckets = cells[np.searchsorted(np.cumsum(in_cell), ranks)] & (1 << _BUCKET_BITS) - 1
+        middles = (buckets << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).view(np.float64)
+        return np.asarray(np.floor(middles))
+
+
+class Durations(Generic[Key]):
+    """Count, total, least and greatest are exact. Percentiles are within 0.8%."""
+
+    def __init__(self) -> None:
+        self.slots: dict[Key, int] = {}
+        self._totals = Sums()
+        self._histograms = _Histograms()
+        self._counts, self._least, self._greatest = (np.zeros(0, np.int64) for _ in range(3))
+        self._means, self._squares = np.zeros(0), np.zeros(0)  # squares of distances from the mean
+
+    def slot(self, key: Key) -> int:
+        """The number that stands for a key in `add`."""
+        return self.slots.setdefault(key, len(self.slots))
+
+    def add(self, slots: Array, durations: Array) -> None:
+        """Take in a batch of durations, in ns."""
+        self._make_room()
+        size, values = len(self.slots), durations.astype(np.float64)
+        self._totals.add(slots, durations)
+        self._histograms.add(slots, values)
+        np.minimum.at(self._least, slots, durations)
+        np.maximum.at(self._greatest, slots, durations)
+        # Chan's update, since a sum of squares loses the spread of long, steady kernels.
+        counts = np.bincount(slots, minlength=size)
+        means = np.bincount(slots, values, size) / np.maximum(counts, 1)
+        weights = counts / np.maximum(self._counts + counts, 1)
+        shifts = means - self._means
+        self._squares += np.bincount(slots, (values - means[slots]) ** 2, size)
+        self._squares += shifts**2 * self._counts * weights
+        self._means += shifts * weights
+        self._counts += counts
+
+    def _make_room(self) -> None:
+        size = len(self.slots)
+        self._least = _padded(self._least, size, _NEVER)
+        self._counts, self._greatest, self._means, self._squares = (
+            _padded(values, size)
+            for values in (self._counts, self._greatest, self._means, self._squares)
+        )
+
+    def rows(self) -> dict[Key, Row]:
+        """Each key's figures, the largest total first. One without durations has None for most."""
+        self._make_room()
+        totals = [self._totals[slot] for slot in range(len(self.slots))]
+        whole = sum(totals)
+        percentiles = {p: self._histograms.percentile(self._counts, p) for p in PERCENTILES}
+
+        def row(slot: int) -> Row:
+            count, total = int(self._counts[slot]), totals[slot]
+            least, greatest = int(self._least[slot]), int(self._greatest[slot])
+            spread = {
+                "mean_ns": total / max(count, 1),
+                "min_ns": least,
+                "max_ns": greatest,
+                "stddev_ns": float(np.sqrt(self._squares[slot] / max(count - 1, 1))),
+                **{
+                    f"p{percent}_ns": min(max(int(values[slot]), least), greatest)
+                    for percent, values in percentiles.items()
+                },
+            }
+            figures = {"calls": count, "total_ns": total, "share": total / (whole or 1)}
+            return figures | (spread if count else dict.fromkeys(spread))
+
+        ordered = sorted(self.slots.items(), key=lambda item: (-totals[item[1]], str(item[0])))
+        return {key: row(slot) for key, slot in ordered}

@@ -1,0 +1,80 @@
+"""Time by kernel, and by process."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.analysis.durations import Durations, Row, Sums
+from wavespan.schemas.arrow import Array, column
+from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.records.gpu import Dispatch, Untimed
+from wavespan.schemas.records.identity import Kernel
+from wavespan.schemas.trace import Trace
+from wavespan.stages.lookup import by_id
+
+# RCCL's and MSCCL's kernels, and the all-reduces that LLM servers bring along. It must match in
+# the function's name, before any template or function argument.
+_COMMUNICATION = re.compile(
+    r"[^<(]*?((?<![a-z])(nccl|rccl|msccl)|cross_device_reduce|allreduce)", re.IGNORECASE
+)
+
+
+def kernel_name(catalogue: Catalogue, kernel: int) -> str:
+    """The full name."""
+    return catalogue.kernels.get(kernel, Kernel()).name or "unknown kernel"
+
+
+class Communication:
+    """Tells the dispatches that move data between GPUs from those that compute."""
+
+    COLUMNS = ("kernel", "collective")
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        def by_name(kernel: Kernel) -> bool:
+            return bool(_COMMUNICATION.match(kernel.name.replace("(anonymous namespace)", "")))
+
+        self._named = by_id(catalogue.kernels, by_name, np.bool_)
+
+    def rows(self, batch: pa.RecordBatch) -> Array:
+        """True for those that a collective launched, or that are named like one's."""
+        return np.asarray(self._named[column(batch, "kernel")] | (column(batch, "collective") > 0))
+
+
+@dataclass
+class Work:
+    """One process's timed dispatches. Times are sums of durations."""
+
+    dispatches: int = 0
+    compute_ns: int = 0
+    communications: int = 0
+    communication_ns: int = 0
+
+
+def kernel_figures(trace: Trace) -> tuple[list[Row], list[Work]]:
+    """A row per kernel name, the largest total first, and each process's work."""
+    durations, untimed, works = Durations[str](), Counter[str](), []
+    for process in trace.processes:
+        catalogue, work, times = process.catalogue, Work(), Sums()
+        names = [kernel_name(catalogue, n) for n in range(max(catalogue.kernels, default=0) + 1)]
+        slots = np.array([durations.slot(name) for name in names])
+        communication = Communication(catalogue)
+        for batch in process.batches(Dispatch, ["start", "end", *Communication.COLUMNS]):
+            lengths = column(batch, "end") - column(batch, "start")
+            durations.add(slots[column(batch, "kernel")], lengths)
+            communicating = communication.rows(batch)
+            times.add(communicating, lengths)
+            work.dispatches += batch.num_rows
+            work.communications += int(np.count_nonzero(communicating))
+        work.compute_ns, work.communication_ns = times[0], times[1]
+        works.append(work)
+        for batch in process.batches(Untimed, ["kernel"]):
+            untimed.update(names[kernel] for kernel in column(batch, "kernel").tolist())
+    rows = [
+        {"name": name, **row, "calls": row["calls"] + untimed[name], "untimed": untimed[name]}
+        for name, row in durations.rows().items()
+        if row["calls"] or untimed[name]
+    ]
+    return rows, works

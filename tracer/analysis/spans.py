@@ -1,0 +1,106 @@
+"""Time by host function, copy direction and driver event, and records by category."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from wavespan.analysis.durations import Durations, Key, Row, Sums
+from wavespan.schemas.arrow import Array, column, ends_of
+from wavespan.schemas.categories import CATEGORIES, CATEGORY_OF_KIND
+from wavespan.schemas.records.driver import KfdEvent, KfdEventType
+from wavespan.schemas.records.gpu import (
+    Copy,
+    Direction,
+    Dispatch,
+    Unfinished,
+    Untimed,
+)
+from wavespan.schemas.records.host import Call, Collective
+from wavespan.schemas.records.identity import Name
+from wavespan.schemas.trace import Trace
+
+_READINGS = ("telemetry", "pc_sample", "counter")  # they take no time of their own
+
+
+def _slots_of(durations: Durations[Key], codes: Array, key: Callable[[int], Key]) -> Array:
+    """Each row's slot, asking for the key of each distinct code once."""
+    distinct, places = np.unique(codes, return_inverse=True)
+    return np.array([durations.slot(key(code)) for code in distinct.tolist()], np.int64)[places]
+
+
+def call_rows(trace: Trace) -> list[Row]:
+    """A framework's calls, which enclose the runtimes', come last. Times include inner calls."""
+    durations, words = Durations[tuple[str, str]](), CATEGORY_OF_KIND[Call].words
+    for process in trace.processes:
+
+        def key(code: int, names: dict[int, Name] = process.catalogue.names) -> tuple[str, str]:
+            return names.get(code >> 8, Name()).text or "unknown", words[code & 0xFF]
+
+        for kind, fields in ((Call, ["name", "api"]), (Collective, ["name"])):
+            for batch in process.batches(kind, ["start", "end", *fields]):
+                apis = column(batch, "api") if kind is Call else words.index("rccl")
+                slots = _slots_of(
+                    durations, column(batch, "name").astype(np.int64) << 8 | apis, key
+                )
+                durations.add(slots, column(batch, "end") - column(batch, "start"))
+    rows = [
+        {"name": name, "category": category, **row}
+        for (name, category), row in durations.rows().items()
+    ]
+    return sorted(rows, key=lambda row: row["category"] in ("framework", "python"))
+
+
+def copy_rows(trace: Trace) -> list[Row]:
+    """Bandwidth is that of the copies whose size is known."""
+    durations, sizes, sized_ns = Durations[str](), Sums(), Sums()
+    for process in trace.processes:
+        for batch in process.batches(Copy, ["start", "end", "direction", "bytes"]):
+            slots = _slots_of(durations, column(batch, "direction"), Direction.labels().__getitem__)
+            lengths = column(batch, "end") - column(batch, "start")
+            durations.add(slots, lengths)
+            sizes.add(slots, column(batch, "bytes"))
+            sized_ns.add(slots, np.where(column(batch, "bytes") > 0, lengths, 0))
+    rows = []
+    for direction, row in durations.rows().items():
+        size, ns = sizes[durations.slot(direction)], sized_ns[durations.slot(direction)]
+        rate = size * 1e9 / ns if ns else None
+        rows.append({"direction": direction, **row, "bytes": size or None, "bytes_per_s": rate})
+    return rows
+
+
+def driver_event_rows(trace: Trace) -> list[Row]:
+    """Page migrations, faults, evictions and the like."""
+    durations = Durations[str]()
+    for process in trace.processes:
+        for batch in process.batches(KfdEvent, ["start", "end", "event"]):
+            slots = _slots_of(durations, column(batch, "event"), KfdEventType.labels().__getitem__)
+            durations.add(slots, column(batch, "end") - column(batch, "start"))
+    return [{"event": event, **row} for event, row in durations.rows().items()]
+
+
+def category_rows(trace: Trace, kernels: list[Row]) -> list[Row]:
+    """Each category's count and summed time. Dispatches that never finished are in neither."""
+    counts = Counter(kernel=sum(row["calls"] for row in kernels))
+    times = Counter(kernel=sum(row["total_ns"] for row in kernels))
+    for kind, (words, field) in CATEGORY_OF_KIND.items():
+        if kind in (Dispatch, Untimed, Unfinished):
+            continue
+        tally, sums = np.zeros(len(words), np.int64), Sums()
+        for process in trace.processes:
+            for batch in process.batches(kind, ["start", "end", *([field] if field else [])]):
+                values = column(batch, field) if field else np.zeros(batch.num_rows, np.intp)
+                tally += np.bincount(values, minlength=len(words))
+                sums.add(values, ends_of(batch) - column(batch, "start"))
+        for value, word in enumerate(words):
+            counts[word] += int(tally[value])
+            times[word] += sums[value]
+    return [
+        {
+            "category": word,
+            "count": counts[word],
+            "total_ns": None if word in _READINGS else times[word],
+        }
+        for word in CATEGORIES
+        if counts[word]
+    ]

@@ -1,0 +1,52 @@
+"""All figures of a trace, as `summary --json` prints them."""
+
+from typing import Any
+
+from wavespan.analysis.counters import counter_rows
+from wavespan.analysis.devices import Devices
+from wavespan.analysis.gaps import gap_rows
+from wavespan.analysis.kernels import kernel_figures
+from wavespan.analysis.processes import process_rows, straggler, unfinished_rows
+from wavespan.analysis.ranges import MOST_TEXTS, OTHER_TEXTS, range_rows
+from wavespan.analysis.spans import call_rows, category_rows, copy_rows, driver_event_rows
+from wavespan.analysis.utilisation import Utilisation
+from wavespan.schemas.trace import Trace, Window, enclosing
+
+Summary = dict[str, Any]
+
+
+def _notes(summary: Summary) -> list[str]:
+    notes = []
+    if untimed := summary["untimed"]:
+        notes.append(f"Untimed dispatches ({untimed:,}) count as calls, but in no time figure.")
+    if len(summary["ranges"]) > MOST_TEXTS:
+        notes.append(f"Range texts after the first {MOST_TEXTS:,} are pooled as {OTHER_TEXTS}.")
+    return notes
+
+
+def summarise(trace: Trace) -> Summary:
+    """Plain data, ready for JSON. docs/analysis.md defines each key."""
+    devices = Devices(trace)
+    kernels, works = kernel_figures(trace)
+    categories = category_rows(trace, kernels)
+    utilisation = Utilisation(trace, devices)
+    whole = enclosing([process.window for process in trace.processes]) or Window(0, 0)
+    summary = {
+        "counts": {row["category"]: row["count"] for row in categories},
+        "duration_ns": whole.last - whole.first,
+        "untimed": sum(row["untimed"] for row in kernels),
+        "unfinished": unfinished_rows(trace, devices),
+        "kernels": kernels,
+        "agents": utilisation.agent_rows(),
+        "queues": utilisation.queue_rows(),
+        "gaps": gap_rows(trace, devices, utilisation.gaps),
+        "ranges": range_rows(trace),
+        "calls": call_rows(trace),
+        "copies": copy_rows(trace),
+        "driver_events": driver_event_rows(trace),
+        "counters": counter_rows(trace, kernels),
+        "categories": categories,
+        "processes": process_rows(trace, works),
+        "straggler": straggler(trace, works),
+    }
+    return summary | {"losses": trace.losses, "notes": trace.notes + _notes(summary)}

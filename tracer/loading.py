@@ -1,0 +1,40 @@
+"""What `wavespan.load` returns."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from wavespan.analysis.summary import summarise
+from wavespan.exporters.tables import flat_batches, flat_schema
+from wavespan.schemas.categories import CATEGORIES, CATEGORY_OF_KIND
+from wavespan.schemas.trace import Trace
+from wavespan.stages.filters import of_categories
+
+
+class LoadedTrace(Trace):
+    """A trace, with its records as Arrow data. They are read when asked for."""
+
+    def batches(self, category: str) -> pa.RecordBatchReader:
+        """Stream a category's records, for a trace too big to hold. It can be read once."""
+        if category not in CATEGORIES:
+            raise ValueError(f"{category!r} is none of {', '.join(CATEGORIES)}")
+        kinds = [kind for kind, its in CATEGORY_OF_KIND.items() if category in its.words]
+        schema = flat_schema(kinds)
+
+        def read() -> Iterator[pa.RecordBatch]:
+            for process in self.processes:
+                yield from flat_batches(of_categories(process, (category,)), kinds, schema)
+
+        return pa.RecordBatchReader.from_batches(schema, read())
+
+    def table(self, category: str) -> pa.Table:
+        """A category's records, such as `kernel`, with the columns of the Parquet output."""
+        return self.batches(category).read_all()
+
+    def summary(self) -> dict[str, Any]:
+        """What `wavespan summary --json` prints."""
+        return summarise(self)
+
+    def __repr__(self) -> str:
+        return f"<wavespan trace of {len(self.processes)} process(es)>"
