@@ -1,7 +1,6 @@
 """Record kinds as Arrow batches, and their columns as NumPy arrays."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from .fields import Record, fields_of
+from .fields import Record, fields_of, per_kind
 
 Array = npt.NDArray[Any]
 
@@ -35,13 +34,13 @@ def _arrow_type(scalar: str) -> pa.DataType:
     return pa.string() if scalar == "text" else pa.binary()
 
 
-@functools.cache
+@per_kind
 def schema_of(kind: type[Record]) -> pa.Schema:
     """The kind's columns. None holds nulls."""
     return pa.schema([(field.name, _arrow_type(field.scalar.name)) for field in fields_of(kind)])
 
 
-@functools.cache
+@per_kind
 def defaults_of(kind: type[Record]) -> dict[str, Any]:
     """What each field holds when the input does not give it."""
     return {field.name: field.default for field in dataclasses.fields(kind)}

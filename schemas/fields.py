@@ -8,7 +8,10 @@ import enum
 import functools
 import re
 import typing
-from typing import Annotated, Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
+
+_Result = TypeVar("_Result")
 
 
 class Scalar(NamedTuple):
@@ -63,6 +66,11 @@ class Record:
     KIND: ClassVar[int]  # stored in every block, so never reused
 
 
+def per_kind(compute: Callable[[type[Record]], _Result]) -> Callable[[type[Record]], _Result]:
+    """`functools.cache`, which the type checker does not accept for classes."""
+    return functools.cache(compute)
+
+
 def kind_name(kind: type[Record]) -> str:
     """`PcSample` is `pc_sample`."""
     return re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower()
@@ -78,7 +86,7 @@ def _aligned(offset: int, size: int) -> int:
     return -(-offset // size) * size
 
 
-@functools.cache
+@per_kind
 def fields_of(kind: type[Record]) -> tuple[Field, ...]:
     """The kind's fields in order, each aligned to its own size."""
     placed = []

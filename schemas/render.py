@@ -5,8 +5,8 @@ import json
 import re
 
 from .fields import Choice, Field, Record, fields_of, kind_name, row_size
-from .layout import describe_kinds
 from .records import DERIVED_KINDS, STORED_KINDS
+from .wspan.description import describe_kinds
 
 _HEADER_START = """\
 // Generated from schemas/ by schemas/generate.py.

@@ -107,7 +107,9 @@ class Trace:
     def mapped(self, stage: Callable[[ProcessTrace], ProcessTrace]) -> "Trace":
         """This trace with a stage applied to each process."""
         processes = [stage(process) for process in self.processes]
-        return Trace(processes, list(self.input_notes), Counter(self.input_losses), list(self.files))
+        return Trace(
+            processes, list(self.input_notes), Counter(self.input_losses), list(self.files)
+        )
 
     @property
     def notes(self) -> list[str]:

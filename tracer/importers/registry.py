@@ -8,6 +8,7 @@ from wavespan.importers.source import Importer, Source
 OWN_FORMAT = "wspan"
 
 IMPORTERS: dict[str, str] = {
+    "wspan": "wavespan captures",
     "rocpd": "rocpd",
     "rocprofv3_json": "rocprofv3 JSON",
     "rpd": "rocmProfileData",

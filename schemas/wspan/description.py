@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .fields import fields_of, kind_name, row_size
-from .records import STORED_KINDS
+from ..fields import fields_of, kind_name, row_size
+from ..records import STORED_KINDS
 
 FORMAT_VERSION = 1
 

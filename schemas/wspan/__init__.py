@@ -1,0 +1,1 @@
+"""The `.wspan` format, as docs/capture-format.md describes it."""

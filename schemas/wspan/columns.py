@@ -1,0 +1,131 @@
+"""One packed column: differences, split into byte planes, compressed with zstd."""
+
+import enum
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import zstandard
+
+from ..arrow import Array
+from .blocks import DamageError
+
+_HEADER = struct.Struct("<BBQI")  # transform, planes, base, bytes that follow
+
+
+class _Transform(enum.IntEnum):
+    ABOVE_BASE = 0
+    DIFFERENCE = 1  # from the row before, zigzagged; the base is the first row
+    TEXT = 2  # a column of lengths, then the bytes; the base is their number
+
+
+def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(f"<u{dtype.itemsize}")
+
+
+def pack_numbers(values: Array, differences: bool, compressor: zstandard.ZstdCompressor) -> bytes:
+    """Pack at least one number. Arithmetic wraps around, so every bit pattern survives."""
+    bits = values.view(_unsigned(values.dtype))
+    lowest = bits.min()
+    if lowest == bits.max():
+        return _HEADER.pack(_Transform.ABOVE_BASE, 0, int(lowest), 0)
+    if differences:
+        transform, base = _Transform.DIFFERENCE, bits[0]
+        steps = np.diff(bits, prepend=base).view(f"<i{bits.itemsize}")
+        small = ((steps << 1) ^ (steps >> (8 * bits.itemsize - 1))).view(bits.dtype)
+    else:
+        transform, base, small = _Transform.ABOVE_BASE, lowest, bits - lowest
+    planes = (int(small.max()).bit_length() + 7) // 8
+    rows_of_bytes = small.view(np.uint8).reshape(len(small), -1)
+    stream = compressor.compressobj(size=planes * len(small))
+    parts = []
+    for plane in range(planes):
+        parts.append(stream.compress(rows_of_bytes[:, plane].tobytes()))
+        # A zstd block of its own gives each plane its own entropy tables.
+        last = plane == planes - 1
+        parts.append(stream.flush() if last else stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
+    data = b"".join(parts)
+    return _HEADER.pack(transform, planes, int(base), len(data)) + data
+
+
+def text_offsets(values: pa.Array) -> Array:
+    """Where each text of a string or binary column begins, and where the last ends."""
+    return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, values.offset * 4)
+
+
+def pack_texts(values: pa.Array, compressor: zstandard.ZstdCompressor) -> bytes:
+    """Pack a string or binary column of at least one row."""
+    offsets = text_offsets(values)
+    first, last = int(offsets[0]), int(offsets[-1])
+    data = pack_numbers(np.diff(offsets), False, compressor)
+    if last > first:
+        data += compressor.compress(values.buffers()[2][first:last])
+    return _HEADER.pack(_Transform.TEXT, 0, last - first, len(data)) + data
+
+
+def split_columns(content: memoryview) -> Iterator[memoryview]:
+    """The packed columns of a block, one after the other."""
+    while content:
+        if len(content) < _HEADER.size:
+            raise DamageError("a column's header is cut")
+        size = _HEADER.size + _HEADER.unpack_from(content)[3]
+        yield content[:size]
+        content = content[size:]
+
+
+def _decompressed(data: memoryview, size: int, decompressor: zstandard.ZstdDecompressor) -> bytes:
+    if size == 0:
+        return b""
+    try:
+        # Checked first, since the frame's own figure decides how much memory is taken.
+        if zstandard.frame_content_size(data) != size:
+            raise DamageError("a column has the wrong size")
+        return decompressor.decompress(data)
+    except zstandard.ZstdError as error:
+        raise DamageError("a column does not decompress") from error
+
+
+def unpack_numbers(
+    packed: memoryview, rows: int, dtype: np.dtype[Any], decompressor: zstandard.ZstdDecompressor
+) -> Array:
+    """The numbers that `pack_numbers` was given."""
+    transform, planes, stored_base, _ = _HEADER.unpack_from(packed)
+    known = transform in (_Transform.ABOVE_BASE, _Transform.DIFFERENCE)
+    if not known or planes > dtype.itemsize or stored_base >> (8 * dtype.itemsize):
+        raise DamageError("a column does not fit its field")
+    data = _decompressed(packed[_HEADER.size :], planes * rows, decompressor)
+    by_plane = np.frombuffer(data, np.uint8).reshape(planes, rows)
+    unsigned = _unsigned(dtype)
+    bits = by_plane[0].astype(unsigned) if planes else np.zeros(rows, unsigned)
+    for plane in range(1, planes):
+        bits.view(np.uint8)[plane :: dtype.itemsize] = by_plane[plane]
+    if transform == _Transform.DIFFERENCE:
+        signs = np.negative(bits & 1)
+        bits >>= 1
+        bits ^= signs
+        np.cumsum(bits, out=bits)
+    if stored_base:
+        bits += unsigned.type(stored_base)
+    return bits.view(dtype)
+
+
+def unpack_texts(
+    packed: memoryview, rows: int, most_bytes: int, decompressor: zstandard.ZstdDecompressor
+) -> pa.Array:
+    """The texts that `pack_texts` was given, as a binary column."""
+    transform, _, size, _ = _HEADER.unpack_from(packed)
+    body = packed[_HEADER.size :]
+    packed_lengths = next(split_columns(body), None)
+    if transform != _Transform.TEXT or packed_lengths is None:
+        raise DamageError("a column does not fit its field")
+    if size > most_bytes:
+        raise DamageError(f"its texts exceed the limit of {most_bytes >> 20} MiB a block")
+    offsets = np.zeros(rows + 1, np.int64)
+    np.cumsum(unpack_numbers(packed_lengths, rows, np.dtype("<u4"), decompressor), out=offsets[1:])
+    if offsets[-1] != size:
+        raise DamageError("its texts have the wrong lengths")
+    data = _decompressed(body[len(packed_lengths) :], size, decompressor)
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), rows, buffers)

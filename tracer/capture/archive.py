@@ -1,0 +1,236 @@
+"""Walks a `.wspan` file, which may be damaged or still growing."""
+
+import contextlib
+import os
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.errors import InputError
+from wavespan.schemas.fields import Record
+from wavespan.schemas.records import CATALOGUE_KINDS
+from wavespan.schemas.records.identity import Thread
+from wavespan.schemas.records.run import Loss
+from wavespan.schemas.wspan.blocks import (
+    SECTION_END_KIND,
+    SECTION_KIND,
+    Block,
+    DamageError,
+    Encoding,
+    Header,
+    block_at,
+    scan,
+)
+from wavespan.schemas.wspan.layout import KindLayout, Layout, RawRows
+
+FIRST_PENDING_SOURCE = 1 << 63
+"""Plus the kind: the source number of rows that were still pending when the process ended."""
+
+_HIGHEST_ID = 1 << 24  # ids index arrays
+_MOST_MISSING_ROWS = 1 << 48
+
+
+def records_in(layout: KindLayout, batch: pa.RecordBatch) -> list[Record]:
+    """A batch of a catalogue kind, as objects."""
+    rows = batch.to_pylist()
+    if layout.kind not in (Thread, Loss) and any(row.get("id", 0) > _HIGHEST_ID for row in rows):
+        raise DamageError(f"an id is above the limit of {_HIGHEST_ID}")
+    for name, choices in layout.choices.items():
+        known = {member.value: member for member in choices}
+        for row in rows:
+            row[name] = known.get(row[name], max(choices))
+    return [layout.kind(**row) for row in rows]
+
+
+def raw_piece(layout: KindLayout, block: Block) -> RawRows:
+    """A raw block's payload is its rows, then their heap."""
+    size = block.header.rows * layout.row_bytes
+    if size > len(block.content):
+        raise DamageError("a row is cut")
+    return RawRows(block.content[:size], block.content[size:])
+
+
+def _batch_in(layout: KindLayout, block: Block, names: Sequence[str] | None) -> pa.RecordBatch:
+    if block.header.encoding == Encoding.PACKED:
+        return layout.from_packed(block.content, block.header.rows, names)
+    return layout.from_raw([raw_piece(layout, block)])
+
+
+class _File:
+    """Opens the file for each read, since a job can have more captures than descriptors."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._held: int | None = None
+
+    def hold_open(self) -> None:
+        """Keep reading this very file, even once pruning has replaced it."""
+        if self._held is None:
+            self._held = os.open(self.path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._held)
+
+    @contextlib.contextmanager
+    def descriptor(self) -> Iterator[int]:
+        if self._held is not None:
+            yield self._held
+        else:
+            with self.path.open("rb", buffering=0) as file:
+                yield file.fileno()
+
+
+class EventBlock(NamedTuple):
+    """Where a block of events is."""
+
+    file: _File
+    offset: int
+    header: Header
+    layout: KindLayout
+
+    def load(self, names: Sequence[str] | None = None) -> pa.RecordBatch:
+        """Its rows, in the order stored."""
+        try:
+            with self.file.descriptor() as descriptor:
+                block = block_at(descriptor, self.offset)
+            if not block or block.header != self.header or block.payload is None:
+                raise InputError(f"{self.file.path} changed while it was being read. Try again.")
+            return _batch_in(self.layout, block, names)
+        except OSError as error:
+            raise InputError(f"cannot read {self.file.path}: {error.strerror}.") from error
+        except DamageError as error:
+            raise self.refusal(str(error)) from error
+
+    def refusal(self, fault: str) -> InputError:
+        """For a block whose checksums hold, but which no release of ours can have written."""
+        return InputError(
+            f"{self.file.path}: block {self.header.number} is invalid: {fault}. "
+            "Record or convert it again."
+        )
+
+
+@dataclass
+class Section:
+    """What has been seen of one process's blocks."""
+
+    layout: Layout
+    catalogue: Catalogue = field(default_factory=Catalogue)
+    next_number: int = 0
+    rows: int = 0  # events in all blocks so far, whether or not they can be read
+    ended: bool = False
+    losses: dict[str, int] = field(default_factory=dict)  # found by reading, not stored
+    damaged_blocks: int = 0
+    pruned_until: int = 0
+    # For a packer that takes over:
+    spool_offset: int = 0  # how much of the spool's catalogue is here
+    recent_sources: deque[dict[int, int]] = field(default_factory=lambda: deque(maxlen=8))
+    pending_rows: int = 0  # of `rows`, those that were never in a raw block
+    newest: dict[type[Record], EventBlock] = field(default_factory=dict)
+
+    @property
+    def is_converted(self) -> bool:
+        """Whether it was written by `convert`, and not by a packer."""
+        return bool(self.layout.description.get("converted"))
+
+    def lose(self, reason: str, rows: int) -> None:
+        """Count events that were stored and cannot be read."""
+        self.losses[reason] = self.losses.get(reason, 0) + min(rows, _MOST_MISSING_ROWS)
+
+    def holds_source(self, number: int) -> bool:
+        """Whether a raw block is here, although a packer died before it could mark it so."""
+        return any(number in sources for sources in self.recent_sources)
+
+
+class Archive:
+    """The sections of a file so far. It keeps no list of blocks, so a packer's memory is flat."""
+
+    def __init__(self, path: Path, name: Path | None = None) -> None:
+        self.path = path
+        self.name = name or path  # for messages
+        self._restart(None)
+
+    def _restart(self, inode: int | None) -> None:
+        self._inode = inode
+        self._file = _File(self.path)
+        self.sections: list[Section] = []
+        self.end = 0  # of the last intact block
+        self.rows_after_end = 0  # in damaged blocks with intact headers
+
+    def advance(self, hold_open: bool = False) -> Iterator[tuple[EventBlock, dict[int, int]]]:
+        """Take in the new blocks, and give those with events, each with its sources."""
+        try:
+            inode = self.path.stat().st_ino
+        except FileNotFoundError:
+            self._restart(None)
+            return
+        if inode != self._inode or self.path.stat().st_size < self.end:
+            self._restart(inode)
+        if hold_open:
+            self._file.hold_open()
+        self.rows_after_end = 0
+        with self._file.descriptor() as descriptor:
+            for block in scan(descriptor, self.end):
+                if block.payload is None:
+                    is_catalogue = any(block.header.kind == kind.KIND for kind in CATALOGUE_KINDS)
+                    self.rows_after_end += 0 if is_catalogue else block.header.rows
+                    continue
+                self.end, self.rows_after_end = block.end, 0
+                if events := self._take(block):
+                    yield events, block.sources
+
+    def _section_of(self, block: Block) -> Section:
+        header = block.header
+        if header.kind == SECTION_KIND:
+            packed = header.encoding == Encoding.PACKED
+            with contextlib.suppress(DamageError):
+                self.sections.append(Section(Layout.parse(block.content, packed, str(self.name))))
+                return self.sections[-1]
+            self.sections.append(Section(Layout.current(), damaged_blocks=1))
+        elif (
+            not self.sections
+            or self.sections[-1].ended
+            or 0 < header.number < self.sections[-1].next_number
+        ):
+            # Its description is lost. Ours reads it, since fields are only ever appended.
+            self.sections.append(Section(Layout.current()))
+        return self.sections[-1]
+
+    def _take(self, block: Block) -> EventBlock | None:
+        header, section = block.header, self._section_of(block)
+        section.damaged_blocks += max(header.number - section.next_number, 0)
+        section.lose("damaged_block", max(header.rows_before - section.rows, 0))
+        section.next_number = header.number + 1
+        section.rows = max(section.rows, header.rows_before)
+        if header.kind in (SECTION_KIND, SECTION_END_KIND):
+            section.ended = header.kind == SECTION_END_KIND
+            return None
+        layout = section.layout.kinds.get(header.kind)
+        if layout and layout.kind in CATALOGUE_KINDS:
+            self._take_catalogue(section, layout, block)
+            return None
+        section.rows += header.rows
+        if header.encoding == Encoding.PRUNED:
+            section.lose("pruned", header.rows)
+            section.pruned_until = max(section.pruned_until, header.last)
+            section.next_number += max(header.first, 0)  # the further blocks that it stands for
+            return None
+        if layout is None or header.encoding not in (Encoding.RAW, Encoding.PACKED):
+            section.lose("unknown_record_kind", header.rows)
+            return None
+        section.recent_sources.append(block.sources)
+        if min(block.sources, default=0) >= FIRST_PENDING_SOURCE:
+            section.pending_rows += header.rows
+        section.newest[layout.kind] = EventBlock(self._file, block.offset, header, layout)
+        return section.newest[layout.kind]
+
+    def _take_catalogue(self, section: Section, layout: KindLayout, block: Block) -> None:
+        try:
+            for record in records_in(layout, _batch_in(layout, block, None)):
+                section.catalogue.add(record)
+        except DamageError:
+            section.damaged_blocks += 1
+        section.spool_offset = max([section.spool_offset, *block.sources])

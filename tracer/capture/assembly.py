@@ -1,0 +1,131 @@
+"""Makes a process's trace from a capture's blocks, whatever state they are in."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.capture.archive import EventBlock, Section
+from wavespan.schemas.arrow import Array, column, schema_of, with_column
+from wavespan.schemas.builder import LATEST_TIME_NS, plausible
+from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.fields import Record
+from wavespan.schemas.ordering import Chunk, events_of, spilled, window_of
+from wavespan.schemas.spill import Spill
+from wavespan.schemas.trace import Events, ProcessTrace, Window
+
+# The catalogue's table that a column's ids refer to.
+_TABLE_OF_COLUMN = {
+    "kernel": "kernels",
+    "queue": "queues",
+    "stream": "streams",
+    "thread": "threads",
+    "agent": "agents",
+    "source": "agents",
+    "destination": "agents",
+    "name": "names",
+    "detail": "names",
+    "location": "locations",
+    "code_object": "code_objects",
+}
+
+
+def enter_damage(catalogue: Catalogue, section: Section, file_name: str) -> None:
+    """Count and name what reading the section showed to be missing."""
+    began = min((clock.boot for clock in catalogue.clocks), default=0)
+    for reason, rows in section.losses.items():
+        window = (began, section.pruned_until) if reason == "pruned" else (0, 0)
+        catalogue.count_loss(reason, rows, *window)
+    if section.damaged_blocks:
+        catalogue.note(
+            f"{file_name} has {section.damaged_blocks} damaged block(s). The others were read; "
+            "names that were in the damaged ones show as unknown."
+        )
+    if section.losses.get("unknown_record_kind"):
+        catalogue.note(f"{file_name} has records that only a newer wavespan can read.")
+
+
+def _mend(catalogue: Catalogue) -> None:
+    """Order the clocks, and clear references to entries that were lost."""
+    usable = (c for c in catalogue.clocks if max(abs(c.boot), abs(c.unix)) < LATEST_TIME_NS)
+    by_time = {clock.boot: clock for clock in usable}
+    catalogue.clocks = [by_time[time] for time in sorted(by_time)]
+    for table, name in (("queues", "agent"), ("kernels", "code_object"), ("locations", "kernel")):
+        known = getattr(catalogue, _TABLE_OF_COLUMN[name])
+        for entry in list(getattr(catalogue, table).values()):
+            if getattr(entry, name) and getattr(entry, name) not in known:
+                catalogue.add(dataclasses.replace(entry, **{name: 0}))
+
+
+def _with_known_ids(events: Events, known: dict[str, Array]) -> Events:
+    """Ids whose entries were lost become 0, which means unknown."""
+
+    def clear_unknown(batch: pa.RecordBatch) -> pa.RecordBatch:
+        for name in known.keys() & batch.schema.names:
+            if batch.schema.field(name).type != pa.uint32():
+                continue
+            ids = column(batch, name)
+            lowest, highest = int(ids.min()), int(ids.max())
+            first, after = np.searchsorted(known[name], [lowest, highest + 1])
+            if after - first <= highest - lowest:
+                is_known = np.isin(ids, known[name][first:after])
+                batch = batch if is_known.all() else with_column(batch, name, ids * is_known)
+        return batch
+
+    return events.mapped(clear_unknown)
+
+
+def _chunk_of(block: EventBlock) -> Chunk:
+    window = Window(block.header.first, block.header.last)
+
+    def load(names: Sequence[str] | None) -> pa.RecordBatch:
+        batch = block.load(names)
+        if window_of(batch) != window or plausible(block.layout.kind, batch) is not batch:
+            raise block.refusal("its times are not those of its header")
+        return batch
+
+    return Chunk(window, block.header.rows, load)
+
+
+class Assembly:
+    """Gathers one process's events. Packed blocks stay where they are until they are needed."""
+
+    def __init__(self, spill: Spill) -> None:
+        self._spill = spill
+        self._chunks: dict[type[Record], list[Chunk]] = defaultdict(list)
+        self._impossible = 0
+        self.last_time = 0
+
+    def _add(self, kind: type[Record], chunk: Chunk) -> None:
+        self._chunks[kind].append(chunk)
+        self.last_time = max(self.last_time, chunk.window.last)
+
+    def add_block(self, block: EventBlock) -> None:
+        """Add a stored block."""
+        if 0 < block.header.first <= block.header.last < LATEST_TIME_NS:
+            self._add(block.layout.kind, _chunk_of(block))
+        else:
+            self.add_batch(block.layout.kind, block.load())
+
+    def add_batch(self, kind: type[Record], batch: pa.RecordBatch) -> None:
+        """Add rows that will not stay where they were read."""
+        kept = plausible(kind, batch)
+        self._impossible += batch.num_rows - kept.num_rows
+        for chunk in spilled(kept, self._spill):
+            self._add(kind, chunk)
+
+    def finish(self, catalogue: Catalogue) -> ProcessTrace:
+        """The trace, which takes over the catalogue."""
+        catalogue.count_loss("impossible_time", self._impossible)
+        _mend(catalogue)
+        known = {
+            name: np.array(sorted({0, *getattr(catalogue, table)}), np.int64)
+            for name, table in _TABLE_OF_COLUMN.items()
+        }
+        events = {
+            kind: _with_known_ids(events_of(chunks, schema_of(kind).names), known)
+            for kind, chunks in self._chunks.items()
+        }
+        return ProcessTrace(catalogue, events)

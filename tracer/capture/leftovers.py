@@ -1,0 +1,74 @@
+"""What a spool says beyond its rows: unfinished work, losses, and how the process ended."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.capture.archive import Section
+from wavespan.capture.spool import Spool, Status
+from wavespan.schemas.arrow import column, take, with_column
+from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.fields import Record
+from wavespan.schemas.records import EVENT_KINDS
+from wavespan.schemas.records.gpu import Dispatch, Unfinished
+from wavespan.schemas.records.run import Ending, Loss
+
+OVERWRITTEN = "ring_overwritten"
+
+
+class Leftovers:
+    """Made before the rows are read, so that work which ends meanwhile is in one or both."""
+
+    def __init__(self, spool: Spool, section: Section | None, with_unfinished: bool) -> None:
+        pending = spool.pending()
+        counters = pending[Loss].to_pylist() if Loss in pending else []
+        self._losses = [Loss(**row) for row in counters]
+        self._unfinished = {
+            kind: batch
+            for kind, batch in pending.items()
+            if with_unfinished and kind in EVENT_KINDS
+        }
+        for kind, newest in section.newest.items() if section and with_unfinished else ():
+            self.finished(kind, newest.load())
+
+    def finished(self, kind: type[Record], batch: pa.RecordBatch) -> None:
+        """Take note of stored rows. A row is written before its slot is cleared."""
+        pending_kind = Unfinished if kind is Dispatch else kind
+        if batch.num_rows and (pending := self._unfinished.get(pending_kind)) is not None:
+            still = ~np.isin(column(pending, "id"), column(batch, "id"))
+            self._unfinished[pending_kind] = take(pending, still)
+
+    def unfinished(self, last_time: int) -> Mapping[type[Record], pa.RecordBatch]:
+        """The work that had not ended, drawn up to `last_time`."""
+        ended = {}
+        for kind, batch in self._unfinished.items():
+            if batch.num_rows:
+                ended[kind] = with_column(
+                    batch, "end", np.maximum(column(batch, "start"), last_time)
+                )
+                if "unfinished" in batch.schema.names:
+                    ended[kind] = with_column(ended[kind], "unfinished", np.ones(batch.num_rows))
+        return ended
+
+    def count_losses(self, catalogue: Catalogue, status: Status, missing_rows: int) -> None:
+        """Enter the collector's counters, and the rows that it wrote and we did not find."""
+        for loss in self._losses:
+            catalogue.count_loss(loss.reason, loss.count, loss.start, loss.end)
+        if status.is_ring:
+            began = min((clock.boot for clock in catalogue.clocks), default=0)
+            catalogue.count_loss(OVERWRITTEN, missing_rows, began, status.overwritten_until)
+        else:
+            catalogue.count_loss("damaged_block", missing_rows)
+
+
+def enter_ending(catalogue: Catalogue, status: Status, last_time: int, live: bool) -> None:
+    """Say how far the capture goes."""
+    catalogue.ending = Ending(last_time, int(bool(status.closed)))
+    if live:
+        catalogue.note("This is a snapshot: a process was still being recorded.")
+    elif not status.closed:
+        catalogue.note(
+            "A process was killed, crashed or left by _exit or exec, so its capture is unfinished. "
+            "Kernels that ended in its last 10 ms may be listed as unfinished."
+        )

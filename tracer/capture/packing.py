@@ -1,0 +1,129 @@
+"""Moves one process's raw blocks into its `.wspan`, so that dying at any point loses nothing.
+
+A block is appended first, and marked as packed in the spool afterwards. A packer that takes over
+cuts off a torn block, and marks what it finds in the file.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO
+
+from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, Section
+from wavespan.capture.leftovers import Leftovers, enter_ending
+from wavespan.capture.spool import Listing, RawBlock, Spool
+from wavespan.schemas.builder import LATEST_TIME_NS
+from wavespan.schemas.errors import OutputError
+from wavespan.schemas.records.run import Note
+from wavespan.schemas.wspan.writer import SectionWriter
+
+_ZSTD_LEVEL = 3
+
+
+class Packing:
+    """Call its methods only with the spool's lock held."""
+
+    def __init__(self, spool: Spool) -> None:
+        self.spool = spool
+        self.path = spool.folder.with_suffix(".wspan")
+        self._archive = Archive(self.path)
+        self._last_time = 0
+
+    def _catch_up(self) -> Section | None:
+        for block, _ in self._archive.advance():
+            if block.header.first > 0 and block.header.last < LATEST_TIME_NS:
+                self._last_time = max(self._last_time, block.header.last)
+        return self._archive.sections[-1] if self._archive.sections else None
+
+    def _open(self) -> BinaryIO:
+        file = self.path.open("ab", buffering=0)
+        file.truncate(self._archive.end)
+        return file
+
+    def _append(self, file: BinaryIO, blocks: Iterable[bytes]) -> Section:
+        for block in blocks:
+            unwritten = memoryview(block)
+            while unwritten:
+                unwritten = unwritten[file.write(unwritten) :]
+        if (section := self._catch_up()) is None:
+            raise OutputError(f"{self.path} was deleted while it was being packed.")
+        return section
+
+    def _begin(self, file: BinaryIO) -> tuple[Section, SectionWriter]:
+        """Bring the file's catalogue up to date, so that it can be read without the spool."""
+        section = self._catch_up() or self._append(file, [SectionWriter(_ZSTD_LEVEL).opening()])
+        writer = SectionWriter(_ZSTD_LEVEL, section.next_number, section.rows)
+        records, offset, damaged = self.spool.catalogue(section.spool_offset)
+        if damaged:
+            records.append(Note(f"{damaged} damaged catalogue block(s): some names are unknown."))
+        return self._append(file, writer.catalogue(records, offset)), writer
+
+    def _unpacked(self, listing: Listing) -> list[RawBlock]:
+        section = self._catch_up()
+        stored = [b for b in listing.blocks if section and section.holds_source(b.number)]
+        if stored:
+            self.spool.mark_packed(stored)
+        return [block for block in listing.blocks if block not in stored]
+
+    def _pack(
+        self,
+        file: BinaryIO,
+        writer: SectionWriter,
+        group: Sequence[RawBlock],
+        leftovers: Leftovers | None = None,
+    ) -> None:
+        layout = self.spool.event_layout(group[0].kind)
+        if layout is None:
+            if group[0].kind in {kind["id"] for kind in self.spool.layout.description["kinds"]}:
+                raise OutputError(
+                    f"{self.spool.folder} has records that only a newer wavespan can pack. "
+                    "Upgrade wavespan."
+                )
+            return  # damaged, and counted as missing
+        batch, sources = self.spool.read(layout, group)
+        if sources:
+            self._append(file, [writer.events(layout.kind, batch, sources)])
+            self.spool.mark_packed(block for block in group if block.number in sources)
+            if leftovers:
+                leftovers.finished(layout.kind, batch)
+
+    def pack_sealed(self) -> None:
+        """Pack a live process's full blocks, once there are enough to compress well."""
+        sealed = [block for block in self._unpacked(self.spool.listing()) if block.sealed]
+        status = self.spool.status()
+        crowded = 0 < status.limit_bytes < len(sealed) * status.block_bytes * 4
+        groups = [group for group, full in self.spool.groups(sealed) if full or crowded]
+        if groups:
+            with self._open() as file:
+                _, writer = self._begin(file)
+                for group in groups:
+                    self._pack(file, writer, group)
+
+    def finalise(self) -> None:
+        """Pack all that an ended process left, and remove its spool."""
+        section = self._catch_up()
+        if not (section and section.ended):
+            with self._open() as file:
+                self._pack_the_rest(file)
+                os.fsync(file.fileno())
+        self.spool.remove()
+
+    def _pack_the_rest(self, file: BinaryIO) -> None:
+        section, writer = self._begin(file)
+        listing, status = self.spool.listing(), self.spool.status()
+        leftovers = Leftovers(self.spool, section, with_unfinished=True)
+        for group, _ in self.spool.groups(self._unpacked(listing)):
+            self._pack(file, writer, group, leftovers)
+        last_time = max(status.heartbeat, self._last_time)
+        for kind, batch in leftovers.unfinished(last_time).items():
+            source = FIRST_PENDING_SOURCE + kind.KIND
+            if not section.holds_source(source):
+                self._append(file, [writer.events(kind, batch, {source: batch.num_rows})])
+        # Counted afresh, so that these replace what a packer that died here had written.
+        catalogue = section.catalogue.copy()
+        catalogue.losses.clear()
+        missing = listing.rows_ever - (section.rows - section.pending_rows)
+        leftovers.count_losses(catalogue, status, missing)
+        enter_ending(catalogue, status, last_time, live=False)
+        closing = [*catalogue.losses.values(), *map(Note, catalogue.notes)]
+        endings = [catalogue.ending] if catalogue.ending else []
+        self._append(file, [*writer.catalogue([*closing, *endings]), writer.closing()])

@@ -1,0 +1,149 @@
+"""Reads one process's capture: its `.wspan`, and its spool if it still has one."""
+
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, EventBlock, Section
+from wavespan.capture.assembly import Assembly, enter_damage
+from wavespan.capture.leftovers import OVERWRITTEN, Leftovers, enter_ending
+from wavespan.capture.spool import SUFFIX, Spool
+from wavespan.schemas.arrow import take
+from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.spill import Spill
+from wavespan.schemas.trace import ProcessTrace
+
+_PACKER_PATIENCE_S = 10.0  # a packer that holds the lock for longer is stopped, and changes nothing
+
+
+@dataclass
+class Position:
+    """Which rows have been given."""
+
+    next_block: int = 0  # in the `.wspan`
+    raw: dict[int, int] = field(default_factory=dict)  # rows of each raw block not yet seen there
+    rows: int = 0  # in all, without unfinished ones
+    ended: bool = False
+
+
+def _not_yet_given(
+    batch: pa.RecordBatch, sources: dict[int, int], given: dict[int, int]
+) -> pa.RecordBatch:
+    if not given.keys() & sources.keys():
+        return batch
+    fresh = [np.arange(rows) >= given.get(number, 0) for number, rows in sources.items()]
+    return take(batch, np.concatenate(fresh))
+
+
+class CaptureReader:
+    """Each read gives the rows that no earlier one gave, with the whole catalogue."""
+
+    def __init__(self, archive_path: Path, position: Position | None = None) -> None:
+        self.position = position or Position()
+        self.spool = Spool(archive_path.with_suffix(SUFFIX))
+        self.rows_ever: int | None = None  # that were ever stored, if the last read reached the end
+        self._archive = Archive(archive_path)
+        self._spool_catalogue = Catalogue()
+        self._spool_offset = 0
+
+    def read(self, spill: Spill, most_rows: int | None = None) -> ProcessTrace | None:
+        """Read what is new, or None if there is no capture.
+
+        With `most_rows`, it stops after about so many, and gives unfinished work and the ending
+        only once the process has ended.
+        """
+        with contextlib.ExitStack() as lock:
+            with contextlib.suppress(FileNotFoundError):
+                lock.enter_context(self.spool.locked(False, _PACKER_PATIENCE_S))
+            has_spool = self.spool.exists()
+            live = has_spool and self.spool.is_live()
+            assembly = Assembly(spill)
+            caught_up = self._read_archive(assembly, live, most_rows)
+            section = self._archive.sections[-1] if self._archive.sections else None
+            self.rows_ever = None
+            if has_spool and not (section and section.ended):
+                whole = caught_up and not (live and most_rows)
+                catalogue = self._read_spool(assembly, section, caught_up, whole, live)
+                self.position.ended = caught_up and not live
+            elif section:
+                catalogue = section.catalogue.copy()
+                self.position.ended = caught_up and section.ended
+                if self.position.ended:
+                    gone = (x.count for x in catalogue.losses.values() if x.reason == OVERWRITTEN)
+                    self.rows_ever = section.rows - section.pending_rows + sum(gone)
+                else:
+                    catalogue.ending = None
+            else:
+                return None
+        if section:
+            enter_damage(catalogue, section, self._archive.path.name)
+        return assembly.finish(catalogue)
+
+    def _read_archive(self, assembly: Assembly, live: bool, most_rows: int | None) -> bool:
+        rows_at_start = self.position.rows
+        for block, sources in self._archive.advance(hold_open=live):
+            if block.header.number >= self.position.next_block:
+                self._take_block(assembly, block, sources)
+                self.position.next_block = block.header.number + 1
+            if most_rows and self.position.rows - rows_at_start >= most_rows:
+                return False
+        return True
+
+    def _take_block(self, assembly: Assembly, block: EventBlock, sources: dict[int, int]) -> None:
+        given = {n: self.position.raw.pop(n) for n in sources if n in self.position.raw}
+        if not given:
+            assembly.add_block(block)
+        elif given != sources:
+            assembly.add_batch(block.layout.kind, _not_yet_given(block.load(), sources, given))
+        if min(sources, default=0) < FIRST_PENDING_SOURCE:
+            self.position.rows += block.header.rows - sum(given.values())
+
+    def _read_raw(
+        self, assembly: Assembly, section: Section | None, leftovers: Leftovers, whole: bool
+    ) -> tuple[int, int]:
+        """Gives the rows that are missing, and those of kinds that we do not know."""
+        listing, given = self.spool.listing(), self.position.raw
+        blocks = [b for b in listing.blocks if not (section and section.holds_source(b.number))]
+        # Rows given before are read again only to tell what has finished.
+        wanted = [b for b in blocks if whole or b.rows > given.get(b.number, 0)]
+        found = {b.number: given[b.number] for b in blocks if b.number in given}
+        unknown = 0
+        for group, _ in self.spool.groups(wanted):
+            if layout := self.spool.event_layout(group[0].kind):
+                batch, sources = self.spool.read(layout, group)
+                leftovers.finished(layout.kind, batch)
+                fresh = _not_yet_given(batch, sources, given)
+                assembly.add_batch(layout.kind, fresh)
+                self.position.rows += fresh.num_rows
+                found |= sources
+            else:
+                unknown += sum(block.rows for block in group)
+        self.position.raw = found
+        self.rows_ever = listing.rows_ever - unknown
+        packed = section.rows - section.pending_rows if section else 0
+        return self.rows_ever - packed - sum(found.values()), unknown
+
+    def _read_spool(
+        self, assembly: Assembly, section: Section | None, caught_up: bool, whole: bool, live: bool
+    ) -> Catalogue:
+        leftovers = Leftovers(self.spool, section, with_unfinished=whole)
+        missing, unknown = (
+            self._read_raw(assembly, section, leftovers, whole) if caught_up else (0, 0)
+        )
+        # Read last, since an entry is written before the first row that refers to it.
+        records, self._spool_offset, damaged = self.spool.catalogue(self._spool_offset)
+        for record in records:
+            self._spool_catalogue.add(record)
+        self._spool_catalogue.count_loss("damaged_block", damaged)
+        catalogue, status = self._spool_catalogue.copy(), self.spool.status()
+        catalogue.count_loss("unknown_record_kind", unknown)
+        leftovers.count_losses(catalogue, status, missing)
+        if whole:
+            last_time = max(status.heartbeat, assembly.last_time)
+            for kind, batch in leftovers.unfinished(last_time).items():
+                assembly.add_batch(kind, batch)
+            enter_ending(catalogue, status, last_time, live)
+        return catalogue
