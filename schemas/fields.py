@@ -68,7 +68,7 @@ class Record:
 
 def per_kind(compute: Callable[[type[Record]], _Result]) -> Callable[[type[Record]], _Result]:
     """`functools.cache`, which the type checker does not accept for classes."""
-    return functools.cache(compute)
+    return typing.cast("Callable[[type[Record]], _Result]", functools.cache(compute))
 
 
 def kind_name(kind: type[Record]) -> str:
