@@ -1,11 +1,67 @@
 """What `record` and `attach` say."""
 
+import shlex
 from contextlib import suppress
 
+from wavespan.analysis.units import size_text
 from wavespan.cli.terminal import say
+from wavespan.launch.outcome import Outcome
+from wavespan.launch.recording import Recording
+from wavespan.launch.settings import Settings
 
 
 def tell(message: str) -> None:
     """Like `say`, where a closed terminal or pipe must not change the outcome."""
     with suppress(OSError):
         say(message)
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as `1 copy` or `1,200 processes`."""
+    plural = {"copy": "copies", "process": "processes"}.get(noun, f"{noun}s")
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def report(recording: Recording, quiet: bool = False) -> None:
+    """Say what was recorded and lost, and what to type next."""
+    outcome = recording.outcome
+    if not outcome:
+        return
+    folder = shlex.quote(str(recording.folder))
+    lines = []  # one write, so that those of many ranks do not interleave
+    if outcome.processes > outcome.still_recording:
+        if not +outcome.counts:
+            lines.append(f"nothing was recorded: {_why_empty(recording.settings)}")
+        elif not quiet:
+            lines.append(f"recorded {_totals(outcome)} in {folder} ({size_text(outcome.size)})")
+            verb = "hotspots" if outcome.counts["PC sample"] else "summary"
+            lines.append(f"next: wavespan {verb} {folder}, or wavespan open {folder}")
+    lines += (f"loss: {why}: {counted(count, 'record')}" for why, count in outcome.losses.items())
+    if left := outcome.still_recording:
+        state = "left unpacked" if recording.failed else "still recording"
+        lines.append(
+            f"{counted(left, 'process')} {'is' if left == 1 else 'are'} {state}; "
+            f"run `wavespan pack {folder}` on the same host later"
+        )
+    if outcome.deleted:
+        lines.append(f"{folder} was deleted during the run, so there is nothing to read")
+    if lines:
+        tell("\nwavespan: ".join(lines))
+
+
+def _totals(outcome: Outcome) -> str:
+    totals = ", ".join(counted(count, noun) for noun, count in (+outcome.counts).items())
+    ended = outcome.processes - outcome.still_recording
+    return totals if ended == 1 else f"{totals} from {counted(ended, 'process')}"
+
+
+def _why_empty(settings: Settings) -> str:
+    causes = {
+        "it began paused and was never resumed": settings.paused,
+        "the program ended before --delay had passed": settings.delay_ms,
+        "no work was launched inside a range of --marker": settings.marker,
+        "no kernel passed the filters": settings.kernel_include or settings.kernel_exclude,
+    }
+    return ", or ".join(cause for cause, applies in causes.items() if applies) or (
+        f"the GPU runtime was started, but did nothing of {','.join(settings.trace)} meanwhile"
+    )

@@ -1,11 +1,16 @@
 """`wavespan record`: run a program with the collector, and pack what it writes."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from wavespan.cli.closing import tell
+from wavespan.cli.closing import report, tell
+from wavespan.cli.live_options import live_options, live_sender
+from wavespan.exporters.otlp.options import SendOptions
+from wavespan.launch.folders import entries
+from wavespan.launch.outcome import write_empty_capture
 from wavespan.cli.recording_options import loading_options, recording_options
 from wavespan.launch.application import Application, exit_like
 from wavespan.launch.environment import program_environment
@@ -13,14 +18,16 @@ from wavespan.launch.machine import driver_problem, other_profilers
 from wavespan.launch.placeholders import expand
 from wavespan.launch.recording import Recording
 from wavespan.launch.settings import Settings
+from wavespan.schemas.errors import WavespanError
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @recording_options()
 @loading_options
+@live_options
 @click.option("-q", "--quiet", is_flag=True, help="Speak only of losses and failures.")
 @click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
-def command(program: tuple[str, ...], output: str, settings: Settings, quiet: bool) -> None:
+def command(program: tuple[str, ...], output: str, settings: Settings, sending: SendOptions | None, quiet: bool) -> None:
     """Run a program and record what its GPUs do.
 
     \b
@@ -32,6 +39,8 @@ def command(program: tuple[str, ...], output: str, settings: Settings, quiet: bo
 
     It covers the program's descendants too, and exits with the program's status.
     """
+    if settings.dormant and sending:
+        raise click.UsageError("a dormant program sends nothing: give --otlp to `wavespan attach`.")
     application = Application(program)
     if settings.dormant:
         application.start(program_environment(settings))
@@ -39,13 +48,24 @@ def command(program: tuple[str, ...], output: str, settings: Settings, quiet: bo
             tell(f"dormant until `wavespan attach {application.pid} -o DIR`")
         exit_like(application.wait())
 
-    recording = Recording(Path(expand(output, application.pid, program[0])), settings, tell)
-    application.start(program_environment(recording.settings))
-    recording.start(None)
+    folder = Path(expand(output, application.pid, program[0]))
+    sender = live_sender(folder, sending)
+    recording = Recording(folder, settings, tell)
+    try:
+        application.start(program_environment(recording.settings))
+    except WavespanError:
+        recording.abandon()
+        raise
+    recording.start(sender)
     status = application.wait()
     recording.finish()
-    if recording.outcome and not recording.outcome.processes:
-        tell(f"nothing was traced: {_why_nothing(program[0])}")
+    report(recording, quiet)
+    if (outcome := recording.outcome) and not (outcome.processes or outcome.deleted):
+        reason = f"nothing was traced: {_why_nothing(program[0])}"
+        tell(reason)
+        if not entries(folder):
+            with suppress(Exception):  # whatever goes wrong, the status is the program's
+                write_empty_capture(folder, application.pid, program[0], reason)
     exit_like(status)
 
 

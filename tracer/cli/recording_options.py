@@ -8,28 +8,11 @@ from typing import Any
 
 import click
 
+from wavespan.cli.rocprofv3_flags import Verb, rocprofv3_flags, take_categories
 from wavespan.cli.values import DURATION, PATTERN, SIZE
 from wavespan.launch.placeholders import default_output
 from wavespan.launch.settings import ALL_CATEGORIES, DEFAULT_CATEGORIES, Settings
 
-Verb = Callable[..., None]
-
-_RUNTIME = ("kernel", "copy", "hip", "marker", "rccl", "rocdecode", "rocjpeg", "allocation")
-ROCPROFV3_TRACES: dict[tuple[str, ...], tuple[str, ...]] = {
-    ("--kernel-trace",): ("kernel",),
-    ("--memory-copy-trace",): ("copy",),
-    ("--hip-trace", "--hip-runtime-trace"): ("hip",),
-    ("--hsa-trace", "--hsa-core-trace", "--hsa-amd-trace"): ("hsa",),
-    ("--marker-trace",): ("marker",),
-    ("--rccl-trace",): ("rccl",),
-    ("--rocdecode-trace",): ("rocdecode",),
-    ("--rocjpeg-trace",): ("rocjpeg",),
-    ("--memory-allocation-trace",): ("allocation",),
-    ("--scratch-memory-trace",): ("scratch",),
-    ("--kfd-trace",): ("kfd",),
-    ("--runtime-trace", "-r"): (*_RUNTIME, "scratch"),
-    ("--sys-trace", "-s"): (*_RUNTIME, "scratch", "hsa"),
-}
 _METHOD_OF_UNIT = {"time": "host_trap", "cycles": "stochastic"}
 _DEFAULT_BUFFER = 2 << 30
 
@@ -70,10 +53,6 @@ def _stacked(*options: Callable[[Verb], Verb]) -> Callable[[Verb], Verb]:
     return lambda verb: functools.reduce(lambda inner, add: add(inner), reversed(options), verb)
 
 
-def _trace_flag_name(spellings: tuple[str, ...]) -> str:
-    return spellings[0].removeprefix("--").replace("-", "_")
-
-
 _what = _stacked(
     click.option(
         "--trace",
@@ -84,10 +63,7 @@ _what = _stacked(
         f"default ({','.join(DEFAULT_CATEGORIES)}). rocprofv3's --kernel-trace, --hip-trace, "
         "--runtime-trace, --sys-trace and so on work too.",
     ),
-    *(
-        click.option(*spellings, _trace_flag_name(spellings), is_flag=True, hidden=True)
-        for spellings in ROCPROFV3_TRACES
-    ),
+    rocprofv3_flags,
     click.option(
         "--kernel-include",
         "--kernel-include-regex",
@@ -208,10 +184,7 @@ def _sampling_method(method: str | None, unit: str | None) -> str:
 def _take_settings(options: dict[str, Any], default_ring: int) -> Settings:
     """Remove the shared options from `options`."""
     take = options.pop
-    trace = take("trace")
-    for spellings, categories in ROCPROFV3_TRACES.items():
-        trace += categories if take(_trace_flag_name(spellings)) else ()
-    trace = trace or list(DEFAULT_CATEGORIES)
+    trace = [*take("trace"), *take_categories(options)] or list(DEFAULT_CATEGORIES)
     method = _sampling_method(take("pc_sampling_method"), take("pc_sampling_unit"))
     interval, agents = take("pc_sampling_interval") or 0, take("pc_sampling_agents")
     if any([take("pc_sampling"), take("pc_sampling_beta_enabled"), method, interval, agents]):

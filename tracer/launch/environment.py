@@ -39,14 +39,15 @@ def collector_variables(settings: Settings, inherited: Mapping[str, str]) -> dic
     """What to change in `inherited`. An empty value is a stale setting, to be removed."""
     collector = str(loadable_path(COLLECTOR))
 
-    def with_collector(name: str, entry: str, separator: str) -> str:
+    def others(name: str, entry: str) -> list[str]:
         entries = re.findall(entry, inherited.get(name, ""))
-        others = [found for found in entries if os.path.basename(found) != COLLECTOR_NAME]
-        return separator.join([*others, collector])  # last, since sanitizers insist on being first
+        return [found for found in entries if os.path.basename(found) != COLLECTOR_NAME]
 
     variables = {
-        "LD_PRELOAD": with_collector("LD_PRELOAD", r"[^ :]+", ":"),
-        "HSA_TOOLS_LIB": with_collector("HSA_TOOLS_LIB", r'(?:"[^"]*"|\\.|[^ ])+', " "),
+        # Last, since sanitizers insist on being first.
+        "LD_PRELOAD": ":".join([*others("LD_PRELOAD", r"[^ :]+"), collector]),
+        # First, which puts its queue handler nearest to the hardware.
+        "HSA_TOOLS_LIB": " ".join([collector, *others("HSA_TOOLS_LIB", r'(?:"[^"]*"|\\.|[^ ])+')]),
         # Without it, AMD's builds skip every other tool once rocprofiler-sdk is active.
         "HSA_TOOLS_ROCPROFILER_V1_TOOLS": "1",
         **{f"WAVESPAN_{key}": value for key, value in settings.by_key().items()},

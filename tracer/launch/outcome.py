@@ -1,8 +1,12 @@
 """What a run recorded, for its closing message."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+
+NOTHING_TRACED = "nothing-traced.wspan"
 
 
 @dataclass
@@ -10,8 +14,47 @@ class Outcome:
     """The totals of one run's processes."""
 
     processes: int = 0
+    still_recording: int = 0  # of those
+    counts: Counter[str] = field(default_factory=Counter)  # by noun, such as `kernel`
+    losses: dict[str, int] = field(default_factory=dict)
+    size: int = 0  # bytes of the packed files
+    deleted: bool = False  # there was a capture, but it is gone
 
 
-def read_outcome(folder: Path, names: Collection[str], run_id: str) -> Outcome:
-    """Add up those of the named captures that belong to this run."""
-    return Outcome(len(names))
+def read_outcome(packed: Sequence[Path], live: Sequence[Path]) -> Outcome:
+    """Add up the finished `.wspan` files and the spools that are still in use."""
+    from wavespan.importers import read_inputs
+    from wavespan.schemas import records
+
+    nouns = {
+        records.Dispatch: "kernel",
+        records.Unfinished: "unfinished kernel",
+        records.Copy: "copy",
+        records.Call: "call",
+        records.Marker: "marker",
+        records.PcSample: "PC sample",
+    }
+    outcome = Outcome(len(packed) + len(live), len(live))
+    outcome.counts.update(dict.fromkeys(nouns.values(), 0))  # sets their order
+    outcome.size = sum(path.stat().st_size for path in packed)
+    if packed:
+        trace = read_inputs(packed)
+        outcome.losses = trace.losses
+        for process in trace.processes:
+            for kind, events in process.events.items():
+                outcome.counts[nouns.get(kind, "other event")] += events.rows
+    return outcome
+
+
+def write_empty_capture(folder: Path, pid: int, program: str, reason: str) -> None:
+    """Leave the reason where the verbs that a script runs next will find it."""
+    from wavespan.exporters.options import ExportOptions
+    from wavespan.exporters.wspan import export
+    from wavespan.schemas.catalogue import Catalogue
+    from wavespan.schemas.records.identity import Process
+    from wavespan.schemas.trace import ProcessTrace, Trace
+
+    name, host = os.path.basename(program), os.uname().nodename
+    process = Process(pid=pid, name=name, host=host, source="wavespan")
+    trace = Trace([ProcessTrace(Catalogue(process, notes=[reason]))])
+    export(trace, folder / NOTHING_TRACED, ExportOptions())

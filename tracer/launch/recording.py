@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Protocol
 
 from wavespan.launch.folders import entries, is_remote, make_writable, private_folder
-from wavespan.launch.outcome import Outcome, read_outcome
+from wavespan.launch.outcome import NOTHING_TRACED, Outcome, read_outcome
 from wavespan.launch.settings import Settings
+from wavespan.schemas.errors import WavespanError
 
 STEP_SECONDS = 0.25
-STOP_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT})
 _RETRY_SECONDS = 2.0
 
 
@@ -32,6 +32,7 @@ class Recording:
     """One run's folders, and the thread that packs them. No failure of that thread escapes it."""
 
     def __init__(self, folder: Path, settings: Settings, warn: Callable[[str], None]) -> None:
+        self._made_folder = not os.path.lexists(folder)
         make_writable(folder, "-o")
         self.folder = folder
         self.outcome: Outcome | None = None
@@ -51,13 +52,16 @@ class Recording:
             run_id=run_id,
         )
         self._warn = warn
+        self._complained = False
+        with suppress(OSError):
+            (folder / NOTHING_TRACED).unlink()  # an earlier attempt's
         self._earlier = entries(folder)
         self._sender: Sender | None = None
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, name="packer", daemon=True)
 
     def start(self, sender: Sender | None) -> None:
-        """Begin to pack and send. Block STOP_SIGNALS first, so that no thread takes them."""
+        """Begin to pack and send. Block the stop signals first, so that no thread takes them."""
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads cost CPU
         self._sender = sender
         try:
@@ -66,56 +70,90 @@ class Recording:
                 sender.start()
         except RuntimeError as error:  # the limit on threads
             self._complain(error)
+            self.failed = True
 
     def finish(self) -> None:
-        """Pack and send the rest. One of STOP_SIGNALS gives up, which loses nothing."""
+        """Pack and send the rest. A stop signal gives up, which loses nothing."""
+        stop_signals = block_stop_signals()
         self._ending.set()
         while self._thread.is_alive():
             self._thread.join(0.05)
-            if self._thread.is_alive() and signal.sigtimedwait(STOP_SIGNALS, 0):
+            if self._thread.is_alive() and signal.sigtimedwait(stop_signals, 0):
                 self.failed = True
                 self._warn(f"interrupted; {self.folder} can be read as it is")
                 return
-        if self._own_spool:
-            with suppress(OSError):  # a process that outlives the run still has files there
-                self._own_spool.rmdir()
+        _remove_if_empty(self._own_spool)  # a process that outlives the run still has files there
+
+    def abandon(self) -> None:
+        """For a run that never began: remove the folders that were made for it."""
+        _remove_if_empty(self._own_spool)
+        _remove_if_empty(self.folder if self._made_folder else None)
 
     def _run(self) -> None:
         try:
             self._pack()
         except Exception as error:
             self._complain(error)
+            self.failed = True
         if self._sender and not self._sender.finish():
             self.failed = True
-        try:
-            new = entries(self.folder) - self._earlier
-            run_id = self.settings.run_id
-            self.outcome = read_outcome(self.folder, new, run_id) if new else Outcome()
-        except Exception as error:
-            self._warn(f"cannot read {self.folder} back: {error}")
+
+    def _has_news(self) -> bool:
+        return bool(entries(self.folder) - self._earlier)
 
     def _pack(self) -> None:
         # Until a process records, there is no need for the packer's imports.
-        while not entries(self.folder) - self._earlier:
-            if self._ending.wait(STEP_SECONDS) and not entries(self.folder) - self._earlier:
+        while not self._has_news():
+            if self._ending.wait(STEP_SECONDS) and not self._has_news():
+                self.outcome = Outcome(deleted=not self.folder.exists())
                 return
-        from wavespan.capture.packer import Packer  # type: ignore[import-not-found,import-untyped,unused-ignore]
+        from wavespan.capture.packer import Packer
 
         packer = Packer(self.folder, run_id=self.settings.run_id)
-        pause = 0.0
+        pause, saw_capture = 0.0, False
         while not self._ending.wait(pause):
             try:
                 packer.step()
+                saw_capture = saw_capture or bool(packer.live)
                 pause = STEP_SECONDS
             except Exception as error:  # a full disk may get room again
                 self._complain(error)
                 pause = _RETRY_SECONDS
-        packer.finish()
+        try:
+            packer.finish()
+        except Exception as error:
+            self._complain(error)
+            self.failed = True
+        outcome = read_outcome([path for path in packer.finished if path.exists()], packer.live)
+        if not outcome.processes:
+            if self.failed:
+                return
+            outcome.deleted = saw_capture or bool(packer.finished) or not self.folder.exists()
+        self.outcome = outcome
 
     def _complain(self, error: Exception) -> None:
-        if not self.failed:
+        if self._complained:
+            return
+        self._complained = True
+        if isinstance(error, WavespanError):
+            self._warn(str(error))
+        else:
             self._warn(
-                f"packing {self.folder} failed: {str(error) or type(error).__name__}\n"
-                "What is recorded can be read as it is, and `wavespan pack` compresses it later."
+                f"packing {self.folder} failed: {str(error) or type(error).__name__}. What is "
+                "recorded can be read as it is, and `wavespan pack` compresses it later."
             )
-        self.failed = True
+
+
+def block_stop_signals() -> set[signal.Signals]:
+    """Block the signals that ask us to stop, and give them for `signal.sigtimedwait`."""
+    # nohup's SIGHUP stays ignored, but not the SIGINT that a script's background job ignores.
+    hangs_up = signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    signals = {signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])}
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    return signals
+
+
+def _remove_if_empty(folder: Path | None) -> None:
+    if folder:
+        with suppress(OSError):
+            folder.rmdir()

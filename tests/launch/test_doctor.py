@@ -1,0 +1,59 @@
+import json
+import os
+
+import pytest
+
+from support.cli import WAVESPAN, wavespan
+from support.programs import library
+from wavespan.launch.machine import other_profilers
+
+
+@pytest.mark.every_rocm
+def test_it_reports_what_the_real_runtime_offers(gpu):
+    report = json.loads(gpu.run(WAVESPAN, "doctor", "--json", VGPU_GPUS=3).stdout)
+    assert report["can_record"]
+    assert report["problems"] == []
+    runtime = report["runtimes"][0]
+    assert runtime["collector_loads"]
+    assert runtime["kernel_source"] == "queues"
+    assert runtime["hip_version"].startswith(gpu.release[:4])
+    assert [(each["index"], each["gfx"]) for each in runtime["gpus"]] == [
+        (index, "gfx90a") for index in range(3)
+    ]
+    assert len({each["pci"] for each in runtime["gpus"]}) == 3
+    offers = [(offer["method"], offer["unit"]) for offer in runtime["gpus"][0]["pc_sampling"]]
+    assert offers == ([] if gpu.release == "6.1.0" else [("host_trap", "microseconds")])
+
+
+def test_it_names_conflicts_and_sampling_limits_in_words(gpu):
+    text = gpu.run(WAVESPAN, "doctor", ROCP_TOOL_LIBRARIES="librival.so").stdout
+    assert "PC sampling: host_trap, every " in text
+    assert "ROCP_TOOL_LIBRARIES=librival.so loads another profiler" in text
+    assert "ready: wavespan record" in text
+
+
+def test_a_runtime_that_crashes_is_a_finding(gpu, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "libhsa-runtime64.so.1").symlink_to(library("crashing_runtime"))
+    result = gpu.run(WAVESPAN, "doctor", "--json", ROCM_PATH=tmp_path, LD_LIBRARY_PATH=None)
+    problems = json.loads(result.stdout)["problems"]
+    assert any("fails with or without the collector: signal 6" in each for each in problems)
+
+
+@pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="this machine has an AMD GPU")
+def test_without_a_gpu_it_says_what_still_works():
+    text = wavespan("doctor").stdout
+    assert "/dev/kfd is missing" in text
+    assert "converting and sending need no GPU" in text
+
+
+def test_only_profilers_count_as_conflicts():
+    environment = {
+        "LD_PRELOAD": "libjemalloc.so:/x/librocprofiler-sdk-tool.so libwavespan.so",
+        "HSA_TOOLS_LIB": "/x/libwavespan.so libother.so",
+        "ROCPROFILER_REGISTER_FORCE_LOAD": "0",
+    }
+    assert other_profilers(environment) == [
+        "LD_PRELOAD=/x/librocprofiler-sdk-tool.so",
+        "HSA_TOOLS_LIB=libother.so",
+    ]

@@ -1,0 +1,175 @@
+"""From flags to the collector's variables, as `env` prints them."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.cli import WAVESPAN, run, wavespan
+from support.puppet import kernels_in, puppet_command
+from wavespan.launch import environment, folders
+from wavespan.launch.placeholders import default_output, expand
+from wavespan.launch.settings import ALL_CATEGORIES
+from wavespan.schemas.categories import CATEGORIES
+
+COLLECTOR = str(environment.COLLECTOR)
+DEFAULT = "kernel,copy,hip,marker,rccl"
+RUNTIME = "kernel,copy,hip,marker,rccl,rocdecode,rocjpeg,allocation,scratch"
+
+
+def variables(flags="", **inherited):
+    result = wavespan("env", "--format", "docker", "-o", "/out", *shlex.split(flags), **inherited)
+    return dict(line.split("=", 1) for line in result.stdout.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", {"TRACE": DEFAULT, "RING": str(256 << 20), "BUFFER": None, "OUTPUT": "/out"}),
+        ("--trace all", {"TRACE": ",".join(ALL_CATEGORIES)}),
+        ("--trace 'Kernel, hsa' --trace kernel", {"TRACE": "kernel,hsa"}),
+        ("--trace default,kfd", {"TRACE": f"{DEFAULT},kfd"}),
+        ("--trace pc_sample", {"TRACE": "pc_sample"}),
+        ("--kernel-trace --hip-runtime-trace", {"TRACE": "kernel,hip"}),
+        ("--runtime-trace", {"TRACE": RUNTIME}),
+        ("-s", {"TRACE": f"{RUNTIME},hsa"}),
+        ("--pc-sampling", {"TRACE": f"{DEFAULT},pc_sample", "PC_SAMPLING_METHOD": None}),
+        (
+            "--kernel-trace --pc-sampling-beta-enabled --pc-sampling-unit cycles "
+            "--pc-sampling-interval 65536 --pc-sampling-agents 0,2",
+            {
+                "TRACE": "kernel,pc_sample",
+                "PC_SAMPLING_METHOD": "stochastic",
+                "PC_SAMPLING_INTERVAL": "65536",
+                "PC_SAMPLING_AGENTS": "0,2",
+            },
+        ),
+        ("--ring 64M", {"RING": str(64 << 20), "BUFFER": None}),
+        ("--ring 0", {"RING": None, "BUFFER": str(2 << 30)}),
+        ("--buffer 0", {"RING": None, "BUFFER": None}),
+        ("--delay 1.5 --duration 100us", {"DELAY_MS": "1500", "DURATION_MS": "1"}),
+        ("--selected-regions --marker 'a step'", {"PAUSED": "1", "MARKER": "a step"}),
+        ("--kernel-include a --kernel-include-regex b|c", {"KERNEL_INCLUDE": "(?:a)|(?:b|c)"}),
+        ("--kernel-exclude ^x", {"KERNEL_EXCLUDE": "^x"}),
+        ("--telemetry-interval 1s", {"TELEMETRY_MS": "1000", "TRACE": f"{DEFAULT},telemetry"}),
+        ("--dormant --source HIP", {"DORMANT": "1", "SOURCE": "hip", "OUTPUT": None}),
+        ("--spool /fast", {"SPOOL": "/fast"}),
+    ],
+)
+def test_flags_become_settings(flags, expected):
+    found = variables(flags)
+    assert {key: found.get(f"WAVESPAN_{key}") for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--trace kernels", "'kernels' cannot be recorded. Choose from kernel,"),
+        ("--trace counter", "'counter' cannot be recorded"),
+        ("--trace ,", "it is empty"),
+        ("--ring 1M --buffer 1M", "choose one"),
+        ("--ring lots", "not a size"),
+        ("--duration 0", "longer than 0"),
+        ("--kernel-include (", "not a regular expression"),
+        ("--pc-sampling-method host_trap --pc-sampling-unit cycles", "counts time"),
+        ("--pc-sampling-agents first", "list of GPU numbers"),
+        ("-o %node%", "unknown placeholder %node%"),
+        ("-o %env{NO_SUCH_VARIABLE}%", "NO_SUCH_VARIABLE is not set"),
+        ("--pmc SQ_WAVES", "hardware counters"),
+        ("--output-format csv", "wavespan convert"),
+    ],
+)
+def test_bad_flags_are_named(flags, message):
+    assert message in wavespan("env", *shlex.split(flags), status=2).stderr
+
+
+def test_every_category_that_can_be_asked_for_is_one_that_readers_know():
+    assert set(ALL_CATEGORIES) < set(CATEGORIES)
+
+
+def test_other_libraries_are_kept_and_the_collector_is_named_once():
+    found = variables(
+        LD_PRELOAD="/a/libasan.so /old/libwavespan.so:libb.so",
+        HSA_TOOLS_LIB='"/my tools/libt.so" /old/libwavespan.so',
+    )
+    assert found["LD_PRELOAD"] == f"/a/libasan.so:libb.so:{COLLECTOR}"
+    assert found["HSA_TOOLS_LIB"] == f'{COLLECTOR} "/my tools/libt.so"'
+    assert found["HSA_TOOLS_ROCPROFILER_V1_TOOLS"] == "1"
+
+
+def test_a_shell_gets_the_exact_text_and_loses_earlier_settings(tmp_path):
+    text = "it's $(a) `b` \"c\"\n\\d"
+    script = 'eval "$("$@")"; printf "%s|" "$WAVESPAN_MARKER" "$WAVESPAN_OUTPUT" "${WAVESPAN_DORMANT-}"'
+    command = ("sh", "-c", script, "sh", WAVESPAN, "env", "-o", "a b", "--marker", text)
+    assert run(*command, cwd=tmp_path, WAVESPAN_DORMANT=1).stdout == f"{text}|{tmp_path}/a b||"
+
+
+def test_kubernetes_values_are_strings_that_it_will_not_expand():
+    lines = wavespan("env", "--format", "kubernetes", "--marker", "$(x): y").stdout.splitlines()
+    pairs = zip(lines[::2], lines[1::2], strict=True)
+    found = {name: json.loads(value.removeprefix("  value: ")) for name, value in pairs}
+    assert found["- name: WAVESPAN_MARKER"] == "$$(x): y"
+    assert found["- name: WAVESPAN_RING"] == str(256 << 20)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "expected"),
+    [
+        ({}, "0 1 0 77"),
+        ({"SLURM_PROCID": "3", "SLURM_NTASKS": "8", "SLURM_JOB_ID": "900"}, "3 8 900 3"),
+        ({"SLURM_PROCID": "1", "SLURM_NTASKS": "2", "RANK": "9", "WORLD_SIZE": "16"}, "9 16 0 9"),
+        ({"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "4"}, "0 4 0 0"),
+        ({"PMI_RANK": "5", "PMI_SIZE": "6"}, "5 6 0 5"),
+    ],
+)
+def test_placeholders_follow_the_innermost_launcher(monkeypatch, launcher, expected):
+    for name, value in launcher.items():
+        monkeypatch.setenv(name, value)
+    assert expand("%rank% %size% %job% %nid%", 77, "solver") == expected
+    assert ("%launch_time%" in default_output()) == (not launcher)
+
+
+def test_placeholders_are_expanded_once(monkeypatch):
+    monkeypatch.setenv("TRIAL", "%pid%")
+    expanded = expand("%hostname%/%tag%-%pid%/%env{TRIAL}%/5%-100%%", 77, "./bin/solver")
+    assert expanded == f"{os.uname().nodename}/solver-77/%pid%/5%-100%"
+
+
+def test_the_innermost_and_latest_mount_decides_the_file_system(tmp_path):
+    mounts = tmp_path / "mounts"
+    mounts.write_text(
+        "/dev/a / ext4 rw 0 0\n"
+        "auto /net/my\\040home autofs rw 0 0\n"
+        "server:/h /net/my\\040home nfs4 rw 0 0\n"
+        "none /net/my\\040home/fast tmpfs rw 0 0\n"
+    )
+    paths = ("/net/my home/run", "/net/my home/fast/run", "/net/my homework")
+    kinds = [folders.file_system_type(Path(path), mounts) for path in paths]
+    assert kinds == ["nfs4", "tmpfs", "ext4"]
+
+
+def test_a_private_folder_that_others_can_enter_is_not_used(monkeypatch, tmp_path):
+    first, second = (tmp_path / name / f"wavespan-{os.geteuid()}" for name in ("tmp", "shm"))
+    first.mkdir(parents=True)
+    first.chmod(0o777)
+    second.parent.mkdir()
+    monkeypatch.setattr(folders, "PRIVATE_PARENTS", (first.parent, second.parent))
+    assert folders.private_folder("x") == second / "x"
+    assert second.stat().st_mode & 0o777 == 0o700
+
+
+def test_it_records_when_installed_under_spaces_and_colons(gpu, tmp_path):
+    site = tmp_path / "my tools:v2"
+    shutil.copytree(environment.COLLECTOR.parents[1], site / "wavespan")
+    start = f"import sys; sys.path.insert(0, {str(site)!r}); from wavespan.cli import main; main()"
+    program = ("sh", "-c", 'echo "$HSA_TOOLS_LIB"; exec "$@"', "sh", *puppet_command(gpu))
+    record = gpu.record_command(*program)[1:]
+    result = gpu.run(sys.executable, "-c", start, *record, input="launch 5")
+    link = Path(result.stdout.splitlines()[0])
+    assert link.resolve().is_relative_to(site)
+    shutil.rmtree(link.parent)
+    assert kernels_in(gpu.capture) == {"alpha": 5}
