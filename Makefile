@@ -31,7 +31,7 @@ SOURCES := $(call find_files,$(wildcard tracer schemas exporters native/collecto
 PYTHON_FILES = $(call find_files,$(FILES),-name '*.py')
 NATIVE_FILES = $(call find_files,$(FILES),-name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test test-packaging wheel lint lint-python lint-native format lock clean always
+.PHONY: build demo soak test test-packaging wheel lint lint-python lint-native format lock clean always
 
 build: build/installed
 
@@ -40,6 +40,10 @@ test: build
 
 demo: build
 	@python tools/demo.py build/demo
+
+DURATION ?= 600
+soak: build
+	python tests/soak/soak.py $(DURATION)
 
 test-packaging: wheel build
 	UV=$(UV) pytest -q -m packaging tests/packaging

@@ -71,7 +71,9 @@ def test_a_command_that_cannot_run_gives_the_shells_status(gpu, tmp_path):
 def test_streams_and_arguments_are_the_programs_own(gpu):
     script = 'cat; printf "%s|" "$@"; echo complaint >&2'
     words = ["--help", "--", "-o", "", "two words"]
-    result = run(WAVESPAN, "record", "-o", gpu.capture, "sh", "-c", script, "sh", *words, input="in|")
+    result = run(
+        WAVESPAN, "record", "-o", gpu.capture, "sh", "-c", script, "sh", *words, input="in|"
+    )
     assert result.stdout == "in|--help|--|-o||two words|"
     assert result.stderr.startswith("complaint\n")
 
@@ -175,4 +177,4 @@ def test_as_pid_1_it_reaps_orphans_and_forwards_signals(gpu, new_namespaces):
     outer = gpu.start(*new_namespaces, *gpu.record_command("sh", "-c", script))
     assert outer.stdout.readline() == "1\n"
     os.kill(int(children_of(outer.pid)[0]), signal.SIGTERM)
-    assert "SIGTERM" in ended(outer, 128 + signal.SIGTERM)
+    assert "sh was killed by signal 15" in ended(outer, 128 + signal.SIGTERM)

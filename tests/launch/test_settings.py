@@ -102,8 +102,10 @@ def test_other_libraries_are_kept_and_the_collector_is_named_once():
 
 
 def test_a_shell_gets_the_exact_text_and_loses_earlier_settings(tmp_path):
-    text = "it's $(a) `b` \"c\"\n\\d"
-    script = 'eval "$("$@")"; printf "%s|" "$WAVESPAN_MARKER" "$WAVESPAN_OUTPUT" "${WAVESPAN_DORMANT-}"'
+    text = 'it\'s $(a) `b` "c"\n\\d'
+    script = (
+        'eval "$("$@")"; printf "%s|" "$WAVESPAN_MARKER" "$WAVESPAN_OUTPUT" "${WAVESPAN_DORMANT-}"'
+    )
     command = ("sh", "-c", script, "sh", WAVESPAN, "env", "-o", "a b", "--marker", text)
     assert run(*command, cwd=tmp_path, WAVESPAN_DORMANT=1).stdout == f"{text}|{tmp_path}/a b||"
 

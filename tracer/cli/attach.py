@@ -9,8 +9,6 @@ from pathlib import Path
 import click
 
 from wavespan.cli.closing import report, tell
-from wavespan.cli.live_options import live_options, live_sender
-from wavespan.exporters.otlp.options import SendOptions
 from wavespan.cli.recording_options import recording_options
 from wavespan.launch.application import exit_like
 from wavespan.launch.attachment import Attachment, check_attachable
@@ -26,8 +24,7 @@ _SCAN_SECONDS = 0.05  # how much of a new descendant's work can be missed
 @click.command()
 @click.argument("pid", type=click.IntRange(min=1), metavar="PID")
 @recording_options()
-@live_options
-def command(pid: int, output: str, settings: Settings, sending: SendOptions | None) -> None:
+def command(pid: int, output: str, settings: Settings) -> None:
     """Record a running program that was started dormant, with its descendants.
 
     \b
@@ -40,7 +37,6 @@ def command(pid: int, output: str, settings: Settings, sending: SendOptions | No
     """
     check_attachable(pid)
     folder = Path(expand(output, pid, " ".join(status_of(pid).get("Name", []))))
-    sender = live_sender(folder, sending)
     # Timed here, so that descendants that appear later share the window.
     recording = Recording(folder, dataclasses.replace(settings, delay_ms=0, duration_ms=0), tell)
     time.sleep(settings.delay_ms / 1000)
@@ -53,7 +49,7 @@ def command(pid: int, output: str, settings: Settings, sending: SendOptions | No
     deadline = time.monotonic() + (settings.duration_ms / 1000 or math.inf)
     state = "recording" if attachment.attached else "waiting for the first use of a GPU in"
     tell(f"{state} process {pid} and its descendants; Ctrl-C detaches")
-    recording.start(sender)
+    recording.start(None)
     while True:
         for refusal in refusals:
             tell(refusal)

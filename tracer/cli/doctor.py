@@ -66,7 +66,11 @@ def _examine() -> dict[str, Any]:
         "can_record": can_record,
         "problems": list(filter(None, problems)),
         "collector": str(COLLECTOR),
-        "driver": {"usable": not problem, "version": _driver_version(), "linux": platform.release()},
+        "driver": {
+            "usable": not problem,
+            "version": _driver_version(),
+            "linux": platform.release(),
+        },
         "runtimes": [dataclasses.asdict(runtime) for runtime in runtimes],
         "other_profilers": other_profilers(os.environ),
         "extras": {

@@ -53,8 +53,8 @@ def command(output: str, settings: Settings, form: str) -> None:
       eval "$(wavespan env -o /traces)"
       wavespan env --dormant --format docker > wavespan.env
 
-    Nobody packs such a capture, so each process keeps a ring of 256MiB. To keep everything, give
-    --ring 0 and run `wavespan pack DIR --follow` beside the program.
+    Nobody packs such a capture, so each process keeps a ring of 256MiB. To keep more, run
+    `wavespan pack DIR --follow` beside the program.
     """
     if not settings.dormant:
         folder = Path(expand(output, os.getppid(), "env")).absolute()

@@ -1,20 +1,19 @@
 """`wavespan record`: run a program with the collector, and pack what it writes."""
 
 import os
+import signal
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from wavespan.cli.closing import report, tell
-from wavespan.cli.live_options import live_options, live_sender
-from wavespan.exporters.otlp.options import SendOptions
-from wavespan.launch.folders import entries
-from wavespan.launch.outcome import write_empty_capture
 from wavespan.cli.recording_options import loading_options, recording_options
 from wavespan.launch.application import Application, exit_like
 from wavespan.launch.environment import program_environment
+from wavespan.launch.folders import entries
 from wavespan.launch.machine import driver_problem, other_profilers
+from wavespan.launch.outcome import write_empty_capture
 from wavespan.launch.placeholders import expand
 from wavespan.launch.recording import Recording
 from wavespan.launch.settings import Settings
@@ -24,10 +23,14 @@ from wavespan.schemas.errors import WavespanError
 @click.command(context_settings={"allow_interspersed_args": False})
 @recording_options()
 @loading_options
-@live_options
 @click.option("-q", "--quiet", is_flag=True, help="Speak only of losses and failures.")
 @click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
-def command(program: tuple[str, ...], output: str, settings: Settings, sending: SendOptions | None, quiet: bool) -> None:
+def command(
+    program: tuple[str, ...],
+    output: str,
+    settings: Settings,
+    quiet: bool,
+) -> None:
     """Run a program and record what its GPUs do.
 
     \b
@@ -39,8 +42,6 @@ def command(program: tuple[str, ...], output: str, settings: Settings, sending: 
 
     It covers the program's descendants too, and exits with the program's status.
     """
-    if settings.dormant and sending:
-        raise click.UsageError("a dormant program sends nothing: give --otlp to `wavespan attach`.")
     application = Application(program)
     if settings.dormant:
         application.start(program_environment(settings))
@@ -49,15 +50,17 @@ def command(program: tuple[str, ...], output: str, settings: Settings, sending: 
         exit_like(application.wait())
 
     folder = Path(expand(output, application.pid, program[0]))
-    sender = live_sender(folder, sending)
     recording = Recording(folder, settings, tell)
     try:
         application.start(program_environment(recording.settings))
     except WavespanError:
         recording.abandon()
         raise
-    recording.start(sender)
+    recording.start(None)
     status = application.wait()
+    if status < 0 and -status not in (signal.SIGINT, signal.SIGPIPE) and not quiet:
+        # Or the shell's own notice would seem to be about wavespan.
+        tell(f"{program[0]} was killed by signal {-status} ({signal.strsignal(-status)})")
     recording.finish()
     report(recording, quiet)
     if (outcome := recording.outcome) and not (outcome.processes or outcome.deleted):

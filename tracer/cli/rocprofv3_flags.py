@@ -25,7 +25,10 @@ TRACES: dict[tuple[str, ...], tuple[str, ...]] = {
 }
 
 ADVICE: dict[tuple[str, ...], str] = {
-    ("--output-format", "-f"): "choose the format afterwards: `wavespan convert DIR -o run.pftrace`",
+    (
+        "--output-format",
+        "-f",
+    ): "choose the format afterwards: `wavespan convert DIR -o run.pftrace`",
     ("--output-file",): "each process names its own file; -o names the folder",
     ("--stats", "--summary", "-S"): "run `wavespan summary DIR` afterwards",
     ("--collection-period", "-P"): "use --delay and --duration, or `wavespan attach` repeatedly",
@@ -53,10 +56,14 @@ def rocprofv3_flags(verb: Verb) -> Verb:
 def _advise(_: click.Context, option: click.Parameter, given: bool) -> None:
     if given:
         spellings = tuple(option.opts)
-        raise click.UsageError(f"rocprofv3's {'/'.join(spellings)} is not taken: {ADVICE[spellings]}.")
+        raise click.UsageError(
+            f"rocprofv3's {'/'.join(spellings)} is not taken: {ADVICE[spellings]}."
+        )
 
 
 def take_categories(options: dict[str, Any]) -> list[str]:
     """Remove these flags from a verb's options, and give the categories that they asked for."""
-    given = [categories for spellings, categories in TRACES.items() if options.pop(_name(spellings))]
+    given = [
+        categories for spellings, categories in TRACES.items() if options.pop(_name(spellings))
+    ]
     return [category for categories in given for category in categories]

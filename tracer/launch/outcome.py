@@ -24,15 +24,17 @@ class Outcome:
 def read_outcome(packed: Sequence[Path], live: Sequence[Path]) -> Outcome:
     """Add up the finished `.wspan` files and the spools that are still in use."""
     from wavespan.importers import read_inputs
-    from wavespan.schemas import records
+    from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
+    from wavespan.schemas.records.host import Call, Marker
+    from wavespan.schemas.records.sampling import PcSample
 
     nouns = {
-        records.Dispatch: "kernel",
-        records.Unfinished: "unfinished kernel",
-        records.Copy: "copy",
-        records.Call: "call",
-        records.Marker: "marker",
-        records.PcSample: "PC sample",
+        Dispatch: "kernel",
+        Unfinished: "unfinished kernel",
+        Copy: "copy",
+        Call: "call",
+        Marker: "marker",
+        PcSample: "PC sample",
     }
     outcome = Outcome(len(packed) + len(live), len(live))
     outcome.counts.update(dict.fromkeys(nouns.values(), 0))  # sets their order

@@ -8,7 +8,14 @@ from collections.abc import Sequence
 from wavespan.schemas.errors import InputError
 
 # The innermost launcher first: under `srun torchrun` or `salloc mpirun`, Slurm counts nodes.
-_RANK = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
+_RANK = (
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "SLURM_PROCID",
+)
 _SIZE = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
 _JOB = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 _PLACEHOLDER = re.compile(r"%%|%env\{(?P<variable>[^}]*)\}%|%(?P<key>[A-Za-z_]+)%")

@@ -52,7 +52,11 @@ def _other_libraries() -> list[str]:
             if spec := importlib.util.find_spec(package):  # which does not import it
                 roots = [*(spec.submodule_search_locations or ()), *roots]
     names = (_SONAME, _SONAME.removesuffix(".1"))
-    found = ([path for name in names if (path := Path(root, "lib", name)).is_file()] for root in roots if root)
+    found = (
+        [path for name in names if (path := Path(root, "lib", name)).is_file()]
+        for root in roots
+        if root
+    )
     return [str(paths[0]) for paths in found if paths]
 
 
