@@ -1,0 +1,157 @@
+"""Describes a batch of spans to the native encoder, and feeds what it writes into requests."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wavespan.exporters import native
+from wavespan.exporters.presentation.spans import Column, Spans, Table, Type, numbers, text_offsets
+from wavespan.schemas.arrow import Array
+
+from .identity import Contexts
+from .options import Policy
+from .requests import Origin, RequestPacker
+from .syntax import Syntax, fitted
+
+_STANDARD_KEYS = ("thread.id", "thread.name")
+_LEFT_OUT_KEYS = ("symbol",)  # says what `kernel` says, and would nearly double a span's size
+
+
+def _key(key: str) -> str:
+    return key if key in _STANDARD_KEYS else fitted(f"wavespan.{key}", 256)
+
+
+class PlacedSpans(NamedTuple):
+    """Spans with their ids and Unix times."""
+
+    spans: Spans
+    own: Contexts
+    parent: Array
+    link: Contexts | None
+    start: Array
+    end: Array
+
+
+class _EncodedTable:
+    """A table's names and attributes as fragments. The nth fragment has each entry's nth one."""
+
+    def __init__(self, table: Table, syntax: Syntax, policy: Policy) -> None:
+        self._table, self._syntax, self._policy = table, syntax, policy
+        self._entries: dict[int, list[bytes]] = {}  # the name, then the attributes
+        self._fragments: list[native.Fragments] = []
+        self.shortened: list[int] = []
+
+    def _entry(self, index: int) -> list[bytes]:
+        if index in self._entries:
+            return self._entries[index]
+        entry, most_bytes = self._table[index], self._policy.text_bytes
+        name = fitted(entry.name, most_bytes)
+        shortened = name != entry.name
+        parts = [self._syntax.span_name(name) if name else b""]
+        category = {"category": entry.category} if entry.category else {}
+        for key, value in {**category, **entry.attributes}.items():
+            if key in _LEFT_OUT_KEYS:
+                continue
+            kept = value
+            if isinstance(value, str):
+                limited = value[: self._policy.attribute_length]
+                kept = fitted(limited, most_bytes)
+                shortened |= kept != limited
+            parts.append(self._syntax.span_attribute(_key(key), kept))
+        if shortened:
+            self.shortened.append(index)
+        self._entries[index] = parts
+        return parts
+
+    def _at(self, place: int) -> native.Fragments:
+        if place == len(self._fragments):
+            self._fragments.append(
+                native.Fragments(lambda index: b"".join(self._entry(index)[place : place + 1]))
+            )
+        return self._fragments[place]
+
+    def names(self, ids: Array) -> native.Fragments | None:
+        """The names, if this table has any. Call it before `attributes`."""
+        return self._at(0) if self._at(0).cover(ids) else None
+
+    def attributes(self, ids: Array) -> Iterator[native.Fragments]:
+        """As many fragments as these rows have attributes."""
+        return itertools.takewhile(lambda each: each.cover(ids), map(self._at, itertools.count(1)))
+
+
+class SpanEncoder:
+    """Encodes one process's spans, and remembers what they share."""
+
+    def __init__(self, packer: RequestPacker, policy: Policy) -> None:
+        self._packer, self._policy = packer, policy
+        self._library = native.library("otlp")
+        self._tables: dict[Table, _EncodedTable] = {}
+
+    def encode(self, placed: PlacedSpans, groups: Iterable[tuple[Origin, Array]]) -> int:
+        """Add each group's rows under its origin. Returns how many spans had to be shortened."""
+        memory = native.Columns()
+        described, shortened = self._describe(placed, memory)
+        bound = self._library.ws_otlp_span_bound(described)
+        buffer = np.empty(self._policy.request_bytes + bound, np.uint8)
+        out, written = memory.pointer(buffer), native.ffi.new("size_t*")
+        count = 0
+        for origin, rows in groups:
+            count += int(shortened[rows].sum())
+            indices, done = memory.pointer(rows.astype(np.int64, copy=False), "int64_t"), 0
+            while done < len(rows):
+                room = max(self._packer.room(origin), 0)
+                encoded = self._library.ws_otlp_encode(
+                    described, indices + done, len(rows) - done, out, room, written
+                )
+                self._packer.add(origin, buffer[: written[0]].tobytes(), encoded)
+                done += encoded
+        return count
+
+    def _describe(self, placed: PlacedSpans, memory: native.Columns) -> tuple[Any, Array]:
+        spans, syntax, policy = placed.spans, self._packer.syntax, self._policy
+        shortened = np.zeros(len(placed.start), np.bool_)
+        names, attributes = [], []
+        if spans.names is not None:
+            names.append(memory.column(Column("", Type.TEXT, spans.names)))
+        for ids, table in spans.lookups:
+            if table not in self._tables:
+                self._tables[table] = _EncodedTable(table, syntax, policy)
+            encoded = self._tables[table]
+            if fragments := encoded.names(ids):
+                names.append(memory.fragments(ids, fragments))
+            attributes += [memory.fragments(ids, each) for each in encoded.attributes(ids)]
+            if encoded.shortened:
+                shortened |= np.isin(ids, encoded.shortened)
+        texts = [each.values for each in spans.columns if each.type is Type.TEXT]
+        for values in texts if spans.names is None else [*texts, spans.names]:
+            shortened |= np.diff(text_offsets(values)) > policy.text_bytes
+        mark = [numbers("truncated", shortened, shortened)] if shortened.any() else []
+        attributes += [
+            memory.column(each, syntax.attribute_key(_key(each.key)))
+            for each in (*mark, *spans.columns)
+        ]
+        link = placed.link
+        arrays = {
+            "trace_high": placed.own.trace_high,
+            "trace_low": placed.own.trace_low,
+            "span": placed.own.span,
+            "parent": placed.parent,
+            "link_span": link.span if link else None,
+            "link_trace_high": link.trace_high if link else None,
+            "link_trace_low": link.trace_low if link else None,
+            "start": placed.start,
+            "end": placed.end,
+        }
+        fields = {name: memory.pointer(values, "uint64_t") for name, values in arrays.items()}
+        fields |= {
+            "name": memory.array(names[:1]),
+            "attributes": memory.array(attributes),
+            "attribute_columns": len(attributes),
+            "most_attributes": policy.attribute_count,
+            "most_characters": policy.attribute_length,
+            "most_text_bytes": policy.text_bytes,
+            "json": syntax.is_json,
+        }
+        return native.ffi.new("WsOtlpSpans*", fields), shortened

@@ -1,0 +1,108 @@
+"""OTLP/gRPC. Requests are encoded already, so the calls pass bytes."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would log each failed handshake
+
+import grpc
+
+from wavespan.schemas.errors import InputError
+
+from ..destination import Destination
+from ..options import Signal
+from . import reply
+from .reply import Reply, Verdict, bytes_field, fields, integer_field
+
+_SERVICES = {
+    Signal.TRACES: "trace.v1.TraceService",
+    Signal.METRICS: "metrics.v1.MetricsService",
+    Signal.PROFILES: "profiles.v1development.ProfilesService",
+}
+_FAILURES = {
+    **dict.fromkeys(("CANCELLED", "ABORTED", "DATA_LOSS"), (Verdict.RETRY, reply.SEND_LESS)),
+    **dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED"), (Verdict.RETRY, reply.CHECK_ADDRESS)),
+    **dict.fromkeys(
+        ("UNAUTHENTICATED", "PERMISSION_DENIED"), (Verdict.REFUSED, reply.CHECK_HEADERS)
+    ),
+    "OUT_OF_RANGE": (Verdict.RETRY, reply.SEND_SMALLER),
+    "RESOURCE_EXHAUSTED": (Verdict.REJECTED, reply.SEND_SMALLER),
+    "UNIMPLEMENTED": (Verdict.UNSUPPORTED, reply.CHECK_ADDRESS),
+}
+
+
+class GrpcTransport:
+    """Calls `Export` over one channel."""
+
+    def __init__(self, destination: Destination) -> None:
+        if not all(re.fullmatch(r"[-_.0-9a-z]+(?<!-bin)", name) for name in destination.headers):
+            raise InputError(
+                "gRPC takes only letters, digits, `-`, `_` and `.` in a header's name, and no "
+                "binary headers. Rename it, or use --protocol http/protobuf."
+            )
+        self._destination = destination
+        self._channel = _channel(destination)
+        self._export: Any = self._channel.unary_unary(
+            f"/opentelemetry.proto.collector.{_SERVICES[destination.signal]}/Export"
+        )
+
+    def send(self, body: bytes) -> Reply:
+        """Try once, within the destination's timeout."""
+        try:
+            response = self._export(
+                body,
+                timeout=self._destination.timeout_s,
+                metadata=tuple(self._destination.headers.items()),
+            )
+        except grpc.RpcError as error:
+            return _failure(error)
+        except ValueError:
+            return Reply(Verdict.RETRY, "the channel was closed")
+        return reply.acceptance(response)
+
+    def close(self) -> None:
+        """Drop the channel, which ends the calls on it."""
+        self._channel.close()
+
+
+def _channel(destination: Destination) -> grpc.Channel:
+    options = [
+        ("grpc.primary_user_agent", reply.user_agent()),
+        ("grpc.max_receive_message_length", reply.MAX_REPLY_BYTES),
+        # Left alone it waits up to two minutes to reconnect, and fails our retries meanwhile.
+        ("grpc.initial_reconnect_backoff_ms", 250),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+    ]
+    compression = grpc.Compression.Gzip if destination.gzip else None
+    url = destination.url
+    if url.scheme == "http":
+        target = url.netloc if url.port else f"{url.netloc}:80"
+        return grpc.insecure_channel(target, options, compression)
+    key = destination.client_key or destination.client_certificate
+    paths = (destination.certificate, key, destination.client_certificate)
+    contents = (Path(path).read_bytes() if path else None for path in paths)
+    return grpc.secure_channel(
+        url.netloc, grpc.ssl_channel_credentials(*contents), options, compression
+    )
+
+
+def _retry_delay_s(error: Any) -> float | None:
+    """The delay of the `RetryInfo` among the details of the error's `google.rpc.Status`."""
+    status = dict(error.trailing_metadata() or ()).get("grpc-status-details-bin")
+    for detail in fields(status, 3):
+        if bytes_field(detail, 1).endswith(b"/google.rpc.RetryInfo"):
+            delay = bytes_field(bytes_field(detail, 2), 1)
+            return integer_field(delay, 1) + integer_field(delay, 2) / 1e9
+    return None
+
+
+def _failure(error: Any) -> Reply:
+    code, details, delay_s = error.code().name, error.details() or "", _retry_delay_s(error)
+    verdict, cure = _FAILURES.get(code, (Verdict.REJECTED, "See the collector's log."))
+    if code == "RESOURCE_EXHAUSTED" and delay_s is not None:
+        verdict, cure = Verdict.RETRY, reply.SEND_LESS
+    elif code == "UNAVAILABLE" and re.search(r"\b(ssl|tls)", details, re.IGNORECASE):
+        cure = reply.CHECK_CERTIFICATES
+    return Reply(verdict, f"{code} ({details})", cure, retry_after_s=delay_s or 0)

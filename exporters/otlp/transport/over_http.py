@@ -1,0 +1,183 @@
+"""OTLP/HTTP, with protobuf or JSON bodies."""
+
+import contextlib
+import email.utils
+import gzip
+import ipaddress
+import json
+import ssl
+import time
+import urllib.request
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+from urllib3.exceptions import HTTPError, NewConnectionError, SSLError
+
+from wavespan.schemas.errors import InputError
+
+from ..destination import Destination
+from . import reply
+from .reply import Reply, Verdict
+
+_FAILURES = {
+    **dict.fromkeys((429, 502, 503, 504), (Verdict.RETRY, reply.SEND_LESS)),
+    **dict.fromkeys((401, 403, 407), (Verdict.REFUSED, reply.CHECK_HEADERS)),
+    **dict.fromkeys((404, 405, 501), (Verdict.UNSUPPORTED, reply.CHECK_ADDRESS)),
+    **dict.fromkeys((400, 413), (Verdict.REJECTED, reply.SEND_SMALLER)),
+    # A redirect is not followed: it would carry the headers to wherever it points.
+    **dict.fromkeys(range(300, 400), (Verdict.REFUSED, "Give the final address as --endpoint.")),
+    415: (Verdict.REFUSED, "Choose another --protocol."),
+}
+
+
+class HttpTransport:
+    """Posts requests over kept connections."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        is_json = destination.protocol == "http/json"
+        self._headers = {
+            "user-agent": reply.user_agent(),
+            **destination.headers,
+            "content-type": "application/json" if is_json else "application/x-protobuf",
+            **({"content-encoding": "gzip"} if destination.gzip else {}),
+        }
+        self._pool = _pool(destination)
+
+    def send(self, body: bytes) -> Reply:
+        """Try once, within the destination's timeout."""
+        if self._destination.gzip:
+            body = gzip.compress(body, compresslevel=1, mtime=0)
+        timeout_s = self._destination.timeout_s
+        deadline = time.monotonic() + timeout_s
+        try:
+            response = self._pool.request(
+                "POST",
+                self._destination.url.geturl(),
+                body=body,
+                headers=self._headers,
+                timeout=urllib3.Timeout(total=timeout_s),
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+        except (HTTPError, OSError) as error:
+            return _failure(error, timeout_s)
+        return _read_reply(response, _read_body(response, deadline))
+
+    def close(self) -> None:
+        """Drop the connections."""
+        self._pool.clear()
+
+
+def _tls_context(destination: Destination) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=destination.certificate)
+        if destination.client_certificate:
+            # With a password given, OpenSSL does not ask the terminal for one.
+            context.load_cert_chain(destination.client_certificate, destination.client_key, "")
+    except OSError as error:
+        raise InputError(
+            f"cannot use the TLS files for {destination}: {error}. OTEL_EXPORTER_OTLP_CERTIFICATE, "
+            "_CLIENT_CERTIFICATE and _CLIENT_KEY must name unencrypted PEM files."
+        ) from error
+    return context
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _pool(destination: Destination) -> urllib3.PoolManager:
+    url, host = destination.url, destination.url.hostname or ""
+    settings: dict[str, Any] = {"maxsize": 8}
+    if url.scheme == "https":
+        settings["ssl_context"] = _tls_context(destination)
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if not proxy or _is_loopback(host) or urllib.request.proxy_bypass(host):
+        return urllib3.PoolManager(**settings)
+    try:
+        address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        headers = urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth))
+        return urllib3.ProxyManager(address.url, proxy_headers=headers, **settings)
+    except HTTPError:
+        raise InputError(
+            f"{url.scheme.upper()}_PROXY is not an HTTP proxy's URL. "
+            f"Correct it, or add {host} to NO_PROXY."
+        ) from None
+
+
+def _failure(error: BaseException, timeout_s: float) -> Reply:
+    cause = error.__cause__ or next(
+        (part for part in error.args if isinstance(part, BaseException)), error
+    )
+    if isinstance(cause, TimeoutError):
+        return Reply(Verdict.RETRY, f"no answer within {timeout_s:g} s", reply.CHECK_ADDRESS)
+    words = getattr(cause, "strerror", None) or str(cause)
+    if isinstance(cause, ssl.SSLError) or isinstance(error, SSLError):
+        dropped = isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError)
+        return Reply(Verdict.RETRY if dropped else Verdict.REFUSED, words, reply.CHECK_CERTIFICATES)
+    if not isinstance(error, NewConnectionError):
+        words = f"the connection failed ({words})"
+    return Reply(Verdict.RETRY, words, reply.CHECK_ADDRESS)
+
+
+def _read_body(response: urllib3.BaseHTTPResponse, deadline: float) -> bytes:
+    """As much as comes in time. The status has settled the request's fate already."""
+    body = bytearray()
+    with contextlib.suppress(HTTPError, OSError):
+        while len(body) < reply.MAX_REPLY_BYTES and time.monotonic() < deadline:
+            if not (piece := response.read1(1 << 16)):
+                response.release_conn()
+                return bytes(body)
+            body += piece
+    response.close()
+    return bytes(body)
+
+
+def _json_object(body: bytes) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(body), dict):
+            return parsed
+    return {}
+
+
+def _json_acceptance(body: bytes) -> Reply:
+    response = _json_object(body)
+    partial = response.get("partialSuccess") or response.get("partial_success")
+    if not isinstance(partial, dict):
+        return Reply(Verdict.ACCEPTED)
+    counts = [str(value) for key, value in partial.items() if key.startswith("rejected")]
+    rejected = sum(int(count) for count in counts if count.isdecimal() and len(count) < 20)
+    message = partial.get("errorMessage") or partial.get("error_message") or ""
+    return Reply(Verdict.ACCEPTED, str(message), rejected=rejected)
+
+
+def _retry_after_s(header: str) -> float:
+    if header.strip().isdecimal():
+        return float(header)
+    try:
+        return max(0.0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
+    except ValueError:
+        return 0
+
+
+def _read_reply(response: urllib3.BaseHTTPResponse, body: bytes) -> Reply:
+    media = response.headers.get("content-type", "")
+    if 200 <= response.status < 300:
+        if "html" in media and body:
+            return Reply(Verdict.REFUSED, "it answered with a web page", reply.CHECK_ADDRESS)
+        return _json_acceptance(body) if body.lstrip()[:1] == b"{" else reply.acceptance(body)
+    if "json" in media:
+        detail = str(_json_object(body).get("message", ""))
+    elif "protobuf" in media:
+        detail = reply.bytes_field(body, 2).decode(errors="replace")
+    else:
+        detail = "" if "html" in media else body.decode(errors="replace").strip()
+    verdict, cure = _FAILURES.get(response.status, (Verdict.REJECTED, "See the collector's log."))
+    message = f"HTTP {response.status}" + (f" ({detail})" if detail else "")
+    return Reply(verdict, message, cure, 0, _retry_after_s(response.headers.get("retry-after", "")))

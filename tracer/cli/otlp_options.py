@@ -1,0 +1,90 @@
+"""The options of every verb that sends OTLP. Importing this loads nothing heavy."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from wavespan.cli.values import DURATION, SIZE
+from wavespan.exporters.otlp.options import PROTOCOLS, REQUEST_BYTES, SendOptions
+
+Verb = Callable[..., None]
+
+
+def _request_size(_ctx: click.Context, _param: click.Parameter, size: int | None) -> int:
+    if size is not None and not 1 << 16 <= size <= 1 << 26:
+        raise click.BadParameter("it must be from 64K to 64M.")
+    return size or REQUEST_BYTES
+
+
+def _ratio(_ctx: click.Context, _param: click.Parameter, ratio: float | None) -> float | None:
+    if ratio is not None and (math.isnan(ratio) or not 0 <= ratio <= 1):
+        raise click.BadParameter("it must be from 0 to 1, such as 0.01.")
+    return ratio
+
+
+_OPTIONS = [
+    click.option(
+        "--endpoint",
+        metavar="URL",
+        help="The collector's base URL. Default: $OTEL_EXPORTER_OTLP_ENDPOINT, or else "
+        "http://localhost:4318 (4317 for gRPC).",
+    ),
+    click.option(
+        "--protocol",
+        type=click.Choice(PROTOCOLS),
+        help="Default: $OTEL_EXPORTER_OTLP_PROTOCOL, or else http/protobuf.",
+    ),
+    click.option(
+        "--header",
+        "headers",
+        metavar="NAME=VALUE",
+        multiple=True,
+        help="Add a header. Keep secrets in $OTEL_EXPORTER_OTLP_HEADERS, where `ps` cannot see them.",
+    ),
+    click.option(
+        "--request-size",
+        "request_bytes",
+        type=SIZE,
+        callback=_request_size,
+        help="The largest request, uncompressed. Default: just under 1M.",
+    ),
+    click.option(
+        "--min-span",
+        "min_span_ns",
+        type=DURATION,
+        default=0,
+        help="Leave out spans shorter than this: 50us.",
+    ),
+    click.option(
+        "--sample-ratio",
+        type=float,
+        metavar="RATIO",
+        callback=_ratio,
+        help="Keep this share of the traces, each one whole: 0.01.",
+    ),
+    click.option(
+        "--metrics-only", is_flag=True, help="Send kernel time histograms in place of spans."
+    ),
+    click.option("--profiles", is_flag=True, help="Send PC samples as OTLP profiles (alpha)."),
+    click.option(
+        "--command-line", is_flag=True, help="Send the program's arguments, which may hold secrets."
+    ),
+]
+
+
+def otlp_options(verb: Verb) -> Verb:
+    """Add the options, and pass them to the verb as `sending`."""
+
+    @functools.wraps(verb)
+    def with_sending(**options: Any) -> None:
+        names = [field.name for field in dataclasses.fields(SendOptions)]
+        verb(sending=SendOptions(**{name: options.pop(name) for name in names}), **options)
+
+    decorated: Verb = with_sending
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

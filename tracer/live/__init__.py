@@ -1,0 +1,75 @@
+"""Sends captures over OTLP while they are written.
+
+Importing this package loads nothing heavy: that waits until the traced program has started.
+"""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wavespan.cli.terminal import say
+from wavespan.exporters.otlp.destination import destinations
+from wavespan.exporters.otlp.options import Policy, SendOptions
+
+if TYPE_CHECKING:
+    from wavespan.live.relay import Relay
+
+_FINISH_S = 30
+
+
+class LiveSender:
+    """Sends one recording from a thread of `record`."""
+
+    def __init__(
+        self, directory: Path, options: SendOptions, tell: Callable[[str], None] = say
+    ) -> None:
+        """Check the settings, so that a mistake shows before the program runs."""
+        destinations(options, Policy.of(options).for_network())
+        self._directory, self._options, self._tell = directory, options, tell
+        self._stopping = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._relay: Relay | None = None
+        self._failure: str | None = None
+
+    def start(self, run_id: str | None = None) -> None:
+        """Begin. With `run_id`, other recordings in the folder are left alone."""
+        self._thread = threading.Thread(target=self._run, args=(run_id,), daemon=True)
+        self._thread.start()
+
+    def finish(self, quiet: bool = False) -> bool:
+        """Send the rest, within half a minute, and report. False if something was not sent."""
+        self._stopping.set()
+        if self._relay:
+            self._relay.delivery.lose_patience()
+        if self._thread:
+            self._thread.join(_FINISH_S)
+        if self._thread and self._thread.is_alive():
+            self._failure = f"sending was stopped after {_FINISH_S} s."
+        if self._relay:
+            self._relay.delivery.close()
+            report = self._relay.delivery.report()
+            for line in [] if quiet else report.lines():
+                self._tell(line)
+            self._failure = report.failure or self._failure
+        if self._failure:
+            self._tell(
+                f"error: {self._failure}\n"
+                f"The capture has it all: `wavespan send {self._directory}` sends it again."
+            )
+        return self._failure is None
+
+    def _run(self, run_id: str | None) -> None:
+        try:
+            from wavespan.live.relay import Relay
+
+            self._relay = Relay(self._directory, self._options, self._tell, run_id=run_id)
+            self._relay.run(self._stopping)
+            self._relay.conclude()
+        except Exception as error:  # the recording must go on whatever happens here
+            self._failure = f"sending stopped: {error or type(error).__name__}"
+        if not self._stopping.is_set() and (self._failure or self._relay_failure()):
+            self._tell(f"{self._failure or self._relay_failure()} The recording goes on.")
+
+    def _relay_failure(self) -> str | None:
+        return self._relay.delivery.report().failure if self._relay else None
