@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from wavespan.schemas.records import PcSample, Untimed
+from wavespan.schemas.records.gpu import Untimed
+from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
 
 from .identity import Identity, process_key
@@ -126,7 +127,9 @@ class Converter:
         return ProcessSpans(process, identity, progress.run, self._spans, self.policy)
 
     def _writer(self, process: ProcessTrace) -> MetricWriter | None:
-        return self._metrics and MetricWriter(process.catalogue, self._metrics, self.policy)
+        if not self._metrics:
+            return None
+        return MetricWriter(process.catalogue, self._metrics, self.policy)
 
     def _notes_on(self, process: ProcessTrace) -> list[str]:
         notes = []

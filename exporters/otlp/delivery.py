@@ -28,7 +28,10 @@ class SendReport:
         """Everything but the failure."""
         return [
             *(f"note: {note}" for note in self.notes),
-            *(f"loss: {reason}: {_amount(count, 'records')}" for reason, count in self.losses.items()),
+            *(
+                f"loss: {reason}: {_amount(count, 'records')}"
+                for reason, count in self.losses.items()
+            ),
             *self.sent,
         ]
 

@@ -91,7 +91,10 @@ def _destination(signal: Signal, options: SendOptions) -> Destination:
     if url.username is not None:
         pair = unquote(f"{url.username}:{url.password or ''}").encode(errors="replace")
         headers.setdefault("authorization", f"Basic {base64.b64encode(pair).decode()}")
-    client_certificate, client_key = _file(signal, "CLIENT_CERTIFICATE"), _file(signal, "CLIENT_KEY")
+    client_certificate, client_key = (
+        _file(signal, "CLIENT_CERTIFICATE"),
+        _file(signal, "CLIENT_KEY"),
+    )
     if client_key and not client_certificate:
         raise InputError(f"a client key needs its certificate. Set {_PREFIX}CLIENT_CERTIFICATE.")
     timeout_ms = number(*_names(signal, "TIMEOUT"))

@@ -20,7 +20,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record
-from wavespan.schemas.records import Call, Collective, Copy, Dispatch, Marker, Unfinished
+from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
+from wavespan.schemas.records.host import Call, Collective, Marker
 from wavespan.schemas.trace import ProcessTrace
 
 PART_SPANS = 2000
@@ -131,7 +132,9 @@ class Identity:
         self._origin = catalogue.clocks[0].boot if self._is_recorded else 0
         began = process.window.first if process.window and not self._is_recorded else 0
         self._run_seed = int(_mix(self._seed, began)[0])
-        calls = sum(process.events[kind].rows for kind in (Call, Collective) if kind in process.events)
+        calls = sum(
+            process.events[kind].rows for kind in (Call, Collective) if kind in process.events
+        )
         self._has_few_calls = not self._is_recorded and calls <= PART_SPANS
         self._rows_seen = dict.fromkeys(Family, 0)
         self.parent = parent_of_run(catalogue)
@@ -144,7 +147,9 @@ class Identity:
         """The roots of these parts."""
         if not parts:
             return []
-        roots = zip(*(each.tolist() for each in self._roots(np.array(parts, np.uint64))), strict=True)
+        roots = zip(
+            *(each.tolist() for each in self._roots(np.array(parts, np.uint64))), strict=True
+        )
         return [Context(high << 64 | low, span) for high, low, span in roots]
 
     def place(self, kind: type[Record], batch: pa.RecordBatch) -> Placement:
@@ -196,7 +201,9 @@ class Identity:
             self._rows_seen[family] += batch.num_rows
             return self._numbered(family, np.arange(first, first + batch.num_rows) // PART_SPANS)
 
-        if family is Family.CALLS or (family is Family.EVENTS and "correlation" in batch.schema.names):
+        if family is Family.CALLS or (
+            family is Family.EVENTS and "correlation" in batch.schema.names
+        ):
             numbers = column(batch, "correlation")
             parts, family = self._call_parts(numbers), Family.EVENTS
         elif self._is_recorded and family is not Family.EVENTS:
@@ -223,10 +230,14 @@ class Identity:
         roots = self._roots(parts)
         if "parent_span" not in batch.schema.names:
             return roots, np.zeros(batch.num_rows, np.bool_)
-        stored = Contexts(*(column(batch, name) for name in ("trace_high", "trace_low", "parent_span")))
+        stored = Contexts(
+            *(column(batch, name) for name in ("trace_high", "trace_low", "parent_span"))
+        )
         parented = ((stored.trace_high | stored.trace_low) != 0) & (stored.span != 0)
         if parented.any():
-            roots = Contexts(*(np.where(parented, *pair) for pair in zip(stored, roots, strict=True)))
+            roots = Contexts(
+                *(np.where(parented, *pair) for pair in zip(stored, roots, strict=True))
+            )
         return roots, parented
 
     def _calls(self, batch: pa.RecordBatch) -> Contexts | None:

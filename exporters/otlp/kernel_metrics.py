@@ -9,7 +9,8 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import HistogramDataPoint, Numbe
 
 from wavespan.exporters.presentation.kernel_label import kernel_label
 from wavespan.schemas.arrow import Array, column
-from wavespan.schemas.records import Dispatch, Kernel, Queue
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.identity import Kernel, Queue
 from wavespan.schemas.trace import ProcessTrace
 
 from .metrics import Instrument, MetricWriter, Shape

@@ -11,9 +11,9 @@ from opentelemetry.proto.metrics.v1 import metrics_pb2 as otlp
 from wavespan.exporters.presentation.labels import choice_label
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.records import Allocation, Scratch, Telemetry
-from wavespan.schemas.records.driver import Metric
+from wavespan.schemas.records.driver import Metric, Telemetry
 from wavespan.schemas.records.identity import Device
+from wavespan.schemas.records.memory import Allocation, Scratch
 from wavespan.schemas.trace import ProcessTrace
 
 from .options import Policy
@@ -103,13 +103,17 @@ class MetricWriter:
         data.data_points.extend(points)
         if instrument.shape is not Shape.GAUGE:
             data.aggregation_temporality = (
-                otlp.AGGREGATION_TEMPORALITY_DELTA if delta else otlp.AGGREGATION_TEMPORALITY_CUMULATIVE
+                otlp.AGGREGATION_TEMPORALITY_DELTA
+                if delta
+                else otlp.AGGREGATION_TEMPORALITY_CUMULATIVE
             )
         if instrument.shape is Shape.COUNTER:
             data.is_monotonic = True
         self._packer.add_message(self._origins.of(agent), metric, len(points))
 
-    def write_readings(self, agent: int, instrument: Instrument, times: Array, values: Array) -> None:
+    def write_readings(
+        self, agent: int, instrument: Instrument, times: Array, values: Array
+    ) -> None:
         """Write a series of any length."""
         attributes = self.attributes(agent, instrument.attributes)
         unix = np.maximum(times + self.clock.offsets(times), 0)

@@ -13,8 +13,8 @@ from opentelemetry.proto.profiles.v1development import profiles_pb2 as otlp
 from wavespan.exporters.presentation.labels import choice_label
 from wavespan.schemas.arrow import column
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.records import Kernel, Location, PcSample
-from wavespan.schemas.records.sampling import StallReason
+from wavespan.schemas.records.identity import Kernel, Location
+from wavespan.schemas.records.sampling import PcSample, StallReason
 from wavespan.schemas.trace import ProcessTrace
 
 from .options import Policy
@@ -53,7 +53,9 @@ class _Dictionary:
         return self._index(table, message.SerializeToString(), message)
 
     def frame(self, function: str, file: str = "", line: int = 0, address: int = 0) -> int:
-        entry = otlp.Function(name_strindex=self.string(function), filename_strindex=self.string(file))
+        entry = otlp.Function(
+            name_strindex=self.string(function), filename_strindex=self.string(file)
+        )
         lines = [otlp.Line(function_index=self.entry("function", entry), line=line)]
         return self.entry("location", otlp.Location(address=address, lines=lines))
 

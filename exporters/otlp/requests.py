@@ -62,7 +62,9 @@ class RequestPacker:
         syntax, items = self.syntax, self._items
         resources = []
         for resource, scopes in self._elements.items():
-            pieces = [piece for scope in scopes for piece in syntax.scope(scope, items, scopes[scope])]
+            pieces = [
+                piece for scope in scopes for piece in syntax.scope(scope, items, scopes[scope])
+            ]
             resources += syntax.resource(resource, items, pieces)
         request = Request(syntax.request(items, resources), self._count)
         self._elements, self._bytes, self._count = {}, 0, 0

@@ -9,8 +9,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource as ResourceMes
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.records import Agent
-from wavespan.schemas.records.identity import Device
+from wavespan.schemas.records.identity import Agent, Device
 
 from .requests import Origin
 from .syntax import Syntax, key_values
@@ -51,7 +50,8 @@ def _of_process(catalogue: Catalogue, command_line: bool) -> Resource:
     return _known(
         {
             "service.name": process.name or "wavespan",
-            "service.instance.id": process.pid and f"{process.host}:{process.pid}".lstrip(":") or "",
+            "service.instance.id": (process.pid and f"{process.host}:{process.pid}".lstrip(":"))
+            or "",
             "telemetry.sdk.name": "wavespan",
             "telemetry.sdk.version": _version(),
             "host.name": process.host,

@@ -74,7 +74,10 @@ class RunState:
 
 
 def _ids(context: Context) -> dict[str, Any]:
-    return {"trace_id": context.trace.to_bytes(16, "big"), "span_id": context.span.to_bytes(8, "big")}
+    return {
+        "trace_id": context.trace.to_bytes(16, "big"),
+        "span_id": context.span.to_bytes(8, "big"),
+    }
 
 
 def _span(context: Context, name: str, extent: Sequence[int], **attributes: object) -> Span:

@@ -12,15 +12,12 @@ from wavespan.exporters.presentation.spans import Entry, Lookup, Spans, Table
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.categories import CATEGORY_OF_KIND
 from wavespan.schemas.fields import Record
-from wavespan.schemas.records import (
-    DERIVED_KINDS,
-    Copy,
-    KfdEvent,
-    Marker,
-    Queue,
-    Scratch,
-    Unfinished,
-)
+from wavespan.schemas.records import DERIVED_KINDS
+from wavespan.schemas.records.driver import KfdEvent
+from wavespan.schemas.records.gpu import Copy, Unfinished
+from wavespan.schemas.records.host import Marker
+from wavespan.schemas.records.identity import Queue
+from wavespan.schemas.records.memory import Scratch
 from wavespan.schemas.trace import ProcessTrace
 
 from .identity import Identity, Placement
@@ -134,7 +131,9 @@ class ProcessSpans:
 
     def _thread(self, place: int) -> Entry:
         thread = self._catalogue.threads.get(int(self._thread_ids[place]))
-        return Entry(attributes={"thread.id": thread.id, "thread.name": thread.name} if thread else {})
+        return Entry(
+            attributes={"thread.id": thread.id, "thread.name": thread.name} if thread else {}
+        )
 
     def _with_track(self, kind: type[Record], batch: pa.RecordBatch, spans: Spans) -> Spans:
         """Add the queue or thread, for which OTLP has no track."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wavespan.schemas.arrow import Array
-from wavespan.schemas.records import Clock
+from wavespan.schemas.records.run import Clock
 
 _STEP_NS = 1_000_000  # slewing moves both clocks alike, so a smaller change is jitter of reading
 

@@ -66,7 +66,8 @@ std::int64_t integer_at(const WsColumn& column, std::size_t row) {
 
 template <bool kJson>
 Out put_string_value(Out out, const WsOtlpSpans& spans, const WsColumn& column, std::size_t row) {
-  if (column.type == WS_TEXT) return put_text<kJson>(out, text_at(column, row), value_limits(spans));
+  if (column.type == WS_TEXT)
+    return put_text<kJson>(out, text_at(column, row), value_limits(spans));
   const std::uint64_t value = unsigned_at(column, row);
   const Out end = column.type == WS_ADDRESS ? put_address(out, value) : put_digits(out, value);
   return out + std::min<std::size_t>(end - out, spans.most_characters);
@@ -216,11 +217,13 @@ struct Json {
       *array = '[';  // in place of the first comma
       out = put_bytes(end, "]");
     }
-    return dropped == 0 ? out : put_digits(put_bytes(out, R"(,"droppedAttributesCount":)"), dropped);
+    return dropped == 0 ? out
+                        : put_digits(put_bytes(out, R"(,"droppedAttributesCount":)"), dropped);
   }
 
   static Out put_span(Out out, const WsOtlpSpans& spans, std::size_t row, std::size_t /*bound*/) {
-    out = put_ids(put_bytes(out, ","), spans.trace_high[row], spans.trace_low[row], spans.span[row]);
+    out =
+        put_ids(put_bytes(out, ","), spans.trace_high[row], spans.trace_low[row], spans.span[row]);
     if (spans.parent[row] != 0) {
       out = put_hex(put_bytes(out, R"(","parentSpanId":")"), spans.parent[row]);
     }

@@ -43,7 +43,7 @@ _OPTIONS = [
         "headers",
         metavar="NAME=VALUE",
         multiple=True,
-        help="Add a header. Keep secrets in $OTEL_EXPORTER_OTLP_HEADERS, where `ps` cannot see them.",
+        help="Add a header. Secrets are safer in $OTEL_EXPORTER_OTLP_HEADERS, unseen by `ps`.",
     ),
     click.option(
         "--request-size",

@@ -81,11 +81,15 @@ def _follow(
         raise click.UsageError("--follow takes one folder.")
     whole_run = ("from_ns", "to_ns", "last_ns", "marker", "anchor")
     if any(getattr(selection, name) is not None for name in whole_run):
-        raise click.UsageError("--from, --to, --last, --marker and --anchor do not go with --follow.")
+        raise click.UsageError(
+            "--from, --to, --last, --marker and --anchor do not go with --follow."
+        )
     from wavespan.live.checkpoint import default_path
     from wavespan.live.relay import Relay
 
-    relay = Relay(directory, sending, say, selection, checkpoint or default_path(directory, sending))
+    relay = Relay(
+        directory, sending, say, selection, checkpoint or default_path(directory, sending)
+    )
     stopping = threading.Event()
 
     def stop() -> None:

@@ -112,7 +112,8 @@ class Relay:
             process
             for process in trace.processes
             if self._run_id in (None, process.catalogue.process.run_id)
-            and process.catalogue.process.rank in (self._selection.ranks or (process.catalogue.process.rank,))
+            and process.catalogue.process.rank
+            in (self._selection.ranks or (process.catalogue.process.rank,))
         ]
         if not ours:
             return Trace()

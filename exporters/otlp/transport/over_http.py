@@ -146,8 +146,7 @@ def _json_object(body: bytes) -> dict[str, Any]:
     return {}
 
 
-def _json_acceptance(body: bytes) -> Reply:
-    response = _json_object(body)
+def _json_acceptance(response: dict[str, Any]) -> Reply:
     partial = response.get("partialSuccess") or response.get("partial_success")
     if not isinstance(partial, dict):
         return Reply(Verdict.ACCEPTED)
@@ -171,7 +170,8 @@ def _read_reply(response: urllib3.BaseHTTPResponse, body: bytes) -> Reply:
     if 200 <= response.status < 300:
         if "html" in media and body:
             return Reply(Verdict.REFUSED, "it answered with a web page", reply.CHECK_ADDRESS)
-        return _json_acceptance(body) if body.lstrip()[:1] == b"{" else reply.acceptance(body)
+        parsed = _json_object(body)  # by content: not every receiver labels its answer
+        return _json_acceptance(parsed) if parsed else reply.acceptance(body)
     if "json" in media:
         detail = str(_json_object(body).get("message", ""))
     elif "protobuf" in media:
