@@ -75,7 +75,9 @@ def test_a_cut_database_is_one_clear_error(tmp_path):
         read_inputs([path])
 
 
-def test_random_damage_gives_a_trace_or_an_input_error(tmp_path):
+@pytest.mark.parametrize("batch_rows", [100, 1000])
+def test_random_damage_gives_a_trace_or_an_input_error(tmp_path, monkeypatch, batch_rows):
+    monkeypatch.setattr(query, "BATCH_ROWS", batch_rows)  # only several batches are read natively
     tables = recording() | {"kernel_dispatch": [dispatch(n) for n in range(1, 300)]}
     path = write_tables(tmp_path / "a.db", tables)
     sound, dice, refused = path.read_bytes(), random.Random(1), 0

@@ -29,7 +29,7 @@ def kernel(correlation=0, **args):
 def read(tmp_path):
     def read(*events, damage=("", ""), **metadata):
         text = json.dumps({"traceEvents": events, "deviceProperties": []} | metadata)
-        (tmp_path / "a.json").write_text(re.sub('"<(.*?)>"', r"\1", text).replace(*damage))
+        (tmp_path / "a.json").write_text(re.sub(r'"<([\d.]+)>"', r"\1", text).replace(*damage))
         return read_inputs([tmp_path])
 
     return read

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from wavespan.importers.source import Source
-from wavespan.importers.values import text
+from wavespan.importers.values import small, text
 from wavespan.schemas.errors import InputError, OutputError
 
 _MAGIC = b"SQLite format 3\0"
@@ -33,7 +33,8 @@ def quoted(name: str) -> str:
 class Database:
     """An open database. Whatever is written goes to SQLite's own temporary file."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, whole_file: Path | None) -> None:
+        self._whole_file = whole_file
         self._connection = connection
         self._temporaries = 0
         self._columns: dict[str, list[str]] = {}
@@ -65,6 +66,12 @@ class Database:
             return ""
         select = f"SELECT {quoted(column)} FROM {quoted(table)} WHERE {quoted(key)} = ?"
         return next((text(value) for (value,) in self.execute(select, number)), "")
+
+    def pages_of(self, table: str) -> tuple[Path | None, int]:
+        """The file, unless a journal holds some of the data, and the table's root page or 0."""
+        select = "SELECT rootpage FROM sqlite_master WHERE type = 'table' AND name = ?"
+        roots = (small(root) for (root,) in self.execute(select, table))
+        return self._whole_file, next(roots, 0)
 
     def has_rows(self, table: str) -> bool:
         """Whether the table exists and is not empty."""
@@ -105,12 +112,15 @@ def _copy(source: Source, target: Path) -> None:
 
 
 @contextlib.contextmanager
-def _address(source: Source) -> Iterator[str]:
-    """Where SQLite may open the file. It cannot apply a journal without writing, so gets a copy."""
+def _located(source: Source) -> Iterator[tuple[Path, bool]]:
+    """What to open, and whether it has a journal.
+
+    SQLite cannot apply a journal without writing, so it gets a copy.
+    """
     path = source.path.resolve()
     journals = _journals(path)
     if not source.gzipped and not journals:
-        yield f"{path.as_uri()}?mode=ro&immutable=1"
+        yield path, False
         return
     folder = Path(tempfile.mkdtemp(prefix="wavespan-"))
     try:
@@ -118,9 +128,16 @@ def _address(source: Source) -> Iterator[str]:
         for journal in journals:
             suffix = journal.name.removeprefix(path.name)
             _copy(Source(journal, gzipped=False), folder / f"input{suffix}")
-        yield (folder / "input").as_uri()
+        yield folder / "input", bool(journals)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _connect(path: Path, writable: bool) -> sqlite3.Connection:
+    address = path.as_uri() + ("" if writable else "?mode=ro&immutable=1")
+    connection = sqlite3.connect(address, uri=True, isolation_level=None)
+    connection.text_factory = text
+    return connection
 
 
 @contextlib.contextmanager
@@ -128,13 +145,12 @@ def open_database(source: Source) -> Iterator[Database]:
     """The database, with SQLite's errors turned into ours."""
     try:
         with (
-            _address(source) as address,
-            contextlib.closing(sqlite3.connect(address, uri=True, isolation_level=None)) as link,
+            _located(source) as (path, journalled),
+            contextlib.closing(_connect(path, journalled)) as link,
         ):
-            link.text_factory = lambda data: data.decode(errors="replace")
             link.execute("PRAGMA trusted_schema = OFF")
             link.execute("PRAGMA temp_store = FILE")
-            yield Database(link)
+            yield Database(link, None if journalled else path)
     except (sqlite3.Error, UnicodeDecodeError) as error:
         if "disk is full" in str(error):
             raise no_room(error) from error

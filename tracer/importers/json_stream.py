@@ -22,6 +22,7 @@ _LONGEST_LITERAL = 12  # a syntax error this near the window's end may be a cut 
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SEPARATOR = re.compile(r"[ \t\r\n]*,?[ \t\r\n]*")
+_CUT_NUMBER = re.compile(r"[-+.\deE]+")
 _decode = json.JSONDecoder(parse_float=decimal.Decimal, strict=False).raw_decode
 
 
@@ -72,6 +73,8 @@ class JsonStream:
         """Stop at the value of each of an object's members."""
         for _ in self._entries("{", "}"):
             key = self.value()
+            if not self.peek():
+                raise self._cut()
             if not isinstance(key, str) or self.peek() != ":":
                 raise self._fault("a key and a colon were expected")
             self._at += 1
@@ -99,6 +102,8 @@ class JsonStream:
                 value = self.value()
             except BrokenOffError:
                 found = resume and resume.search(self._window, self._at + 1)
+                if resume and not found and self._extend():
+                    found = resume.search(self._window, self._at + 1)
                 if not found:
                     raise
                 value, self._at = None, found.start()
@@ -122,6 +127,8 @@ class JsonStream:
             else:
                 # A number at the window's end may go on.
                 if end < len(self._window) - _LONGEST_LITERAL or not self._extend():
+                    if _CUT_NUMBER.fullmatch(self._window, self._at):
+                        raise self._cut()
                     self._at = end
                     return value
 

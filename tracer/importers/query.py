@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from wavespan.importers.database import Database, quoted
+from wavespan.importers.pages import NULL, Pages, StoredColumn
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.ordering import BATCH_ROWS
 
@@ -30,11 +31,9 @@ class Table:
         return column in self._sql
 
 
-def _numbers(joined: bytes, rows: int, dtype: type[np.generic]) -> Array:
-    first = joined[: joined.find(b",") + 1]
-    if len(joined) + 1 == len(first) * rows and joined == (first * rows)[:-1]:
-        return np.full(rows, np.fromstring(first[:-1], dtype, sep=",")[0])
-    return np.fromstring(joined, dtype, rows, sep=",")
+def or_none(sql: str) -> str:
+    """SQL that gives -1 for NULL, where 0 is a valid id."""
+    return f"ifnull({sql}, -1)"
 
 
 class Query:
@@ -45,7 +44,14 @@ class Query:
         self._name = table
         self._joins: list[str] = []
         self._conditions: list[str] = []
+        self._stored: dict[str, tuple[StoredColumn, int]] = {}  # by SQL, with the value for NULL
         self.table = Table("t", database.columns(table))
+        self._locate(table, self.table, None)
+
+    def _locate(self, name: str, table: Table, key: StoredColumn | None) -> None:
+        for column in self._database.columns(name):
+            self._stored[table[column]] = StoredColumn(name, column, key), 0
+            self._stored[or_none(table[column])] = StoredColumn(name, column, key), -1
 
     def join(self, table: str, key: str, column: str = "id") -> Table:
         """The row of `table` whose `column` equals the SQL `key`."""
@@ -54,6 +60,8 @@ class Query:
         if column not in joined:
             return Table(alias, [])
         self._joins.append(f"LEFT JOIN {quoted(table)} {alias} ON {joined[column]} = {key}")
+        if column == "id" and key in self._stored:
+            self._locate(table, joined, self._stored[key][0])
         return joined
 
     def where(self, condition: str) -> None:
@@ -81,31 +89,49 @@ class Query:
     def columns(
         self, integers: Mapping[str, str], reals: Mapping[str, str] | None = None
     ) -> Iterator[Columns]:
-        """Batch by batch, as int64 or float64. NULL is 0.
+        """Batch by batch, as int64 or float64. NULL is 0."""
+        ranges = list(self._ranges())
+        stored = {name: self._stored[sql] for name, sql in integers.items() if sql in self._stored}
+        direct = len(ranges) > 1 and not self._conditions
+        pages = Pages(self._database, self._name, (column for column, _ in stored.values()))
+        for first, last in ranges:
+            found = pages.read(first, last, BATCH_ROWS) if direct else {}
+            batch = {
+                name: np.where(found[column] == NULL, default, found[column])
+                for name, (column, default) in stored.items()
+                if column in found
+            }
+            if batch:
+                zeros = np.zeros_like(next(iter(batch.values())))
+                batch |= {name: zeros for name, sql in integers.items() if sql == MISSING}
+            rest = {name: sql for name, sql in integers.items() if name not in batch}
+            if rest or reals:
+                selected = self._select(rest, reals or {}, first, last)
+                if len({len(values) for values in (batch | selected).values()}) > 1:
+                    selected = self._select(integers, reals or {}, first, last)  # a join repeats
+                batch |= selected
+            if len(next(iter(batch.values()))):
+                yield batch
 
-        SQLite joins each column into one text and NumPy parses it, which takes a third of the time
-        of making a Python object per cell.
-        """
-        reals = reals or {}
-        texts = {
-            name: f"CAST(ifnull({sql}, 0) AS INTEGER)"
-            for name, sql in integers.items()
-            if sql != MISSING
-        }
+    def _select(
+        self, integers: Mapping[str, str], reals: Mapping[str, str], first: int, last: int
+    ) -> Columns:
+        """SQLite joins each column into one text for NumPy, sparing a Python object per cell."""
+        texts = {name: f"CAST(ifnull({sql}, 0) AS INTEGER)" for name, sql in integers.items()}
         # Without `quote`, SQLite rounds to 15 digits.
         texts |= {name: f"quote(CAST(ifnull({sql}, 0) AS REAL))" for name, sql in reals.items()}
-        selected = ["count(*)", *(f"CAST(group_concat({sql}) AS BLOB)" for sql in texts.values())]
-        statement = self._statement(", ".join(selected), "t.rowid BETWEEN ? AND ?")
-        for first, last in self._ranges():
-            rows, *joined = self._database.execute(statement, first, last).fetchone()
-            if rows:
-                yield {name: np.zeros(rows, np.int64) for name in integers.keys() - texts} | {
-                    # Dropping zero bytes turns a UTF-16 database's digits into ASCII.
-                    name: _numbers(
-                        text.replace(b"\0", b""), rows, np.float64 if name in reals else np.int64
-                    )
-                    for name, text in zip(texts, joined, strict=True)
-                }
+        selected = ", ".join(f"CAST(group_concat({sql}) AS BLOB)" for sql in texts.values())
+        statement = self._statement(selected, "t.rowid BETWEEN ? AND ?")
+        joined = self._database.execute(statement, first, last).fetchone()
+        return {
+            # Dropping zero bytes turns a UTF-16 database's digits into ASCII.
+            name: np.fromstring(
+                (text or b"").replace(b"\0", b""),
+                np.float64 if name in reals else np.int64,
+                sep=",",
+            )
+            for name, text in zip(texts, joined, strict=True)
+        }
 
     def _ranges(self) -> Iterator[tuple[int, int]]:
         if not self._database.has_rows(self._name):

@@ -8,7 +8,7 @@ import numpy as np
 from wavespan.importers.database import Database, family_of, open_database
 from wavespan.importers.functions import api_of_function, takes_grid_in_items
 from wavespan.importers.imported import ImportedProcess, file_by_file, read_each, trace_of
-from wavespan.importers.query import Columns, Query, picked, translated
+from wavespan.importers.query import Columns, Query, or_none, picked, translated
 from wavespan.importers.source import Source
 from wavespan.importers.values import MALFORMED, Fields, integer, small, text
 from wavespan.importers.vocabulary import direction_of, is_collective
@@ -128,7 +128,7 @@ class _File:
             "queue": op["queueId"],
             "type": op["opType_id"],
             "kernel": op["description_id"],
-            "pid": f"ifnull({call['pid']}, -1)",
+            "pid": or_none(call["pid"]),
             "correlation": call["id"],
             "function": call["apiName_id"],
             "stream": query.join(streams, handle)["rowid"],

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from wavespan.importers.query import Columns, Query, picked, translated
+from wavespan.importers.query import Columns, Query, or_none, picked, translated
 from wavespan.importers.rocpd.recording import Events, Recording
 from wavespan.importers.vocabulary import direction_of
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
@@ -16,11 +16,6 @@ _SHAPE = {
     "lds": "group_segment_size",
     "scratch": "private_segment_size",
 }
-
-
-def _or_none(sql: str) -> str:
-    """0 is a valid agent and stream."""
-    return f"ifnull({sql}, -1)"
 
 
 def dispatch_identity(events: Events) -> dict[str, str]:
@@ -43,7 +38,7 @@ def add_dispatches(recording: Recording) -> None:
     """Those of a counter run may have no times."""
     events = Events(recording, "kernel_dispatch")
     wanted = events.span() | dispatch_identity(events)
-    wanted["stream"] = _or_none(events.place("stream_id"))
+    wanted["stream"] = or_none(events.place("stream_id"))
     wanted |= {ours: events.table[theirs] for ours, theirs in _SHAPE.items()}
     for batch in events.columns(wanted):
         identify_dispatches(recording, batch)
@@ -87,9 +82,9 @@ def add_copies(recording: Recording) -> None:
     process, events = recording.process, Events(recording, "memory_copy")
     wanted = events.span() | {
         "bytes": events.table["size"],
-        "source": _or_none(events.table["src_agent_id"]),
-        "destination": _or_none(events.table["dst_agent_id"]),
-        "stream": _or_none(events.place("stream_id")),
+        "source": or_none(events.table["src_agent_id"]),
+        "destination": or_none(events.table["dst_agent_id"]),
+        "stream": or_none(events.place("stream_id")),
         "direction": events.table["name_id"],
     }
     for batch in events.columns(wanted):
@@ -123,7 +118,7 @@ def add_memory_events(recording: Recording) -> None:
     wanted = events.span() | {
         "address": row["address"],
         "bytes": row["size"],
-        "agent": _or_none(events.place("agent_id")),
+        "agent": or_none(events.place("agent_id")),
         "queue": events.place("queue_id"),
         "operation": _operation_sql(row["type"], row["level"]),
         "is_scratch": f"{row['level']} = 'SCRATCH'",
