@@ -88,7 +88,7 @@ class Pages:
             return {}
         values = np.empty((len(wanted) + 1, most), np.int64)
         order = ffi.new("uint32_t[]", [places[name] for name in wanted])
-        output = ffi.from_buffer("int64_t[]", values)
+        output = ffi.from_buffer("int64_t[]", values.data)
         with path.open("rb", buffering=0) as file:
             request = (file.fileno(), root, first, last, len(wanted), order, NULL, most, output)
             rows = library("sqlite").ws_sqlite_read(ffi.new("WsSqliteRead*", request))
