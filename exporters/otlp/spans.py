@@ -10,7 +10,6 @@ from wavespan.exporters.presentation.kinds import SPAN_KINDS, Presenter
 from wavespan.exporters.presentation.labels import queue_label
 from wavespan.exporters.presentation.spans import Entry, Lookup, Spans, Table
 from wavespan.schemas.arrow import Array, column
-from wavespan.schemas.categories import CATEGORY_OF_KIND
 from wavespan.schemas.fields import Record
 from wavespan.schemas.records import DERIVED_KINDS
 from wavespan.schemas.records.driver import KfdEvent
@@ -29,6 +28,7 @@ from .span_encoder import PlacedSpans, SpanEncoder
 from .wall_clock import WallClock
 
 SENT_KINDS = tuple(kind for kind in SPAN_KINDS if kind not in DERIVED_KINDS)
+_AGENT_TRACKS: dict[type[Record], str] = {Copy: "copies", Scratch: "scratch", KfdEvent: "driver"}
 
 
 def grouped(keys: Array, rows: Array) -> Iterator[tuple[int, Array]]:
@@ -150,9 +150,9 @@ class ProcessSpans:
     def _groups(
         self, kind: type[Record], batch: pa.RecordBatch, rows: Array
     ) -> Iterator[tuple[Origin, Array]]:
-        if kind in (Copy, Scratch, KfdEvent):
+        if kind in _AGENT_TRACKS:
             for agent, members in grouped(column(batch, "agent"), rows):
-                yield self._origins.of(agent, CATEGORY_OF_KIND[kind]), members
+                yield self._origins.of(agent, _AGENT_TRACKS[kind]), members
         elif "queue" in batch.schema.names:
             for index, members in grouped(column(batch, "queue"), rows):
                 queue = self._catalogue.queues.get(index, Queue())
