@@ -19,13 +19,20 @@ namespace wavespan::session {
 // calls cost one load.
 inline void activate() noexcept;
 
+// The WAVESPAN_ variables, as they were when the collector first looked.
+const Settings& environment();
+
+// Whether a session of this process has, or may later have, any of these categories: a dormant
+// process may be asked for anything. Hooks for what is never needed are not installed.
+bool may_need(Categories any) noexcept;
+
 // Returns why it could not, or else nothing. It fails while another session runs.
 std::string start(const Settings& settings) noexcept;
 // Collects what has finished, within a bounded time, and closes the capture.
 void stop() noexcept;
 
 // Why a session records nothing for now. It records while none of them holds.
-enum Hold : std::uint8_t { kPaused = 1, kDelayed = 2 };
+enum Hold : std::uint8_t { kPaused = 1, kDelayed = 2, kStarting = 4, kStopping = 8 };
 // These do not nest, and are cheap.
 void pause(Hold reason = kPaused) noexcept;
 void resume(Hold reason = kPaused) noexcept;
@@ -37,25 +44,26 @@ struct Status {
   std::string output;           // the capture's folder, while running
   std::string categories;       // a comma list, while running
   std::string kernel_source;    // `queues` or `hip`; empty until the runtime is loaded
-  std::uint32_t queues = 0;     // intercepted now
 };
 Status status();
 
 namespace detail {
 inline std::atomic<bool> activated{false};
-inline std::atomic<Categories> enabled{0};
-inline std::atomic<Categories> recording{0};
+// The enabled categories, and above them a bit for each Hold: one load answers every question.
+inline std::atomic<std::uint64_t> switches{0};
+inline constexpr unsigned kHoldShift = 32;
 void activate_once() noexcept;
 }  // namespace detail
 
 // Whether the running session has any of these categories, paused or not.
 inline bool enabled(Categories any) noexcept {
-  return (detail::enabled.load(std::memory_order_acquire) & any) != 0;
+  return (detail::switches.load(std::memory_order_acquire) & any) != 0;
 }
 
 // The hot paths' test: enabled, and not paused.
 inline bool recording(Categories any) noexcept {
-  return (detail::recording.load(std::memory_order_acquire) & any) != 0;
+  const std::uint64_t switches = detail::switches.load(std::memory_order_acquire);
+  return (switches & any) != 0 && switches >> detail::kHoldShift == 0;
 }
 
 inline void activate() noexcept {

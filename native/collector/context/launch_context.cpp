@@ -1,0 +1,23 @@
+#include "context/launch_context.h"
+
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+
+namespace wavespan::context {
+
+void detail::describe_thread() noexcept {
+  current.described_in = capture::generation();
+  current.thread = syscall(SYS_gettid);
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  schema::Thread row;
+  capture::Texts texts;
+  row.id = current.thread;
+  row.name = texts.add(name.data());
+  capture::describe(row, texts);
+}
+
+}  // namespace wavespan::context

@@ -1,0 +1,117 @@
+// What a thread is in the middle of. The services that see calls, collectives, ranges and spans
+// set it; whatever starts GPU work on that thread copies it into a Launch.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "capture/capture.h"
+#include "session/session.h"
+#include "support/clock.h"
+
+namespace wavespan {
+
+struct TraceContext {
+  std::uint64_t trace_high = 0;  // the W3C trace id's first 8 bytes, as a big-endian number
+  std::uint64_t trace_low = 0;
+  std::uint64_t parent_span = 0;
+};
+
+// A call saves this, sets its own, and restores it on return.
+struct CallContext {
+  std::uint64_t correlation = 0;  // 0 outside any recorded call
+  std::int64_t start = 0;
+  std::uint32_t stream = 0;
+  // The highest ordinal given out: each packet and each copy takes the next.
+  std::uint32_t operations = 0;
+};
+
+struct LaunchContext {
+  CallContext call;
+  std::uint64_t collective = 0;
+  TraceContext trace;
+  std::uint32_t selected_ranges = 0;  // open on this thread, of those that WAVESPAN_MARKER names
+  std::uint32_t thread = 0;           // use context::thread_id()
+  std::uint32_t described_in = 0;     // the capture that knows the thread
+};
+
+// What ties one dispatch or copy to its cause.
+struct Launch {
+  std::uint64_t correlation = 0;
+  std::uint64_t collective = 0;
+  std::int64_t time = 0;  // when the call began, or else when the work was submitted
+  TraceContext trace;
+  std::uint32_t thread = 0;
+  std::uint32_t stream = 0;
+  std::uint32_t ordinal = 0;
+
+  // For a schema::Dispatch (which also has `collective`) or a schema::Copy.
+  template <class Row>
+  void copy_to(Row& row) const noexcept {
+    row.correlation = correlation;
+    row.launch = time;
+    row.trace_high = trace.trace_high;
+    row.trace_low = trace.trace_low;
+    row.parent_span = trace.parent_span;
+    row.thread = thread;
+    row.stream = stream;
+    row.ordinal = ordinal;
+  }
+};
+
+namespace context {
+
+// Initial-exec makes an access one instruction. In return, all of the library's thread-locals must
+// fit the few hundred bytes that the C library keeps for dlopen: put anything large on the heap.
+[[gnu::tls_model("initial-exec")]] inline thread_local LaunchContext current;
+
+// Ranges that WAVESPAN_MARKER names and that select every thread's work.
+inline std::atomic<std::uint32_t> selected_ranges_of_process{0};
+
+namespace detail {
+inline std::atomic<bool> selecting_by_marker{false};
+alignas(64) inline std::atomic<std::uint64_t> last_correlation{0};
+void describe_thread() noexcept;
+}  // namespace detail
+
+// Whether what this thread does now is to be recorded under any of these categories.
+inline bool wanted(Categories any) noexcept {
+  return session::recording(any) &&
+         (!detail::selecting_by_marker.load(std::memory_order_relaxed) ||
+          current.selected_ranges > 0 ||
+          selected_ranges_of_process.load(std::memory_order_relaxed) > 0);
+}
+
+// This thread's id. The first call in each capture describes the thread.
+inline std::uint32_t thread_id() noexcept {
+  if (current.described_in != capture::generation()) detail::describe_thread();
+  return current.thread;
+}
+
+// Dense from 1, for calls and collectives.
+inline std::uint64_t new_correlation() noexcept {
+  return detail::last_correlation.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+// For `operations` packets or copies that this thread submits now. The first has this ordinal.
+inline Launch launch(std::uint32_t operations = 1) noexcept {
+  CallContext& call = current.call;
+  const bool in_call = call.correlation != 0;
+  const std::uint32_t ordinal = in_call ? call.operations + 1 : 0;
+  if (in_call) call.operations += operations;
+  return {call.correlation, current.collective, call.start != 0 ? call.start : boot_ns(),
+          current.trace,    thread_id(),        call.stream,
+          ordinal};
+}
+
+inline void select_by_marker(bool only_inside_ranges) noexcept {
+  detail::selecting_by_marker = only_inside_ranges;
+}
+
+inline void after_fork_in_child() noexcept {
+  current = {};
+  selected_ranges_of_process = 0;
+}
+
+}  // namespace context
+}  // namespace wavespan

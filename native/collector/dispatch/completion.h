@@ -1,0 +1,36 @@
+// The traced queues, and the one thread that sweeps them for finished dispatches.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "dispatch/traced_queue.h"
+
+namespace wavespan::completion {
+
+void add(std::unique_ptr<TracedQueue> queue);
+// Null if the queue is not traced.
+TracedQueue* find(const hsa::Queue* proxy);
+// Stops sweeping a queue, and hands it back, while the runtime can still be asked about it.
+std::unique_ptr<TracedQueue> remove(const hsa::Queue* proxy);
+// For a removed queue that will run nothing more: what has not finished never will.
+void collect_for_the_last_time(TracedQueue& queue);
+
+void start_sweeping();
+// Waits a second at most for what was submitted so far. The rest is recorded as unfinished.
+void drain();
+// Ends the thread, and lets go of every queue and signal.
+void shut_down();
+
+namespace detail {
+inline std::atomic<bool> parked{false};
+void unpark() noexcept;
+}  // namespace detail
+
+// Call it after adding a flight.
+inline void expect_work() noexcept {
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  if (detail::parked.load(std::memory_order_relaxed)) detail::unpark();
+}
+
+}  // namespace wavespan::completion

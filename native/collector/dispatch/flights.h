@@ -1,0 +1,87 @@
+// Dispatches between submission and collection. Each has a pooled signal that raises no interrupt,
+// and a pending slot in the capture that names it if the process dies meanwhile.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "hsa/abi.h"
+#include "signals/forwarding.h"
+#include "wavespan_schema.h"
+
+namespace wavespan {
+
+struct Flight {
+  hsa::Signal signal{};
+  forwarding::DispatchTimes* application_times = nullptr;
+  std::uint64_t id = 0;
+  std::uint32_t generation = 0;  // of the capture that it belongs to
+  bool in_order = false;         // it starts only when all earlier ones have finished
+  bool relayed = false;          // a host thread, not the GPU, completes `signal`
+  bool recorded = false;
+  bool sampled = false;
+};
+
+// Flights are pooled in groups, so that a queue fills and a sweep reads consecutive memory. A
+// kernel that hangs keeps only its own group out of the pool.
+struct FlightGroup {
+  static constexpr std::uint32_t kSize = 64;
+
+  std::atomic<std::uint32_t> submitted{0};
+  std::atomic<FlightGroup*> next{nullptr};  // in its queue; set when this one is full
+  schema::Unfinished* rows = nullptr;
+
+  alignas(64) std::uint64_t collected = 0;  // a bit per flight, for the completion hook alone
+  std::uint32_t number = 0;                 // in the pool, from 1
+  std::atomic<std::uint32_t> next_spare{0};
+
+  alignas(64) std::array<Flight, kSize> flights{};
+};
+
+namespace flight_pool {
+
+// Null if too many dispatches are in flight. It takes no lock unless it has to make a group.
+FlightGroup* take() noexcept;
+// Its signals must be rearmed, and its rows retired.
+void give_back(FlightGroup& group) noexcept;
+// Makes groups ahead of need, to spare launching threads the work.
+void top_up() noexcept;
+// For when the runtime unloads and no queue has a group any more.
+void release_signals() noexcept;
+
+}  // namespace flight_pool
+
+// One queue's flights, in submission order. The interceptor adds and the completion hook removes,
+// without a lock between them.
+class FlightList {
+ public:
+  struct Place {
+    Flight* flight;  // null if there is none
+    schema::Unfinished* row;
+  };
+
+  // The same place is offered until it is committed.
+  Place reserve() noexcept {
+    if (filled_ == FlightGroup::kSize && !extend()) return {};
+    return {&last_->flights[filled_], &last_->rows[filled_]};
+  }
+  void commit() noexcept { last_->submitted.store(++filled_, std::memory_order_release); }
+
+  std::atomic<FlightGroup*> first{nullptr};
+
+ private:
+  bool extend() noexcept {
+    FlightGroup* group = flight_pool::take();
+    if (group == nullptr) return false;
+    (last_ != nullptr ? last_->next : first).store(group, std::memory_order_release);
+    last_ = group;
+    filled_ = 0;
+    return true;
+  }
+
+  FlightGroup* last_ = nullptr;
+  std::uint32_t filled_ = FlightGroup::kSize;
+};
+
+}  // namespace wavespan

@@ -1,0 +1,116 @@
+#include "dispatch/launch_notes.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <new>
+
+#include "hsa/functions.h"
+#include "support/handle_table.h"
+
+namespace wavespan {
+namespace {
+
+HandleTable<std::atomic<LaunchNotes*>, 9> notes_by_queue;
+
+std::uint64_t key_of(const hsa::Queue* queue) { return reinterpret_cast<std::uint64_t>(queue); }
+
+void note(const hsa::Queue* queue, std::uint64_t first_index, std::uint64_t end_index) {
+  const auto* entry = notes_by_queue.find(key_of(queue));
+  LaunchNotes* notes = entry != nullptr ? entry->load(std::memory_order_acquire) : nullptr;
+  if (notes != nullptr && end_index > first_index)
+    notes->write(first_index, end_index - first_index);
+}
+
+template <const auto& kFunction>
+hsa::Hook<kFunction> next;
+
+template <const auto& kFunction>
+std::uint64_t add_index(const hsa::Queue* queue, std::uint64_t count) {
+  const std::uint64_t first = next<kFunction>(queue, count);
+  if (session::enabled(kDispatchCategories)) note(queue, first, first + count);
+  return first;
+}
+
+template <const auto& kFunction>
+std::uint64_t swap_index(const hsa::Queue* queue, std::uint64_t expected, std::uint64_t index) {
+  const std::uint64_t found = next<kFunction>(queue, expected, index);
+  if (found == expected && session::enabled(kDispatchCategories)) note(queue, found, index);
+  return found;
+}
+
+// The packets may be ready already, so the note has to come first.
+template <const auto& kFunction>
+void store_index(const hsa::Queue* queue, std::uint64_t index) {
+  if (session::enabled(kDispatchCategories)) {
+    note(queue, hsa::queue_load_write_index_relaxed(queue), index);
+  }
+  next<kFunction>(queue, index);
+}
+
+template <const auto&... kFunctions>
+void hook_adds() {
+  (next<kFunctions>.install(add_index<kFunctions>), ...);
+}
+
+template <const auto&... kFunctions>
+void hook_swaps() {
+  (next<kFunctions>.install(swap_index<kFunctions>), ...);
+}
+
+template <const auto&... kFunctions>
+void hook_stores() {
+  (next<kFunctions>.install(store_index<kFunctions>), ...);
+}
+
+}  // namespace
+
+void LaunchNotes::patch_runtime() {
+  using namespace hsa;
+  hook_adds<queue_add_write_index_scacq_screl, queue_add_write_index_scacquire,
+            queue_add_write_index_relaxed, queue_add_write_index_screlease>();
+  hook_swaps<queue_cas_write_index_scacq_screl, queue_cas_write_index_scacquire,
+             queue_cas_write_index_relaxed, queue_cas_write_index_screlease>();
+  hook_stores<queue_store_write_index_relaxed, queue_store_write_index_screlease>();
+}
+
+LaunchNotes::LaunchNotes(const hsa::Queue& queue)
+    : queue_(queue), backlog_size_(std::size_t{2} * queue.size) {
+  void* pages = mmap(nullptr, backlog_size_ * sizeof(Note), PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  backlog_ = static_cast<Note*>(pages);
+  if (auto* entry = notes_by_queue.find_or_add(key_of(&queue))) *entry = this;
+}
+
+LaunchNotes::~LaunchNotes() {
+  stop_listening();
+  munmap(backlog_, backlog_size_ * sizeof(Note));
+}
+
+void LaunchNotes::stop_listening() noexcept {
+  auto* entry = notes_by_queue.find(key_of(&queue_));
+  LaunchNotes* self = this;
+  if (entry != nullptr && entry->compare_exchange_strong(self, nullptr))
+    notes_by_queue.erase(entry);
+}
+
+void LaunchNotes::write(std::uint64_t first_index, std::uint64_t count) noexcept {
+  const bool wanted = context::wanted(kDispatchCategories);
+  // Every note below the read index has been read, so its place is free.
+  const std::uint64_t read_index = hsa::queue_load_read_index_scacquire(&queue_);
+  const std::uint64_t end_index = std::min(first_index + count, read_index + backlog_size_);
+  Launch launch = wanted ? context::launch(count) : Launch{};
+  for (std::uint64_t index = first_index; index < end_index; ++index) {
+    Note& note = index - read_index < kRecent ? recent_[index % kRecent]
+                                              : backlog_[index & (backlog_size_ - 1)];
+    if (wanted) {
+      (void)note.tag.load(std::memory_order_acquire);  // after its last reader
+      note.launch = launch;
+      if (launch.ordinal != 0) ++launch.ordinal;
+    }
+    note.tag.store(tag_of(index) | (wanted ? kWanted : 0), std::memory_order_release);
+  }
+}
+
+}  // namespace wavespan

@@ -1,0 +1,179 @@
+#include "dispatch/sweep.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "capture/capture.h"
+#include "dispatch/sampler.h"
+#include "hsa/functions.h"
+#include "hsa/signal_memory.h"
+
+namespace wavespan {
+namespace {
+
+// Dispatches start in order, and no GPU runs this many of one queue at once.
+constexpr std::uint32_t kMostRunning = 1024;
+constexpr std::uint64_t kAllCollected = ~std::uint64_t{0};
+
+capture::LossCounter missing_times{"dispatch_without_timestamps"};
+capture::LossCounter reversed_times{"reversed_timestamps"};
+
+// Turns a GPU's ticks into ns of CLOCK_BOOTTIME. The runtime's conversion takes a lock and is
+// linear between its recalibrations, so it is asked only for the two ends of a range.
+class TickScale {
+ public:
+  TickScale(const Agent& agent, hsa::Interval ticks) : first_tick_(ticks.start) {
+    if (ticks.end == 0) return;
+    std::uint64_t last_ns = 0;
+    // The end first: it may cause a recalibration, which must not come between the two.
+    hsa::profiling_convert_tick_to_system_domain(agent.handle, ticks.end, &last_ns);
+    hsa::profiling_convert_tick_to_system_domain(agent.handle, ticks.start, &first_ns_);
+    if (ticks.end > ticks.start && last_ns > first_ns_) {
+      ns_per_tick_ =
+          (static_cast<Wide>(last_ns - first_ns_) << kFractionBits) / (ticks.end - ticks.start);
+    }
+  }
+
+  [[nodiscard]] std::int64_t ns(std::uint64_t tick) const {
+    return first_ns_ + (static_cast<Wide>(tick - first_tick_) * ns_per_tick_ >> kFractionBits);
+  }
+
+ private:
+  using Wide = __uint128_t;
+  static constexpr unsigned kFractionBits = 48;
+
+  std::uint64_t first_tick_;
+  std::uint64_t first_ns_ = 0;
+  std::uint64_t ns_per_tick_ = 0;  // fixed point
+};
+
+template <class Visit>
+void for_each_bit(std::uint64_t bits, Visit visit) {
+  for (; bits != 0; bits &= bits - 1) visit(__builtin_ctzll(bits));
+}
+
+std::uint64_t uncollected(const FlightGroup& group) {
+  const std::uint32_t submitted = group.submitted.load(std::memory_order_acquire);
+  const std::uint64_t used =
+      submitted == FlightGroup::kSize ? kAllCollected : (std::uint64_t{1} << submitted) - 1;
+  return used & ~group.collected;
+}
+
+void release(FlightGroup& group, std::uint64_t flights) {
+  for_each_bit(flights, [&](unsigned i) {
+    const Flight& flight = group.flights[i];
+    capture::retire(group.rows[i]);
+    if (flight.application_times != nullptr) {
+      forwarding::keep_dispatch_times(*flight.application_times, flight.signal);
+    }
+    hsa::rearm(flight.signal);
+  });
+  group.collected |= flights;
+}
+
+// Hands finished flights to each service that wants them.
+void complete(const TracedQueue& queue, const FlightGroup& group, std::uint64_t finished) {
+  static std::array<hsa::Interval, FlightGroup::kSize> ticks;
+  static std::array<schema::Dispatch, FlightGroup::kSize> recorded;
+  static std::array<schema::Dispatch, FlightGroup::kSize> sampled;
+
+  const std::uint32_t generation = capture::generation();
+  std::uint64_t current = 0;  // the others' capture has closed
+  hsa::Interval range{UINT64_MAX, 0};
+  for_each_bit(finished, [&](unsigned i) {
+    const Flight& flight = group.flights[i];
+    if (flight.generation != generation || generation == 0) return;
+    current |= std::uint64_t{1} << i;
+    hsa::Interval& own = ticks[i] = hsa::ticks_of(flight.signal);
+    if (own.start == 0 || own.end == 0) {
+      own = {};
+      if (flight.recorded) missing_times.add();
+      return;
+    }
+    if (own.end < own.start) {
+      std::swap(own.start, own.end);
+      if (flight.recorded) reversed_times.add();
+    }
+    range = {std::min(range.start, own.start), std::max(range.end, own.end)};
+  });
+
+  const TickScale scale(queue.agent, range);
+  std::size_t recorded_count = 0;
+  std::size_t sampled_count = 0;
+  for_each_bit(current, [&](unsigned i) {
+    const Flight& flight = group.flights[i];
+    const bool timed = ticks[i].end != 0;
+    schema::Dispatch& row = recorded[recorded_count] = group.rows[i];
+    row.id = flight.id;
+    row.start = timed ? scale.ns(ticks[i].start) : 0;
+    row.end = timed ? scale.ns(ticks[i].end) : 0;
+    if (flight.sampled) sampled[sampled_count++] = row;
+    if (flight.recorded && timed) ++recorded_count;
+  });
+  if (recorded_count > 0) capture::write(recorded.data(), recorded_count);
+  if (sampled_count > 0) {
+    dispatch_sampler.load()->finished(queue.agent, sampled.data(), sampled_count);
+  }
+}
+
+}  // namespace
+
+SweepResult sweep(TracedQueue& queue, Reach reach) noexcept {
+  SweepResult result;
+  std::uint32_t running = 0;
+  bool rest_has_not_started = false;
+  std::atomic<FlightGroup*>* link = &queue.flights.first;
+  while (FlightGroup* group = link->load(std::memory_order_acquire)) {
+    std::uint64_t finished = 0;
+    for_each_bit(uncollected(*group), [&](unsigned i) {
+      const Flight& flight = group->flights[i];
+      if (rest_has_not_started) return;
+      if (hsa::has_completed(flight.signal)) {
+        finished |= std::uint64_t{1} << i;
+        return;
+      }
+      result.in_flight = true;
+      result.awaits_relay |= flight.relayed;
+      if (flight.relayed || reach == Reach::kAll) return;  // it may have ended on the GPU
+      rest_has_not_started = (flight.in_order && running > 0) || running == kMostRunning;
+      ++running;
+    });
+    if (finished != 0) {
+      complete(queue, *group, finished);
+      release(*group, finished);
+      result.collected = true;
+    }
+    if (rest_has_not_started) break;
+    FlightGroup* next = group->next.load(std::memory_order_acquire);
+    if (group->collected == kAllCollected && next != nullptr) {
+      link->store(next, std::memory_order_relaxed);
+      flight_pool::give_back(*group);
+    } else {
+      link = &group->next;
+    }
+  }
+  return result;
+}
+
+void write_off_flights(TracedQueue& queue, Hardware hardware) noexcept {
+  FlightGroup* next = queue.flights.first.exchange(nullptr);
+  while (FlightGroup* group = next) {
+    next = group->next;
+    const std::uint64_t unfinished = uncollected(*group);
+    bool reusable = true;
+    for_each_bit(unfinished, [&](unsigned i) {
+      const Flight& flight = group->flights[i];
+      reusable &= hardware == Hardware::kStopped && !flight.relayed;
+      if (flight.recorded && flight.generation == capture::generation()) {
+        capture::write(group->rows[i]);
+      }
+      capture::retire(group->rows[i]);
+    });
+    if (!reusable) continue;
+    release(*group, unfinished);
+    flight_pool::give_back(*group);
+  }
+}
+
+}  // namespace wavespan

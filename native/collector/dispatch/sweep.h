@@ -1,0 +1,25 @@
+// The completion hook: every finished dispatch passes through it. One thread at a time may sweep.
+#pragma once
+
+#include <cstdint>
+
+#include "dispatch/traced_queue.h"
+
+namespace wavespan {
+
+enum class Reach : std::uint8_t { kWhatMayHaveStarted, kAll };
+
+struct SweepResult {
+  bool collected = false;
+  bool in_flight = false;
+  bool awaits_relay = false;
+};
+
+SweepResult sweep(TracedQueue& queue, Reach reach) noexcept;
+
+enum class Hardware : std::uint8_t { kStopped, kMayStillRun };
+
+// Records what is in flight as unfinished for good. No flight may be added to the queue afterwards.
+void write_off_flights(TracedQueue& queue, Hardware hardware) noexcept;
+
+}  // namespace wavespan

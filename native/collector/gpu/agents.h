@@ -1,0 +1,42 @@
+// The runtime's GPUs and CPUs. Each capture describes them all.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hsa/abi.h"
+#include "wavespan_schema.h"
+
+namespace wavespan {
+
+struct Agent {
+  hsa::Agent handle{};
+  schema::Agent row;  // without its texts; `row.id` is what records refer to
+  std::string gfx;
+  std::string product;
+  std::string pci;
+  std::string uuid;
+
+  [[nodiscard]] bool is_gpu() const { return row.device == schema::Device::kGpu; }
+};
+
+// These take no lock, and what they return stays valid for the life of the process. Ids are the
+// same in each round of hsa_init, while handles are not.
+namespace agents {
+
+const std::vector<Agent>& all() noexcept;
+// Null if there is none.
+const Agent* find(hsa::Agent handle) noexcept;
+const Agent* find_by_driver_id(std::uint32_t driver_id) noexcept;
+
+// Describes it again, with a name that the application gave it.
+void describe(const Agent& agent, std::string_view label) noexcept;
+
+// The id of the agent's "Queue `number`". It takes a lock, and describes the queue once per
+// capture.
+std::uint32_t queue_id(const Agent& agent, std::uint64_t number);
+
+}  // namespace agents
+}  // namespace wavespan

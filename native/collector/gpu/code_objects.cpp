@@ -1,0 +1,216 @@
+#include "gpu/code_objects.h"
+
+#include <cstdlib>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "capture/capture.h"
+#include "hsa/functions.h"
+#include "session/service.h"
+#include "session/session.h"
+#include "support/forever.h"
+#include "support/read_file.h"
+
+namespace wavespan {
+namespace {
+
+using hsa::LoadInfo;
+
+// What a dormant process keeps of code that exists only in memory, for a sampler that may attach.
+constexpr std::size_t kMostDormantBytes = std::size_t{24} << 20;
+constexpr std::string_view kFileScheme = "file://";
+
+capture::LossCounter unreadable_code{"code_object_without_elf"};
+
+struct State {
+  std::mutex mutex;
+  std::map<std::uint64_t, CodeObjectLoad> loads;  // by base
+  std::map<std::pair<std::size_t, std::size_t>, std::weak_ptr<CodeObject>> by_hash_and_size;
+  std::size_t kept_bytes = 0;
+  std::uint32_t last_id = 0;
+};
+
+hsa::Loader loader;
+hsa::Hook<hsa::executable_load_agent_code_object> next_load;
+hsa::Hook<hsa::executable_load_code_object> next_deprecated_load;
+hsa::Hook<hsa::executable_destroy> next_destroy;
+
+template <class Value>
+Value info(hsa::LoadedCodeObject loaded, LoadInfo attribute) {
+  Value value{};
+  loader.load_info(loaded, attribute, &value);
+  return value;
+}
+
+std::size_t hash_of(std::string_view elf) { return std::hash<std::string_view>()(elf); }
+
+bool is_file(const std::string& uri) { return uri.rfind(kFileScheme, 0) == 0; }
+
+// From `file://PERCENT-ENCODED-PATH[#offset=N&size=N]`, unless the file has changed since.
+std::string read_again(const CodeObject& code) {
+  if (!is_file(code.uri)) return {};
+  const std::string& uri = code.uri;
+  std::string path;
+  for (std::size_t i = kFileScheme.size(); i < uri.size() && uri[i] != '#'; ++i) {
+    const bool encoded = uri[i] == '%' && i + 2 < uri.size();
+    path += encoded ? static_cast<char>(std::strtol(uri.substr(i + 1, 2).c_str(), nullptr, 16))
+                    : uri[i];
+    if (encoded) i += 2;
+  }
+  constexpr std::string_view kOffset = "#offset=";
+  const std::size_t mark = uri.find(kOffset);
+  const std::uint64_t offset =
+      mark == std::string::npos ? 0 : std::strtoull(&uri[mark + kOffset.size()], nullptr, 0);
+  std::string elf = read_file(path, code.bytes, offset);
+  return hash_of(elf) == code.hash ? elf : std::string();
+}
+
+bool worth_keeping(const State& state, const CodeObject& code) {
+  if (session::enabled(category::kPcSample)) return true;
+  return session::may_need(category::kPcSample) && !is_file(code.uri) &&
+         state.kept_bytes + code.bytes <= kMostDormantBytes;
+}
+
+// The ELF file's memory is the application's, and only valid during its call.
+void track(hsa::Executable executable, hsa::LoadedCodeObject loaded) {
+  CodeObjectLoad load{nullptr,
+                      agents::find(info<hsa::Agent>(loaded, LoadInfo::kAgent)),
+                      executable,
+                      info<std::uint64_t>(loaded, LoadInfo::kBase),
+                      info<std::uint64_t>(loaded, LoadInfo::kBytes),
+                      info<std::int64_t>(loaded, LoadInfo::kDelta)};
+  if (load.agent == nullptr) return;
+  const auto* first = info<const char*>(loaded, LoadInfo::kElf);
+  const std::string_view elf(first,
+                             first != nullptr ? info<std::size_t>(loaded, LoadInfo::kElfBytes) : 0);
+  const std::size_t hash = hash_of(elf);
+  std::string uri(info<std::uint32_t>(loaded, LoadInfo::kUriLength), '\0');
+  loader.load_info(loaded, LoadInfo::kUri, uri.data());
+  {
+    auto& state = forever<State>();
+    const std::lock_guard lock(state.mutex);
+    std::weak_ptr<CodeObject>& known = state.by_hash_and_size[{hash, elf.size()}];
+    if (!elf.empty()) load.code = known.lock();
+    if (!load.code) {
+      known = load.code = std::make_shared<CodeObject>(
+          CodeObject{++state.last_id, std::move(uri), elf.size(), hash, {}, 0, 0});
+    }
+    if (load.code->elf.empty() && worth_keeping(state, *load.code)) {
+      load.code->elf = elf;
+      state.kept_bytes += elf.size();
+    }
+    state.loads[load.base] = load;
+    ++load.code->loads;
+  }
+  services::tell(&Service::code_object_loaded, load);
+}
+
+// Forgets one executable's loads or, given none, all.
+void forget(hsa::Executable executable) {
+  auto& state = forever<State>();
+  std::vector<CodeObjectLoad> leaving;
+  std::unique_lock lock(state.mutex);
+  for (const auto& [base, load] : state.loads) {
+    if (executable == hsa::Executable{} || load.executable == executable) leaving.push_back(load);
+  }
+  lock.unlock();  // the services may still look them up
+  for (const CodeObjectLoad& load : leaving) {
+    services::tell_in_reverse(&Service::code_object_unloading, load);
+  }
+  lock.lock();
+  for (CodeObjectLoad& load : leaving) {
+    state.loads.erase(load.base);
+    if (--load.code->loads == 0) {
+      state.kept_bytes -= load.code->elf.size();
+      state.by_hash_and_size.erase({load.code->hash, load.code->bytes});
+    }
+  }
+}
+
+hsa::Status load_code_object(hsa::Executable executable, hsa::Agent agent, std::uint64_t reader,
+                             const char* options, hsa::LoadedCodeObject* loaded) {
+  hsa::LoadedCodeObject own{};
+  if (loaded == nullptr) loaded = &own;
+  const hsa::Status status = next_load(executable, agent, reader, options, loaded);
+  if (status == hsa::kSuccess && hsa::usable()) guarded([&] { track(executable, *loaded); });
+  return status;
+}
+
+hsa::Status load_code_object_deprecated(hsa::Executable executable, hsa::Agent agent,
+                                        std::uint64_t code_object, const char* options) {
+  const hsa::Status status = next_deprecated_load(executable, agent, code_object, options);
+  if (status != hsa::kSuccess || !hsa::usable()) return status;
+  hsa::LoadedCodeObject newest{};
+  const auto keep = [](hsa::Executable, hsa::LoadedCodeObject loaded, void* out) {
+    *static_cast<hsa::LoadedCodeObject*>(out) = loaded;
+    return hsa::kSuccess;
+  };
+  loader.iterate_loads(executable, keep, &newest);
+  guarded([&] { track(executable, newest); });
+  return status;
+}
+
+hsa::Status destroy_executable(hsa::Executable executable) {
+  if (hsa::usable() && executable != hsa::Executable{}) guarded([&] { forget(executable); });
+  return next_destroy(executable);
+}
+
+class CodeObjectsService final : public Service {
+  void patch_runtime() override {
+    if (!session::may_need(category::kKernel | category::kPcSample)) return;
+    if (hsa::system_get_major_extension_table(hsa::kLoaderExtension, 1, sizeof loader, &loader) !=
+        hsa::kSuccess) {
+      warn_once("this HSA runtime has no loader extension, so kernels have no names");
+      return;
+    }
+    next_load.install(load_code_object);
+    next_deprecated_load.install(load_code_object_deprecated);
+    next_destroy.install(destroy_executable);
+  }
+
+  void runtime_unloading() override { forget({}); }
+} service;
+
+}  // namespace
+
+Service& code_objects_service() { return service; }
+
+namespace code_objects {
+
+CodeObjectLoad find(std::uint64_t address) {
+  auto& state = forever<State>();
+  const std::lock_guard lock(state.mutex);
+  const auto after = state.loads.upper_bound(address);
+  if (after == state.loads.begin()) return {};
+  const CodeObjectLoad& load = std::prev(after)->second;
+  return address - load.base < load.bytes ? load : CodeObjectLoad{};
+}
+
+std::uint32_t describe(CodeObject& code) {
+  const std::lock_guard lock(forever<State>().mutex);
+  const std::uint32_t generation = capture::generation();
+  if (code.described_in == generation) return code.id;
+  code.described_in = generation;
+  schema::CodeObject row;
+  capture::Texts texts;
+  row.id = code.id;
+  row.uri = texts.add(code.uri);
+  if (session::enabled(category::kPcSample)) {
+    row.elf = code.elf.empty() ? texts.add(read_again(code)) : texts.add(code.elf);
+    if (row.elf.length == 0) unreadable_code.add();
+  }
+  capture::describe(row, texts);
+  return code.id;
+}
+
+const void* host_address(std::uint64_t address) {
+  const void* host = nullptr;
+  return loader.host_address(address, &host) == hsa::kSuccess ? host : nullptr;
+}
+
+}  // namespace code_objects
+}  // namespace wavespan

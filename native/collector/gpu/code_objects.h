@@ -1,0 +1,47 @@
+// The GPU code that is loaded now. Addresses are reused after an unload, so records refer to ids.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "gpu/agents.h"
+#include "hsa/abi.h"
+
+namespace wavespan {
+
+// One ELF file. Each GPU loads a copy of its own, and all share this.
+struct CodeObject {
+  std::uint32_t id = 0;
+  std::string uri;
+  std::size_t bytes = 0;
+  std::size_t hash = 0;
+  std::string elf;  // kept only where PC sampling may need it
+  std::uint32_t described_in = 0;
+  std::uint32_t loads = 0;
+};
+
+struct CodeObjectLoad {
+  std::shared_ptr<CodeObject> code;
+  const Agent* agent = nullptr;
+  hsa::Executable executable{};
+  std::uint64_t base = 0;  // device address
+  std::uint64_t bytes = 0;
+  std::int64_t delta = 0;  // a device address less this is an ELF address
+};
+
+// These take a lock.
+namespace code_objects {
+
+// The load that holds a device address. Its `code` is null if there is none.
+CodeObjectLoad find(std::uint64_t address);
+
+// Describes it once per capture, with its ELF file if the session samples, and returns its id.
+std::uint32_t describe(CodeObject& code);
+
+// A readable copy of loaded device memory, or null. It is valid until the unload.
+const void* host_address(std::uint64_t address);
+
+}  // namespace code_objects
+}  // namespace wavespan

@@ -1,0 +1,150 @@
+#include "gpu/kernels.h"
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "capture/capture.h"
+#include "gpu/code_objects.h"
+#include "gpu/kernel_filter.h"
+#include "gpu/registers.h"
+#include "hsa/functions.h"
+#include "session/service.h"
+#include "session/session.h"
+#include "support/forever.h"
+
+namespace wavespan {
+namespace {
+
+using hsa::SymbolInfo;
+using kernels::Kernel;
+using SymbolsByAddress = std::unordered_map<std::uint64_t, hsa::Symbol>;
+
+struct State {
+  std::mutex mutex;  // also keeps an executable from being destroyed while its symbols are read
+  std::map<hsa::Executable, SymbolsByAddress> symbols;  // of each live one; filled on first use
+  // These are of the running session.
+  KernelFilter filter;
+  std::map<std::pair<std::uint32_t, std::uint64_t>, Kernel> by_code_object_and_address;
+  std::unordered_map<std::string, Kernel> by_symbol;
+  std::uint32_t last_id = 0;
+};
+
+template <class Value>
+Value info(hsa::Symbol symbol, SymbolInfo attribute) {
+  Value value{};
+  hsa::executable_symbol_get_info(symbol, attribute, &value);
+  return value;
+}
+
+hsa::Status add_if_kernel(hsa::Executable /*executable*/, hsa::Symbol symbol, void* symbols) {
+  if (info<std::uint32_t>(symbol, SymbolInfo::kKind) == hsa::kKernelSymbol) {
+    const auto address = info<std::uint64_t>(symbol, SymbolInfo::kKernelObject);
+    guarded([&] { static_cast<SymbolsByAddress*>(symbols)->emplace(address, symbol); });
+  }
+  return hsa::kSuccess;
+}
+
+// Empty if there is no kernel at the address.
+std::string symbol_at(State& state, hsa::Executable executable, std::uint64_t address) {
+  const auto live = state.symbols.find(executable);
+  if (live == state.symbols.end()) return {};
+  SymbolsByAddress& symbols = live->second;
+  if (symbols.empty()) hsa::executable_iterate_symbols(executable, add_if_kernel, &symbols);
+  const auto found = symbols.find(address);
+  if (found == symbols.end()) return {};
+  std::string name(info<std::uint32_t>(found->second, SymbolInfo::kNameLength), '\0');
+  hsa::executable_symbol_get_info(found->second, SymbolInfo::kName, name.data());
+  name.resize(std::strlen(name.c_str()));
+  constexpr std::string_view kSuffix = ".kd";
+  if (name.size() > kSuffix.size() && name.substr(name.size() - kSuffix.size()) == kSuffix) {
+    name.resize(name.size() - kSuffix.size());
+  }
+  return name;
+}
+
+void add_descriptor(schema::Kernel& row, const CodeObjectLoad& load, std::uint64_t address) {
+  row.code_object = code_objects::describe(*load.code);
+  const void* readable = code_objects::host_address(address);
+  if (readable == nullptr) return;
+  hsa::KernelDescriptor descriptor;
+  std::memcpy(&descriptor, readable, sizeof descriptor);
+  const Registers registers = registers_of(descriptor, load.agent->gfx);
+  row.entry = address + descriptor.entry_offset - load.delta;
+  row.vgprs = registers.vector;
+  row.agprs = registers.accumulation;
+  row.sgprs = registers.scalar;
+}
+
+Kernel introduce(State& state, const std::string& symbol, const CodeObjectLoad& load,
+                 std::uint64_t address) {
+  const bool selected = state.filter.selects(symbol);
+  if (symbol.empty() || !(selected || session::enabled(category::kPcSample))) return {0, selected};
+  schema::Kernel row;
+  capture::Texts texts;
+  row.id = ++state.last_id;
+  row.symbol = texts.add(symbol);
+  if (load.code) add_descriptor(row, load, address);
+  capture::describe(row, texts);
+  return {row.id, selected};
+}
+
+class KernelsService final : public Service {
+  void configure(const Settings& settings) override {
+    auto& state = forever<State>();
+    const std::lock_guard lock(state.mutex);
+    state.filter = KernelFilter(settings);
+  }
+
+  void session_started(const Settings& /*settings*/) override {
+    auto& state = forever<State>();
+    const std::lock_guard lock(state.mutex);
+    state.by_code_object_and_address.clear();
+    state.by_symbol.clear();
+    ++kernels::detail::epoch;
+  }
+
+  void code_object_loaded(const CodeObjectLoad& load) override {
+    auto& state = forever<State>();
+    const std::lock_guard lock(state.mutex);
+    state.symbols[load.executable].clear();
+  }
+
+  void code_object_unloading(const CodeObjectLoad& load) override {
+    auto& state = forever<State>();
+    const std::lock_guard lock(state.mutex);
+    state.symbols.erase(load.executable);
+    auto& known = state.by_code_object_and_address;
+    known.erase(known.lower_bound({load.code->id, 0}), known.lower_bound({load.code->id + 1, 0}));
+    ++kernels::detail::epoch;
+  }
+} service;
+
+}  // namespace
+
+Service& kernels_service() { return service; }
+
+Kernel kernels::at_address(std::uint64_t kernel_object) {
+  auto& state = forever<State>();
+  const std::lock_guard lock(state.mutex);
+  const CodeObjectLoad load = code_objects::find(kernel_object);
+  if (!load.code) return introduce(state, {}, load, kernel_object);
+  const std::pair key{load.code->id, kernel_object - load.delta};
+  const auto known = state.by_code_object_and_address.find(key);
+  if (known != state.by_code_object_and_address.end()) return known->second;
+  const std::string symbol = symbol_at(state, load.executable, kernel_object);
+  return state.by_code_object_and_address[key] = introduce(state, symbol, load, kernel_object);
+}
+
+Kernel kernels::named(const std::string& symbol) {
+  auto& state = forever<State>();
+  const std::lock_guard lock(state.mutex);
+  const auto known = state.by_symbol.find(symbol);
+  if (known != state.by_symbol.end()) return known->second;
+  return state.by_symbol[symbol] = introduce(state, symbol, {}, 0);
+}
+
+}  // namespace wavespan

@@ -1,0 +1,80 @@
+// Calling and replacing the runtime's functions. The collector links no ROCm library: it reaches
+// HSA only through the tables that the runtime hands over.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <string>
+#include <type_traits>
+
+#include "hsa/abi.h"
+
+namespace wavespan::hsa {
+
+// Copies the tables. Returns why they cannot be used, or else nothing.
+std::string adopt_tables(TableHeader* root);
+// How many functions this runtime has in the table; 0 if it lacks the table.
+std::size_t function_count(Table table) noexcept;
+// The runtime's own copy of a slot, or null if it has no such slot. Only for patch_runtime().
+void** live_slot(Table table, std::size_t slot) noexcept;
+// Whether a tool that was loaded before us has replaced the function.
+bool replaced_by_another_tool(Table table, std::size_t slot) noexcept;
+
+namespace detail {
+inline constexpr std::size_t kMostFunctions = 256;
+inline std::array<std::array<void*, kMostFunctions>, kTableCount> saved_functions{};
+inline std::atomic<bool> usable{false};
+}  // namespace detail
+
+// False before hsa_init, after hsa_shut_down and in a forked child, where touching a signal or a
+// queue crashes and a lock may be held for good. A hook then only passes the call on.
+inline bool usable() noexcept { return detail::usable.load(std::memory_order_acquire); }
+inline void set_usable(bool now) noexcept { detail::usable = now; }
+
+// A function as it was before we replaced any, so calling it reaches no hook of ours.
+template <class Signature>
+struct Function;
+
+template <class Result, class... Arguments>
+struct Function<Result(Arguments...)> {
+  Table table;
+  std::size_t slot;  // from 0
+
+  [[nodiscard]] bool available() const noexcept { return address() != nullptr; }
+  Result operator()(Arguments... arguments) const {
+    return reinterpret_cast<Result (*)(Arguments...)>(address())(arguments...);
+  }
+
+ private:
+  [[nodiscard]] void* address() const noexcept {
+    return detail::saved_functions[static_cast<std::size_t>(table)][slot];
+  }
+};
+
+// One replacement of a function, as a global: `Hook<hsa::queue_destroy> next_destroy;`. Calling it
+// calls what it replaced, so several services can hook the same function.
+template <const auto& kFunction, class = std::decay_t<decltype(kFunction)>>
+class Hook;
+
+template <const auto& kFunction, class Result, class... Arguments>
+class Hook<kFunction, Function<Result(Arguments...)>> {
+ public:
+  // Only for patch_runtime(). False if this runtime lacks the function.
+  bool install(Result (*replacement)(Arguments...)) noexcept {
+    void** slot = live_slot(kFunction.table, kFunction.slot);
+    if (slot == nullptr) return false;
+    next_ = reinterpret_cast<Result (*)(Arguments...)>(*slot);
+    *slot = reinterpret_cast<void*>(replacement);
+    return true;
+  }
+
+  // The slots of the tools table start out null.
+  [[nodiscard]] bool replaced_something() const noexcept { return next_ != nullptr; }
+  Result operator()(Arguments... arguments) const { return next_(arguments...); }
+
+ private:
+  Result (*next_)(Arguments...) = nullptr;
+};
+
+}  // namespace wavespan::hsa

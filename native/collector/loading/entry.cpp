@@ -1,0 +1,100 @@
+// The two ways in: as a tool that the HSA runtime loads, and as the receiver of the function tables
+// that AMD's builds of each library offer to rocprofiler-register.
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+
+#include "hsa/functions.h"
+#include "loading/libraries.h"
+#include "session/lifetime.h"
+#include "support/guarded.h"
+
+namespace wavespan {
+namespace {
+
+using ImportFunction = std::uint32_t (*)();
+using RegisterTable = int (*)(const char*, ImportFunction, std::uint32_t, void**, std::uint64_t,
+                              std::uint64_t*);
+constexpr int kNobodyTookTheTable = 1;
+
+// When another tool takes the offered table, the runtime may call neither OnLoad nor OnUnload. We
+// then find the last hsa_shut_down by counting.
+hsa::Hook<hsa::init> next_init;
+hsa::Hook<hsa::shut_down> next_shut_down;
+std::atomic<int> runtime_users{0};
+std::atomic<bool> on_unload_will_run{false};
+
+hsa::Status counting_init() {
+  ++runtime_users;
+  return next_init();
+}
+
+hsa::Status counting_shut_down() {
+  if (--runtime_users == 0 && !on_unload_will_run) session::runtime_unloading();
+  return next_shut_down();
+}
+
+void take_offered_runtime(void* root) {
+  if (!session::runtime_loaded(static_cast<hsa::TableHeader*>(root))) return;
+  runtime_users = 1;
+  on_unload_will_run = false;
+  next_init.install(counting_init);
+  next_shut_down.install(counting_shut_down);
+}
+
+RegisterTable real_register(ImportFunction import) {
+  constexpr const char* kName = "rocprofiler_register_library_api_table";
+  void* real = nullptr;
+  Dl_info caller{};
+  Dl_info self{};
+  Dl_info found{};
+  // A process may hold several copies: take the one that the calling library depends on.
+  if (import != nullptr && dladdr(reinterpret_cast<void*>(import), &caller) != 0) {
+    real = library_symbol(caller.dli_fname, kName);
+  }
+  if (real == nullptr || dladdr(real, &found) == 0 ||
+      dladdr(reinterpret_cast<void*>(&real_register), &self) == 0 ||
+      found.dli_fbase == self.dli_fbase) {
+    real = library_symbol(loaded_library("librocprofiler-register"), kName);
+  }
+  return reinterpret_cast<RegisterTable>(real);
+}
+
+}  // namespace
+}  // namespace wavespan
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// Makes the runtime find a preloaded collector even when HSA_TOOLS_LIB was overwritten.
+extern const std::uint32_t HSA_AMD_TOOL_PRIORITY = 0;
+
+bool OnLoad(void* root, std::uint64_t /*major*/, std::uint64_t /*failed_tools*/,
+            const char* const* /*their_names*/) {
+  wavespan::session::runtime_loaded(static_cast<wavespan::hsa::TableHeader*>(root));
+  wavespan::on_unload_will_run = true;
+  return true;
+}
+
+void OnUnload() { wavespan::session::runtime_unloading(); }
+
+// We patch first, so that whoever takes the table next builds on our hooks.
+int rocprofiler_register_library_api_table(const char* name, wavespan::ImportFunction import,
+                                           std::uint32_t version, void** tables,
+                                           std::uint64_t count, std::uint64_t* id) {
+  using namespace wavespan;
+  if (name != nullptr && tables != nullptr && count > 0) {
+    if (std::strcmp(name, "hsa") == 0) {
+      take_offered_runtime(tables[0]);
+    } else {
+      session::library_offered({name, version, tables, count});
+    }
+  }
+  RegisterTable real = nullptr;
+  guarded([&] { real = real_register(import); });
+  return real != nullptr ? real(name, import, version, tables, count, id) : kNobodyTookTheTable;
+}
+}
+#pragma GCC visibility pop

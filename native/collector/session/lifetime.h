@@ -1,0 +1,17 @@
+// How the entry points tell the session what the process has loaded.
+#pragma once
+
+#include "hsa/abi.h"
+#include "session/service.h"
+
+namespace wavespan::session {
+
+// Lets the services patch the runtime, then activates. False if that was not done: the runtime is
+// already patched or unknown, or nothing is asked of the collector.
+bool runtime_loaded(hsa::TableHeader* root) noexcept;
+// The session goes on, so several rounds of hsa_init and hsa_shut_down share one capture.
+void runtime_unloading() noexcept;
+
+void library_offered(const LibraryTables& library) noexcept;
+
+}  // namespace wavespan::session

@@ -1,0 +1,82 @@
+// A service records one category, or keeps track of something for the others. To add one, derive
+// from Service in a new file, define `Service& NAME_service()`, and list NAME in services.cpp.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "session/settings.h"
+#include "support/guarded.h"
+
+namespace wavespan {
+
+struct CodeObjectLoad;
+
+// The function tables of a library other than HSA, offered before its first call proceeds.
+struct LibraryTables {
+  std::string_view name;  // `hip`, `roctx`, `rccl`, ...
+  std::uint32_t version;
+  void** tables;
+  std::uint64_t count;
+};
+
+// Hooks that begin something run in the list's order, and those that end it in reverse. All but the
+// code object hooks run under the session's lock, so never two at once. They may throw.
+class Service {
+ public:
+  // In each first hsa_init: install hsa::Hooks, if session::may_need() the category. Table calls
+  // work, but hsa_init, hsa_shut_down and HIP calls deadlock.
+  virtual void patch_runtime() {}
+  // In each last hsa_shut_down, after gpu_stopping(): signals and queues are about to be freed.
+  virtual void runtime_unloading() {}
+  virtual void patch_library(const LibraryTables& /*library*/) {}
+
+  // Before the capture opens. To refuse a setting, throw with a message for the user.
+  virtual void configure(const Settings& /*settings*/) {}
+  // The capture is open and session::enabled() answers, but the runtime need not be loaded.
+  virtual void session_started(const Settings& /*settings*/) {}
+  // Nothing new is recorded any more, and the capture is about to close.
+  virtual void session_stopping() {}
+
+  // These enclose each period in which a session runs and the runtime is loaded.
+  virtual void gpu_started(const Settings& /*settings*/) {}
+  virtual void gpu_stopping() {}
+
+  // On the application's thread, in a session or not.
+  virtual void code_object_loaded(const CodeObjectLoad& /*load*/) {}
+  virtual void code_object_unloading(const CodeObjectLoad& /*load*/) {}
+
+  // Forget threads and descriptors. Call nothing of HSA, take no lock and write nothing.
+  virtual void after_fork_in_child() {}
+
+ protected:
+  ~Service() = default;  // trivial, so that a global service outlives static destruction
+};
+
+namespace services {
+
+struct List {
+  Service* const* first;
+  Service* const* last;  // one past it
+
+  [[nodiscard]] Service* const* begin() const { return first; }
+  [[nodiscard]] Service* const* end() const { return last; }
+};
+List all() noexcept;
+
+// A service that throws does not keep the others from their turn.
+template <class... Parameters, class... Arguments>
+void tell(void (Service::*hook)(Parameters...), const Arguments&... arguments) noexcept {
+  for (Service* service : all()) guarded([&] { (service->*hook)(arguments...); });
+}
+
+template <class... Parameters, class... Arguments>
+void tell_in_reverse(void (Service::*hook)(Parameters...), const Arguments&... arguments) noexcept {
+  const List list = all();
+  for (const auto* next = list.last; next != list.first; --next) {
+    guarded([&] { (next[-1]->*hook)(arguments...); });
+  }
+}
+
+}  // namespace services
+}  // namespace wavespan

@@ -1,0 +1,29 @@
+#include <array>
+
+#include "session/service.h"
+
+// Later services wrap the hooks of earlier ones, start after them and stop before them.
+// clang-format off
+#define WAVESPAN_SERVICES(SERVICE) \
+  SERVICE(process)                 \
+  SERVICE(agents)                  \
+  SERVICE(code_objects)            \
+  SERVICE(kernels)                 \
+  SERVICE(kernel_source)           \
+  SERVICE(forwarding)              \
+  SERVICE(dispatch)                \
+  // end of the list
+// clang-format on
+
+namespace wavespan {
+
+#define WAVESPAN_DECLARE(name) Service& name##_service();
+WAVESPAN_SERVICES(WAVESPAN_DECLARE)
+
+services::List services::all() noexcept {
+#define WAVESPAN_ADDRESS(name) &name##_service(),
+  static const std::array list{WAVESPAN_SERVICES(WAVESPAN_ADDRESS)};
+  return {list.data(), list.data() + list.size()};
+}
+
+}  // namespace wavespan

@@ -1,0 +1,285 @@
+#include "session/session.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <mutex>
+#include <stdexcept>
+
+#include "capture/capture.h"
+#include "context/launch_context.h"
+#include "control/control.h"
+#include "dispatch/kernel_source.h"
+#include "hsa/tables.h"
+#include "session/last_thread.h"
+#include "session/lifetime.h"
+#include "support/clock.h"
+#include "support/forever.h"
+#include "support/worker.h"
+
+namespace wavespan::session {
+namespace {
+
+constexpr std::int64_t kNever = INT64_MAX;
+constexpr std::int64_t kNsPerMs = 1'000'000;
+constexpr std::uint64_t kLongestMs = std::uint64_t{1} << 40;  // 34 years: no overflow in ns
+constexpr std::chrono::seconds kExitPatience{5};
+
+struct State {
+  std::timed_mutex mutex;
+  Settings settings;
+  bool running = false;
+  bool exiting = false;
+  std::int64_t delay_ends = kNever;
+  std::int64_t duration_ends = kNever;
+};
+
+// What the environment asks for. It is read once, as the application may change it later.
+struct Request {
+  Settings settings = Settings::from_environment();
+  bool dormant = settings.flag("DORMANT");
+  std::atomic<Categories> categories{0};
+
+  Request() {
+    if (!dormant && settings.text("OUTPUT").empty()) return;
+    try {
+      categories = dormant ? ~Categories{0} : parse_categories(settings.list("TRACE"));
+    } catch (const std::invalid_argument&) {
+      categories = ~Categories{0};  // until the session's start reports the mistake
+    }
+  }
+};
+
+// Set in the child of a process whose runtime was loaded. It can use no GPU and records nothing.
+std::atomic<bool> orphaned{false};
+Worker timer;
+
+void stop_locked(State& state) {
+  if (!state.running) return;
+  pause(kStopping);
+  if (hsa::usable()) services::tell_in_reverse(&Service::gpu_stopping);
+  services::tell_in_reverse(&Service::session_stopping);
+  detail::switches = 0;
+  capture::close();
+  state.running = false;
+  state.delay_ends = state.duration_ends = kNever;
+}
+
+void start_locked(State& state, const Settings& settings) {
+  if (state.running) throw std::runtime_error("it is already being recorded");
+  if (state.exiting) throw std::runtime_error("it is exiting");
+  const capture::Options options{settings.text("OUTPUT"), settings.text("SPOOL"),
+                                 settings.number("RING"), settings.number("BUFFER")};
+  if (options.directory.empty()) throw std::invalid_argument("WAVESPAN_OUTPUT names no folder");
+  const Categories categories = parse_categories(settings.list("TRACE"));
+  const std::int64_t delay = std::min(settings.number("DELAY_MS"), kLongestMs) * kNsPerMs;
+  const std::int64_t duration = std::min(settings.number("DURATION_MS"), kLongestMs) * kNsPerMs;
+  for (Service* service : services::all()) service->configure(settings);
+  state.settings = settings;
+  if (!capture::open(options)) return;
+
+  const std::uint64_t holds =
+      kStarting | (settings.flag("PAUSED") ? kPaused : 0) | (delay > 0 ? kDelayed : 0);
+  context::select_by_marker(!settings.text("MARKER").empty());
+  detail::switches = categories | holds << detail::kHoldShift;
+  state.running = true;
+  services::tell(&Service::session_started, settings);
+  if (hsa::usable()) services::tell(&Service::gpu_started, settings);
+  state.delay_ends = delay > 0 ? boot_ns() + delay : kNever;
+  state.duration_ends = duration > 0 ? boot_ns() + delay + duration : kNever;
+  timer.wake();
+  resume(kStarting);
+}
+
+// Returns when it next has something to do.
+std::int64_t act_on_deadlines() {
+  auto& state = forever<State>();
+  const std::lock_guard lock(state.mutex);
+  if (boot_ns() >= state.delay_ends) {
+    state.delay_ends = kNever;
+    resume(kDelayed);
+  }
+  if (boot_ns() >= state.duration_ends) stop_locked(state);
+  return std::min(state.delay_ends, state.duration_ends);
+}
+
+void keep_time(Worker& worker) {
+  while (!worker.stopping()) {
+    const std::int64_t remaining = std::max<std::int64_t>(act_on_deadlines() - boot_ns(), 0);
+    // A loaded runtime has threads of its own that keep the process alive.
+    worker.sleep(hsa::usable() ? remaining : std::min(remaining, kNsPerSecond));
+    if (!hsa::usable() && only_collector_threads_remain()) std::exit(0);
+  }
+}
+
+void finish_at_exit() {
+  if (orphaned) return;
+  control::shut_down();
+  auto& state = forever<State>();
+  // Bounded, as a signal handler may have called exit() on the very thread that holds the lock.
+  const std::unique_lock lock(state.mutex, std::chrono::system_clock::now() + kExitPatience);
+  if (!lock) return;
+  state.exiting = true;
+  stop_locked(state);
+}
+
+void before_fork() {
+  forever<State>().mutex.lock();
+  capture::before_fork();
+}
+
+void after_fork_in_parent() {
+  capture::after_fork_in_parent();
+  forever<State>().mutex.unlock();
+}
+
+void after_fork_in_child() {
+  auto& state = forever<State>();
+  if (hsa::usable()) orphaned = true;
+  hsa::set_usable(false);
+  detail::switches = 0;
+  detail::activated = orphaned.load();
+  state.running = false;
+  state.delay_ends = state.duration_ends = kNever;
+  timer.forget();
+  context::after_fork_in_child();
+  capture::after_fork_in_child();
+  control::after_fork_in_child();
+  services::tell(&Service::after_fork_in_child);
+  state.mutex.unlock();
+}
+
+// Takes the session's lock, which from now on is also held across fork.
+std::unique_lock<std::timed_mutex> lock_state() {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  auto& state = forever<State>();
+  pthread_once(&once,
+               [] { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); });
+  return std::unique_lock(state.mutex);
+}
+
+void activate_locked(State& state) {
+  auto& request = forever<Request>();
+  if (detail::activated || state.exiting) return;
+  if (request.categories != 0 && !request.dormant) {
+    try {
+      start_locked(state, request.settings);
+    } catch (const std::exception& error) {
+      warn_once("%s. Nothing is recorded.", error.what());
+    }
+    if (!state.running) request.categories = 0;
+  }
+  if (request.categories != 0) {
+    std::atexit(finish_at_exit);
+    timer.start("wavespan-timer", keep_time);
+    if (request.dormant) control::start();
+  }
+  detail::activated = true;
+}
+
+}  // namespace
+
+void detail::activate_once() noexcept {
+  guarded([] {
+    const auto lock = lock_state();
+    activate_locked(forever<State>());
+  });
+}
+
+const Settings& environment() { return forever<Request>().settings; }
+
+bool may_need(Categories any) noexcept {
+  Categories categories = 0;
+  if (!orphaned) guarded([&] { categories = forever<Request>().categories; });
+  return (categories & any) != 0;
+}
+
+std::string start(const Settings& settings) noexcept {
+  try {
+    if (orphaned) return "it was forked from a process that uses the GPU";
+    const auto lock = lock_state();
+    auto& state = forever<State>();
+    start_locked(state, settings);
+    return state.running ? "" : "it cannot write a capture in " + settings.text("OUTPUT");
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+void stop() noexcept {
+  guarded([] {
+    const auto lock = lock_state();
+    stop_locked(forever<State>());
+  });
+}
+
+void pause(Hold reason) noexcept {
+  detail::switches |= std::uint64_t{reason} << detail::kHoldShift;
+}
+
+void resume(Hold reason) noexcept {
+  detail::switches &= ~(std::uint64_t{reason} << detail::kHoldShift);
+}
+
+Status status() {
+  const auto lock = lock_state();
+  const auto& state = forever<State>();
+  const std::uint64_t switches = detail::switches;
+  Status now;
+  now.running = state.running;
+  now.paused = state.running && switches >> detail::kHoldShift != 0;
+  now.runtime_loaded = hsa::usable();
+  if (now.running) now.output = state.settings.text("OUTPUT");
+  now.categories = category_names(static_cast<Categories>(switches));
+  if (now.runtime_loaded) now.kernel_source = name_of(kernel_source());
+  return now;
+}
+
+bool runtime_loaded(hsa::TableHeader* root) noexcept {
+  bool patched = false;
+  guarded([&] {
+    if (!may_need(~Categories{0})) return;
+    const auto lock = lock_state();
+    auto& state = forever<State>();
+    if (hsa::usable() || state.exiting) return;
+    if (const std::string problem = hsa::adopt_tables(root); !problem.empty()) {
+      warn_once(
+          "this HSA runtime is not supported (%s), so the program runs untraced. wavespan "
+          "needs ROCm 6.0 or later; for a recent ROCm, upgrade wavespan.",
+          problem.c_str());
+      return;
+    }
+    // Handlers run in reverse, so this one precedes the runtimes' own destructors.
+    if (detail::activated) std::atexit(finish_at_exit);
+    activate_locked(state);
+    if (!may_need(~Categories{0})) return;
+    hsa::set_usable(true);
+    services::tell(&Service::patch_runtime);
+    if (state.running) services::tell(&Service::gpu_started, state.settings);
+    patched = true;
+  });
+  return patched;
+}
+
+void runtime_unloading() noexcept {
+  guarded([] {
+    if (!hsa::usable()) return;
+    const auto lock = lock_state();
+    if (forever<State>().running) services::tell_in_reverse(&Service::gpu_stopping);
+    services::tell_in_reverse(&Service::runtime_unloading);
+    hsa::set_usable(false);
+    timer.wake();
+  });
+}
+
+void library_offered(const LibraryTables& library) noexcept {
+  guarded([&] {
+    if (!may_need(~Categories{0})) return;
+    const auto lock = lock_state();
+    services::tell(&Service::patch_library, library);
+  });
+}
+
+}  // namespace wavespan::session

@@ -1,0 +1,227 @@
+#include "signals/forwarding.h"
+
+#include <sched.h>
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+
+#include "hsa/functions.h"
+#include "hsa/signal_memory.h"
+#include "session/service.h"
+#include "session/session.h"
+#include "support/clock.h"
+#include "support/forever.h"
+#include "support/handle_table.h"
+
+namespace wavespan {
+namespace forwarding {
+
+struct Relay::Slot {
+  hsa::Signal own{};
+  hsa::Signal application{};
+  Finished finished = nullptr;
+  void* data = nullptr;
+  Slot* next_free = nullptr;
+  std::atomic<bool> armed{false};  // orders the fields above for the handler thread
+};
+
+struct DispatchTimes {
+  // Our signal while it holds the times, kKept once they are below, or 0.
+  std::atomic<std::uint64_t> source{0};
+  std::atomic<std::uint64_t> start_tick{0};
+  std::atomic<std::uint64_t> end_tick{0};
+};
+
+}  // namespace forwarding
+
+namespace {
+
+using forwarding::DispatchTimes;
+using forwarding::Relay;
+
+// A process has 4096 interrupt events, and the runtime busy-polls once they run out.
+constexpr std::size_t kMostRelays = 2048;
+constexpr std::uint64_t kKept = 1;
+
+struct Relays {
+  std::mutex mutex;
+  std::deque<Relay::Slot> slots;
+  Relay::Slot* first_free = nullptr;
+};
+
+struct SignalTimes {
+  DispatchTimes dispatch;
+  std::atomic<std::uint64_t> copy_start{0};  // ns
+  std::atomic<std::uint64_t> copy_end{0};    // 0 if there are none
+};
+
+HandleTable<SignalTimes, 11> times_by_signal;
+std::atomic<hsa::Signal> being_forwarded{};
+
+hsa::Hook<hsa::profiling_get_dispatch_time> next_dispatch_time;
+hsa::Hook<hsa::profiling_get_async_copy_time> next_copy_time;
+hsa::Hook<hsa::signal_destroy> next_signal_destroy;
+
+std::uint64_t key_of(hsa::Signal signal) { return static_cast<std::uint64_t>(signal); }
+
+SignalTimes* times_of(hsa::Signal signal) {
+  return signal == hsa::Signal{} ? nullptr : times_by_signal.find(key_of(signal));
+}
+
+Relay::Slot* take_slot() {
+  auto& relays = forever<Relays>();
+  const std::lock_guard lock(relays.mutex);
+  if (Relay::Slot* slot = relays.first_free) {
+    relays.first_free = slot->next_free;
+    return slot;
+  }
+  hsa::Signal signal{};
+  if (relays.slots.size() == kMostRelays ||
+      hsa::amd_signal_create(1, 0, nullptr, 0, &signal) != hsa::kSuccess) {
+    return nullptr;
+  }
+  relays.slots.emplace_back().own = signal;
+  return &relays.slots.back();
+}
+
+void give_back(Relay::Slot& slot) {
+  hsa::rearm(slot.own);
+  auto& relays = forever<Relays>();
+  const std::lock_guard lock(relays.mutex);
+  slot.next_free = relays.first_free;
+  relays.first_free = &slot;
+}
+
+bool on_completion(std::int64_t /*value*/, void* data) {
+  auto& slot = *static_cast<Relay::Slot*>(data);
+  if (slot.armed.exchange(false)) {
+    slot.finished(slot.own, slot.application, slot.data);
+    if (slot.application != hsa::Signal{}) {
+      being_forwarded = slot.application;
+      hsa::signal_subtract_screlease(slot.application, 1);
+      being_forwarded = hsa::Signal{};
+    }
+  }
+  give_back(slot);
+  return false;
+}
+
+// False if the signal holds its own times.
+bool read_ticks(const DispatchTimes& times, hsa::Interval& ticks) {
+  for (;;) {
+    const std::uint64_t source = times.source.load(std::memory_order_acquire);
+    if (source == 0) return false;
+    ticks = source == kKept ? hsa::Interval{times.start_tick, times.end_tick}
+                            : hsa::ticks_of(hsa::Signal{source});
+    if (times.source == source) return true;  // else it was swept meanwhile
+  }
+}
+
+hsa::Status get_dispatch_time(hsa::Agent agent, hsa::Signal signal, hsa::Interval* ns) {
+  const SignalTimes* times = hsa::usable() ? times_of(signal) : nullptr;
+  hsa::Interval ticks{};
+  if (times == nullptr || ns == nullptr || !read_ticks(times->dispatch, ticks)) {
+    return next_dispatch_time(agent, signal, ns);
+  }
+  // The end first, like the runtime: it may recalibrate the clocks.
+  hsa::profiling_convert_tick_to_system_domain(agent, ticks.end, &ns->end);
+  return hsa::profiling_convert_tick_to_system_domain(agent, ticks.start, &ns->start);
+}
+
+hsa::Status get_copy_time(hsa::Signal signal, hsa::Interval* ns) {
+  const SignalTimes* times = times_of(signal);
+  if (times == nullptr || ns == nullptr || times->copy_end == 0) return next_copy_time(signal, ns);
+  *ns = {times->copy_start, times->copy_end};
+  return hsa::kSuccess;
+}
+
+hsa::Status destroy_signal(hsa::Signal signal) {
+  forwarding::forget_times(signal);
+  // The runtime still uses a signal for a moment after the application has seen it drop.
+  if (being_forwarded == signal && signal != hsa::Signal{} && hsa::usable()) {
+    const std::int64_t deadline = boot_ns() + kNsPerSecond;
+    while (being_forwarded == signal && boot_ns() < deadline) sched_yield();
+  }
+  return next_signal_destroy(signal);
+}
+
+class ForwardingService final : public Service {
+  void patch_runtime() override {
+    if (!session::may_need(category::kKernel | category::kPcSample | category::kCopy)) return;
+    // An earlier round's signals went with its runtime, whose handler thread has ended.
+    auto& relays = forever<Relays>();
+    const std::lock_guard lock(relays.mutex);
+    relays.slots.clear();
+    relays.first_free = nullptr;
+    times_by_signal.clear();
+    next_dispatch_time.install(get_dispatch_time);
+    next_copy_time.install(get_copy_time);
+    next_signal_destroy.install(destroy_signal);
+  }
+} service;
+
+}  // namespace
+
+Service& forwarding_service() { return service; }
+
+namespace forwarding {
+
+Relay::Relay(hsa::Signal application, Finished finished, void* data) noexcept {
+  guarded([&] { slot_ = take_slot(); });
+  if (slot_ == nullptr) return;
+  slot_->application = application;
+  slot_->finished = finished;
+  slot_->data = data;
+  slot_->armed = true;
+  forget_times(application);
+  if (hsa::signal_async_handler(slot_->own, hsa::kConditionLess, 1, on_completion, slot_) !=
+      hsa::kSuccess) {
+    give_back(*slot_);
+    slot_ = nullptr;
+  }
+}
+
+hsa::Signal Relay::signal() const noexcept { return slot_ != nullptr ? slot_->own : hsa::Signal{}; }
+
+void Relay::cancel() noexcept {
+  if (slot_ == nullptr) return;
+  const hsa::Signal own = slot_->own;
+  slot_->armed = false;
+  slot_ = nullptr;
+  hsa::signal_subtract_screlease(own, 1);  // a handler can only be removed by running it
+}
+
+DispatchTimes* redirect_dispatch_times(hsa::Signal application, hsa::Signal own) noexcept {
+  SignalTimes* times = times_by_signal.find_or_add(key_of(application));
+  if (times == nullptr) return nullptr;
+  times->copy_end.store(0, std::memory_order_relaxed);
+  times->dispatch.source.store(key_of(own), std::memory_order_release);
+  return &times->dispatch;
+}
+
+void keep_dispatch_times(DispatchTimes& times, hsa::Signal own) noexcept {
+  std::uint64_t source = key_of(own);
+  if (times.source != source) return;  // the application's signal already stands for other work
+  const hsa::Interval ticks = hsa::ticks_of(own);
+  times.start_tick.store(ticks.start, std::memory_order_relaxed);
+  times.end_tick.store(ticks.end, std::memory_order_relaxed);
+  times.source.compare_exchange_strong(source, kKept);
+}
+
+bool keep_copy_times(hsa::Signal application, hsa::Interval ns) noexcept {
+  if (application == hsa::Signal{}) return true;
+  SignalTimes* times = times_by_signal.find_or_add(key_of(application));
+  if (times == nullptr) return false;
+  times->dispatch.source = 0;
+  times->copy_start = ns.start;
+  times->copy_end = ns.end;
+  return true;
+}
+
+void forget_times(hsa::Signal application) noexcept {
+  while (const SignalTimes* times = times_of(application)) times_by_signal.erase(times);
+}
+
+}  // namespace forwarding
+}  // namespace wavespan

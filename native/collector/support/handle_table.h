@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace wavespan {
+
+// A map of fixed size from non-zero handles to values, for hot paths: it takes no lock and finds a
+// key within one cache line. Values stay in place, and keep what an erased key left in them.
+template <class Value, unsigned kBucketBits>
+class HandleTable {
+ public:
+  Value* find(std::uint64_t key) noexcept {
+    const std::size_t first = bucket_of(key);
+    for (std::size_t i = first; i < first + kWays; ++i) {
+      if (keys_[i].load(std::memory_order_acquire) == key) return &values_[i];
+    }
+    return nullptr;
+  }
+
+  // Null if the key's bucket is full.
+  Value* find_or_add(std::uint64_t key) noexcept {
+    if (Value* value = find(key)) return value;
+    const std::size_t first = bucket_of(key);
+    for (std::size_t i = first; i < first + kWays; ++i) {
+      std::uint64_t found = 0;
+      if (keys_[i].compare_exchange_strong(found, key) || found == key) return &values_[i];
+    }
+    return nullptr;
+  }
+
+  void erase(const Value* value) noexcept {
+    keys_[value - values_.data()].store(0, std::memory_order_release);
+  }
+
+  void clear() noexcept {
+    for (auto& key : keys_) {
+      if (key.load(std::memory_order_relaxed) != 0) key = 0;  // untouched pages stay unbacked
+    }
+  }
+
+ private:
+  static constexpr std::size_t kWays = 8;
+  static constexpr std::size_t kSize = kWays << kBucketBits;
+
+  static std::size_t bucket_of(std::uint64_t key) noexcept {
+    constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+    return ((key * kGoldenRatio) >> (64 - kBucketBits)) * kWays;
+  }
+
+  alignas(64) std::array<std::atomic<std::uint64_t>, kSize> keys_{};
+  std::array<Value, kSize> values_{};
+};
+
+}  // namespace wavespan

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace wavespan {
+
+// Up to `most_bytes` of a file from `offset`; nothing if it cannot be read.
+std::string read_file(const std::string& path, std::size_t most_bytes = 4096,
+                      std::uint64_t offset = 0);
+
+}  // namespace wavespan
