@@ -40,7 +40,7 @@ class Found:
     passed_over: dict[Path, str] = field(default_factory=dict)  # with what it is
 
 
-def capture_of(path: Path) -> Path:
+def _capture_of(path: Path) -> Path:
     """The capture that a spool's file is part of. Any other file stands for itself."""
     return path.parent.with_suffix(".wspan") if path.parent.suffix == _SPOOL_SUFFIX else path
 
@@ -58,6 +58,11 @@ def _derived_kind(path: Path, head: bytes) -> str | None:
     if _STATISTICS.search(head[:4096].replace(b"\0", b"")):  # the zeros of UTF-16
         return "statistics"
     return None
+
+
+def _other_results(path: Path, head: bytes) -> bool:
+    """Many programs besides rocprofv3 name sound files `*_results.json` or `*_results.db`."""
+    return "_results." in path.name and head.lstrip().startswith((b"{", b"[", b"SQLite format"))
 
 
 class _Search:
@@ -79,9 +84,10 @@ class _Search:
                 self._add_folder(path)
             elif path.is_file():
                 self._add_file(path, named=True)
-                spool = path.resolve().with_suffix(_SPOOL_SUFFIX)
-                if path.suffix == ".wspan" and spool.is_dir():
-                    self._add_folder(spool if path.is_symlink() else path.with_suffix(spool.suffix))
+                if path.suffix == ".wspan" and path.with_suffix(_SPOOL_SUFFIX).is_dir():
+                    self._add_folder(path.with_suffix(_SPOOL_SUFFIX))
+            elif path.suffix == _SPOOL_SUFFIX and path.with_suffix(".wspan").is_file():
+                self._add_file(path.with_suffix(".wspan"), named=True)  # packed meanwhile
             else:
                 path.stat()
                 raise InputError(f"{path} is a pipe or device. Save its data to a file first.")
@@ -117,12 +123,12 @@ class _Search:
                 self.found.damaged[path] = str(error)
             return
         if importer:
-            self.found.sources.setdefault((capture_of(path).parent, importer), []).append(source)
+            self.found.sources.setdefault((_capture_of(path).parent, importer), []).append(source)
         elif kind := _derived_kind(path, head):
             self.found.passed_over[path] = kind
         elif not head and path.with_suffix(_SPOOL_SUFFIX).is_dir():
             return  # a capture that is just beginning
-        elif _TRACE_NAME.search(path.name):
+        elif _TRACE_NAME.search(path.name) and not _other_results(path, head):
             fault = "its content is not what its name says" if head else "it is empty"
             self.found.damaged[path] = f"{path}: {fault}. Copy or record it again."
         elif named:
@@ -172,6 +178,6 @@ def find_runs(root: str | os.PathLike[str]) -> list[Run]:
     files: dict[Path, list[Path]] = {}
     for path in sorted([*paths, *found.damaged]):
         # A spool's files come and go, so the spool itself is listed.
-        listed = path if capture_of(path) == path else path.parent
+        listed = path if _capture_of(path) == path else path.parent
         files.setdefault(_run_folder(listed.parent, Path(root)), []).append(listed)
     return [Run(folder, tuple(dict.fromkeys(files[folder]))) for folder in sorted(files)]

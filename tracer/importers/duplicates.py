@@ -10,11 +10,12 @@ from pathlib import Path
 
 from wavespan.importers.registry import IMPORTERS, OWN_FORMAT
 from wavespan.schemas.arrow import column, ends_of
+from wavespan.schemas.fields import Record
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch
 from wavespan.schemas.records.host import Call, Marker
 from wavespan.schemas.records.memory import Allocation
 from wavespan.schemas.records.sampling import PcSample
-from wavespan.schemas.trace import ProcessTrace, Trace
+from wavespan.schemas.trace import ProcessTrace, Trace, Window
 
 _COMPARED_KINDS = (Dispatch, Copy, Call, Marker, Allocation, PcSample)
 _COMPARED_ROWS = 8  # the earliest of each kind
@@ -27,18 +28,19 @@ class Reading:
     importer: str
     paths: list[Path]
     trace: Trace
+    converted: bool  # written by us from another input
 
 
 _Copy = tuple[Reading, ProcessTrace]
 
 
-def _fingerprints(process: ProcessTrace) -> Iterator[Hashable]:
+def _fingerprints(process: ProcessTrace) -> Iterator[tuple[type[Record], int, int]]:
     for kind in _COMPARED_KINDS:
         batch = next(process.batches(kind, ["start"]), None)
         if batch is not None:
             first = batch.slice(0, _COMPARED_ROWS)
             times = zip(column(first, "start").tolist(), ends_of(first).tolist(), strict=True)
-            yield from ((kind, *pair) for pair in times)
+            yield from ((kind, start, end) for start, end in times)
 
 
 def _same_processes(copies: Sequence[_Copy]) -> list[list[_Copy]]:
@@ -76,23 +78,31 @@ def _fullest_format(group: list[_Copy]) -> str:
     return max((name for name in IMPORTERS if name in present), key=fullness)
 
 
+def _holds(process: ProcessTrace, kind: type[Record], start: int, end: int) -> bool:
+    batches = process.batches(kind, ["start"], Window(start, start))
+    return any(((column(b, "start") == start) & (ends_of(b) == end)).any() for b in batches)
+
+
 def _converted_from(copy: ProcessTrace, original: ProcessTrace) -> bool:
-    """Whether a process in our format is all, or a filtered part, of an imported one."""
+    """Whether a process that we wrote is all, or a filtered part, of another."""
     if copy.catalogue.process != original.catalogue.process:
         return False
-    part, whole = copy.window, original.window
-    return part is None or (whole is not None and whole.first <= part.first <= whole.last)
+    if copy.catalogue.process.run_id:  # our collector's processes are told apart well enough
+        return True
+    records = list(_fingerprints(copy))
+    return not records or any(_holds(original, *record) for record in records)
 
 
 def _doubles(readings: Sequence[Reading]) -> Iterator[tuple[ProcessTrace, Reading]]:
     """Each process that is to go, with the reading that has it too."""
     copies = [(reading, process) for reading in readings for process in reading.trace.processes]
-    imported = [copy for copy in copies if copy[0].importer != OWN_FORMAT]
+    originals = [copy for copy in copies if not copy[0].converted]
     for reading, process in copies:
-        if reading.importer == OWN_FORMAT:
-            origins = (other for other, original in imported if _converted_from(process, original))
+        if reading.converted:
+            origins = (other for other, original in originals if _converted_from(process, original))
             if origin := next(origins, None):
                 yield process, origin
+    imported = [copy for copy in copies if copy[0].importer != OWN_FORMAT]
     if len({reading.importer for reading, _ in imported}) > 1:
         for group in _same_processes(imported):
             best = _fullest_format(group)
@@ -120,6 +130,6 @@ def merged_once(readings: Sequence[Reading]) -> Trace:
         if own or not processes:
             trace = reading.trace
             merged.extend(Trace(own, trace.input_notes, trace.input_losses, reading.paths))
-        elif reading.importer != OWN_FORMAT:  # an earlier output may be written again
+        elif not reading.converted:  # an earlier output may be written again
             merged.files += reading.paths
     return merged

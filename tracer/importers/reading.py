@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from wavespan.importers.discovery import Found, capture_of, discover, known_formats
+from wavespan.importers.discovery import Found, discover, known_formats
 from wavespan.importers.duplicates import Reading, merged_once
 from wavespan.importers.registry import importer_named
 from wavespan.importers.source import Source
@@ -16,25 +16,19 @@ _Outcome = Reading | InputError
 
 
 def _attempt(importer: str, sources: Sequence[Source], spill: Spill) -> _Outcome:
+    module = importer_named(importer)
     try:
-        trace = importer_named(importer).read(sources, spill)
+        trace = module.read(sources, spill)
+        converted = hasattr(module, "is_converted") and module.is_converted(sources[0])
     except InputError as error:
         return error
-    return Reading(importer, [source.path for source in sources], trace)
+    return Reading(importer, [source.path for source in sources], trace, converted)
 
 
 def _read_folder(importer: str, sources: Sequence[Source], spill: Spill) -> Iterator[_Outcome]:
-    if group := getattr(importer_named(importer), "group", None):
-        yield from (_attempt(importer, files, spill) for files in group(sources))
-        return
-    outcome = _attempt(importer, sources, spill)
-    captures: dict[Path, list[Source]] = {}
-    for source in sources:
-        captures.setdefault(capture_of(source.path), []).append(source)
-    if isinstance(outcome, InputError) and len(captures) > 1:
-        yield from (_attempt(importer, files, spill) for files in captures.values())
-    else:
-        yield outcome
+    module = importer_named(importer)
+    sets = module.group(sources) if hasattr(module, "group") else [[file] for file in sources]
+    return (_attempt(importer, files, spill) for files in sets)
 
 
 def _nothing_read(paths: Sequence[Path], found: Found, failures: Sequence[str]) -> InputError:

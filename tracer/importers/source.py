@@ -71,12 +71,12 @@ class Source:
 class Importer(Protocol):
     """A module that reads one format.
 
-    If its files come in sets that can be told apart, it also has `group(sources)`, which returns
-    a list of the sets. Each is then read, or fails, on its own.
+    Each file is read, or fails, on its own. If files belong together, the module also has
+    `group(sources)`, which parts those of one folder into a list of sets.
     """
 
     def recognises(self, source: Source, head: bytes) -> bool:
         """Whether the file, which starts with `head`, is of this format."""
 
     def read(self, sources: Sequence[Source], spill: Spill) -> Trace:
-        """Read the files that it recognised in one folder."""
+        """Read one file that it recognised, or one set."""

@@ -3,8 +3,11 @@
 import codecs
 import csv
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+
+DIGIT = re.compile("[0-9]")
+"""Every row of data has one; a row of units or of dashes has none."""
 
 _MOST_TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
@@ -32,7 +35,13 @@ class Layout:
     titles: tuple[str, ...]  # as written
     columns: dict[str, int]  # the first place of each simplified title
     padded: bool  # with spaces around its cells
-    first_row: tuple[str, ...]
+    first_lines: tuple[str, ...]  # of data
+
+    def first_cells(self, title: str) -> Iterator[str]:
+        """A column's cells in the first rows, by its simplified title."""
+        place = self.columns[title]
+        rows = (_cells(line, self.delimiter) for line in self.first_lines)
+        return (row[place] for row in rows if place < len(row))
 
 
 def _encoding(head: bytes) -> str:
@@ -65,8 +74,7 @@ def find_layout(head: bytes, is_header: Callable[[Collection[str]], object]) -> 
         titles = _cells(line, delimiter)
         columns = {simplified(title): place for place, title in reversed(list(enumerate(titles)))}
         if is_header(columns):
-            rows = (_cells(later, delimiter) for later in lines[number:])
             padded = f"{delimiter} " in line or f" {delimiter}" in line
-            first_row = next((row for row in rows if any(row)), ())
-            return Layout(encoding, newline, delimiter, number, titles, columns, padded, first_row)
+            data = tuple(filter(DIGIT.search, lines[number:]))
+            return Layout(encoding, newline, delimiter, number, titles, columns, padded, data)
     return None

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from wavespan.importers.delimited.layout import Layout
+from wavespan.importers.delimited.layout import DIGIT, Layout
+
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 class LineSplitter:
@@ -13,6 +15,7 @@ class LineSplitter:
         """`needed` is the least number of cells, and `free_text` the place of such a text."""
         self._delimiter = delimiter = layout.delimiter
         self._width, self._needed, self._free_text = len(layout.titles), needed, free_text
+        self._titles = layout.titles
         separator = re.escape(delimiter)
         self._cell = re.compile(
             rf' *"([^"]*(?:""[^"]*)*)" *({separator}|\Z)|(?! *")([^{separator}\n]*)({separator}|\Z)'
@@ -43,12 +46,18 @@ class LineSplitter:
     def _fits(self, cells: Sequence[str]) -> bool:
         return len(cells) >= self._needed and not "".join(cells[self._width :]).strip()
 
+    def _repeats(self, cells: Sequence[str]) -> bool:
+        """Whether the row is a spreadsheet's totals, or the header of a file that was appended."""
+        if cells[0].strip(": ").lower() in _TOTALS:
+            return "" in cells
+        return cells[-1].strip() == self._titles[-1] and cells[1].strip() == self._titles[1]
+
     def split(self, line: str) -> list[str] | None:
-        """The cells; none of an empty row or a comment; None if it is not a whole row."""
+        """The cells; none of a row that holds no data; None if it is not a whole row."""
         cells = self._proper(line)
         if cells is not None and self._fits(cells):
-            return cells if "".join(cells).strip() else []
-        if line.startswith("#") or not line.strip(f' \t"\x1a{self._delimiter}'):
+            return cells if DIGIT.search(line) and not self._repeats(cells) else []
+        if line.startswith("#") or not line.strip(f' \t"`\x1a{self._delimiter}'):
             return []
         return None if self._free_text is None else self._unescaped(line, self._free_text)
 

@@ -74,7 +74,7 @@ class Table:
             data = rest + block
             if skipped:  # the header lies in the first block
                 data, skipped = b"".join(data.split(b"\n", skipped)[skipped:]), 0
-            if len(rest) + len(block.partition(b"\n")[0] if rest else b"") > LONGEST_LINE_BYTES:
+            if len(data) > LONGEST_LINE_BYTES and b"\n" not in data[len(rest) : LONGEST_LINE_BYTES]:
                 limit = LONGEST_LINE_BYTES >> 20
                 raise self._error(self._line, f"it is longer than the limit of {limit} MiB")
             whole = data.rfind(b"\n") + 1
@@ -89,6 +89,8 @@ class Table:
             yield from self._possible(self._parse_last(_decoded(rest)))
 
     def _parse_fast(self, data: bytes, length: int) -> Rows | None:
+        if data.isspace():
+            return self._rows([])
         if self._layout.padded or not length:
             return None
         types = {
@@ -146,10 +148,8 @@ class Table:
 
     def _record(self, cells: list[str]) -> list[Any] | None:
         """A row's values; None if there is nothing to keep."""
-        first = cells[0].strip('\ufeff" ') if cells else None
-        titles = self._layout.titles
-        if not cells or (first == titles[0] and tuple(map(str.strip, cells[1:])) == titles[1:]):
-            return None  # files that were joined repeat their header
+        if not cells:
+            return None
         values = [self._value(name, cells[place]) for name, place in self._places.items()]
         if None in values:
             self.losses["impossible_value"] += 1
@@ -193,7 +193,7 @@ class Table:
         times = [at for name, at in self._places.items() if self._columns[name].holds is Holds.TIME]
         last = len(cells) - 1
         if last in times:
-            return len(cells[last]) < max(len(cells[at]) for at in times)
+            return any(len(cells[last]) < len(cells[at]) for at in times if cells[at].isdigit())
         return last in self._places.values() and not cells[last]
 
     def _rows(self, records: list[list[Any] | None]) -> Rows:

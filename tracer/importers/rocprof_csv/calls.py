@@ -13,7 +13,7 @@ _FIELDS = {**TIMES, **THREAD, **CORRELATION}
 _COLUMNS = {
     **_FIELDS,
     "domain": Column(("Domain",), Holds.TEXT),
-    "function": Column(("Function",), Holds.FREE_TEXT),
+    "function": Column(("Function",), Holds.FREE_TEXT, required=True),
 }
 
 

@@ -24,8 +24,8 @@ from wavespan.stages.rewrite import rewritten
 
 _COLUMNS = {
     "id": Column(("Dispatch_Id", "Correlation_Id"), Holds.ID, required=True),
-    "counter": Column(("Counter_Name",), Holds.TEXT),
-    "value": Column(("Counter_Value",), Holds.REAL),
+    "counter": Column(("Counter_Name",), Holds.TEXT, required=True),
+    "value": Column(("Counter_Value",), Holds.REAL, required=True),
 }
 _STORED = "dispatch."  # keeps `start` and `end` clear of the keyed table's own names
 
@@ -46,7 +46,7 @@ def add_counter_values(process: CsvProcess, rows: Rows, **fields: Array | int) -
 
 
 def _kernel_trace(of: CsvSet) -> File | None:
-    return next((f for f in of.files if f.kind is Kind.KERNELS and f.layout.first_row), None)
+    return next((f for f in of.files if f.kind is Kind.KERNELS and f.layout.first_lines), None)
 
 
 def _join_key(of: CsvSet) -> str:

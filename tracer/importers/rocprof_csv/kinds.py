@@ -24,22 +24,29 @@ class Kind(enum.IntEnum):
     UNSUPPORTED = enum.auto()
 
 
-_SIGNATURES = (  # the first whose titles are all there decides
+# The first whose titles are all there decides. A kind has several, so that a table that has lost a
+# column is still recognised, and the column can be named.
+_SIGNATURES = (
     (Kind.AGENTS, "nodeid agenttype"),
     (Kind.SAMPLES, "sampletimestamp"),
     (Kind.UNSUPPORTED, "countername countervalue timestamp"),  # streamed counters
-    (Kind.COUNTERS, "countername countervalue kernelname"),
+    (Kind.COUNTERS, "countername dispatchid"),
+    (Kind.COUNTERS, "countervalue dispatchid"),
+    (Kind.COUNTERS, "countername kernelname correlationid"),
+    (Kind.LEGACY_DISPATCHES, "gpuid queueid pid"),
     (Kind.LEGACY_DISPATCHES, "kernelname gpuid index"),
     (Kind.LEGACY_DISPATCHES, "kernelname gpuid dispatchid"),
     (Kind.LEGACY_DISPATCHES, "kernelname beginns"),
     (Kind.CALLS, "domain function correlationid"),
     (Kind.CALLS, "domain function starttimestamp"),
+    (Kind.CALLS, "domain processid starttimestamp"),
     (Kind.LEGACY_OPERATIONS, "domain operation starttimestamp"),
     (Kind.KERNELS, "kernelname starttimestamp"),
     (Kind.KERNELS, "kernelname kind agentid"),
     (Kind.COPIES, "direction starttimestamp"),
     (Kind.SCRATCH, "allocflags starttimestamp"),
     (Kind.ALLOCATIONS, "allocationsize starttimestamp"),
+    (Kind.KERNELS, "kind gridsizex"),
     (Kind.UNSUPPORTED, "kind starttimestamp endtimestamp correlationid"),
     (Kind.UNSUPPORTED, "domain roctxid timestamp"),
 )

@@ -32,20 +32,23 @@ _NOT_COUNTERS = {
     *("queueindex", "wavesize", "sig", "obj", "fbar", "kernelid", "completens", "durationns"),
     *("id", "row", "duration"),  # that people add
 }
-_COUNTER_TITLE = re.compile(r"[A-Za-z][\w\[\].]*")
+_COUNTER_TITLE = re.compile(r"[A-Za-z][\w\[\]. ]*")
 
 
 def _counter_titles(layout: Layout) -> list[str]:
-    """Counters have no fixed names: any other column with a number in it is one."""
+    """Counters have no fixed names: any other column with numbers in it is one."""
 
-    def numeric(place: int) -> bool:
+    def numeric(cell: str) -> bool:
         try:
-            return not np.isnan(real(layout.first_row[place], ","))
-        except (IndexError, ValueError):
+            return not np.isnan(real(cell, ","))
+        except ValueError:
             return False
 
-    others = (place for name, place in layout.columns.items() if name not in _NOT_COUNTERS)
-    titles = (layout.titles[place] for place in others if numeric(place))
+    titles = (
+        layout.titles[place]
+        for name, place in layout.columns.items()
+        if name not in _NOT_COUNTERS and any(map(numeric, layout.first_cells(name)))
+    )
     return sorted(filter(_COUNTER_TITLE.fullmatch, titles))
 
 

@@ -67,14 +67,18 @@ class CsvProcess(ProcessBuilder):
         key = agent, number
         return self.id_of(Queue, key) or self.intern(key, Queue(agent=agent, number=number))
 
+    def name(self, text: str) -> int:
+        """The id of a function's or counter's name, without the spaces that an editor left."""
+        return super().name(text.strip())
+
     def stream(self, number: int) -> int:
         """The id of a stream."""
         return self.id_of(Stream, number) or self.intern(number, Stream(number=number))
 
     def kernel(self, name: str, *registers: int) -> int:
         """The id of a kernel. Like-named ones that use different registers are told apart."""
-        key = without_kd(name), *registers
-        return self.id_of(Kernel, key) or self.intern(key, kernel_named(name, *registers))
+        key = without_kd(name.strip()), *registers
+        return self.id_of(Kernel, key) or self.intern(key, kernel_named(*key))
 
     def streams(self, file: File, rows: Rows) -> Array | int:
         """The rows' streams. Number 0 is a stream too, so a table without the column has none."""

@@ -25,8 +25,7 @@ def set_name(path: Path) -> str | None:
 
 def _role(file: File) -> tuple[Kind, str]:
     """A set has one file for each. Calls have a file per library."""
-    row, place = file.layout.first_row, file.layout.columns.get("domain", 0)
-    domain = row[place] if file.kind is Kind.CALLS and place < len(row) else ""
+    domain = next(file.layout.first_cells("domain"), "") if file.kind is Kind.CALLS else ""
     kind = Kind.KERNELS if file.kind is Kind.LEGACY_DISPATCHES else file.kind
     return kind, domain.partition("_")[0]
 

@@ -1,0 +1,113 @@
+"""Every real run, in every format, against the figures that were worked out independently."""
+
+import dataclasses
+from collections import Counter
+
+import pyarrow as pa
+
+from support.cli import wavespan
+from support.corpus import each_run
+from support.records import records
+from support.trace_processor import open_trace
+from wavespan.exporters.options import ExportOptions
+from wavespan.exporters.wspan import export
+from wavespan.importers import read_inputs
+from wavespan.importers.kernel_names import without_kd
+from wavespan.schemas.records import (
+    Allocation,
+    Call,
+    Collective,
+    Copy,
+    CounterValue,
+    Dispatch,
+    Marker,
+    PcSample,
+    Scratch,
+    Untimed,
+)
+from wavespan.schemas.records.gpu import Direction
+from wavespan.schemas.records.host import Api
+
+CALL_CATEGORIES = [api.label for api in Api if api not in (Api.FRAMEWORK, Api.PYTHON)]
+
+
+def figures_of(trace):
+    timed, untimed = records(trace, Dispatch), records(trace, Untimed)
+    calls = records(trace, Call, "api")
+    return {
+        "dispatches": len(timed) + len(untimed),
+        "untimed": len(untimed),
+        "kernel_ns": sum(row.end - row.start for row in timed),
+        "copies": sum(row.direction != Direction.FILL for row in records(trace, Copy)),
+        "api_calls": sum(row.api not in (Api.FRAMEWORK, Api.PYTHON) for row in calls)
+        + len(records(trace, Collective)),
+        "markers": len(records(trace, Marker)),
+        "pc_samples": len(records(trace, PcSample)),
+        "counter_values": len(records(trace, CounterValue)),
+        "allocations": len(records(trace, Allocation)),
+        "scratch_events": len(records(trace, Scratch)),
+    }
+
+
+@each_run()
+def test_records_match_the_manifest(corpus_run):
+    trace, expected = read_inputs([corpus_run.path]), corpus_run.expected
+    figures = figures_of(trace)
+    assert figures == {name: expected[name] for name in figures}
+    assert trace.losses == {}
+
+    timed = records(trace, Dispatch)
+    queues = {row.queue for row in timed + records(trace, Untimed)}
+    agents = {queue.agent.index for queue in queues}
+    assert (
+        len({(queue.agent.index, queue.number) for queue in queues})
+        == expected["agent_queue_pairs"]
+    )
+    assert len(agents) == expected["agents"]
+    if timed:
+        span = max(row.end for row in timed) - min(row.start for row in timed)
+        assert span == expected["last_end"] - expected["first_start"]
+        totals = Counter()
+        for row in timed:
+            totals[row.kernel.name or row.kernel.symbol] += row.end - row.start
+        top = expected["top_kernel"]
+        assert totals[without_kd(top["name"])] == max(totals.values()) == top["ns"]
+
+
+@each_run()
+def test_perfetto_shows_what_the_manifest_says(corpus_run, tmp_path):
+    wavespan("convert", corpus_run.path, "-o", tmp_path / "t.pftrace")
+    opened, expected = open_trace(tmp_path / "t.pftrace"), corpus_run.expected
+
+    def total(value, *categories):
+        listed = ", ".join(map(repr, categories))
+        return opened.value(f"select coalesce({value}, 0) from slice where category in ({listed})")
+
+    fills = expected.get("memsets", 0) + expected.get("ops_by_type", {}).get("FillBuffer", 0)
+    assert total("count(*)", "kernel") == expected["dispatches"] - expected["untimed"]
+    assert total("sum(dur)", "kernel") == expected["kernel_ns"]
+    assert total("count(*)", "copy") == expected["copies"] + fills
+    assert total("count(*)", *CALL_CATEGORIES) == expected["api_calls"]
+    assert total("count(*)", "marker") == expected["markers"]
+    assert total("count(*)", "loss") == 0
+    assert opened.value("select count(*) from perf_sample") == expected["pc_samples"]
+
+
+def contents(trace):
+    """Each process's catalogue and rows. Rows that start and end together have no order."""
+    processes = []
+    for process in trace.processes:
+        tables = {kind: pa.Table.from_batches(process.batches(kind)) for kind in process.events}
+        ordered = {
+            kind: table.sort_by([(name, "ascending") for name in table.column_names])
+            for kind, table in tables.items()
+        }
+        processes.append((dataclasses.replace(process.catalogue, notes=[]), ordered))
+    return processes, set(trace.notes)
+
+
+@each_run()
+def test_packing_keeps_every_record(corpus_run, tmp_path):
+    original = read_inputs([corpus_run.path])
+    export(original, tmp_path / "t.wspan", ExportOptions())
+    assert contents(read_inputs([tmp_path / "t.wspan"])) == contents(original)
