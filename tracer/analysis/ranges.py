@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from wavespan.analysis.durations import Durations, Row, Sums
 from wavespan.schemas.arrow import Array, column, take
+from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Marker, MarkerStyle
 from wavespan.schemas.trace import Trace
 from wavespan.stages.gpu_ranges import project
@@ -21,6 +22,25 @@ def _slots(durations: Durations[str], batch: pa.RecordBatch) -> Array:
     texts = batch.column("text").dictionary_encode()
     places = column(pa.RecordBatch.from_arrays([texts.indices], names=["place"]), "place")
     return np.array([slot(text) for text in texts.dictionary.to_pylist()], np.int64)[places]
+
+
+def range_notes(trace: Trace, rows: list[Row]) -> list[str]:
+    """What these rows cannot show."""
+    notes = []
+    if len(rows) > MOST_TEXTS:
+        notes.append(f"Range texts after the first {MOST_TEXTS:,} are pooled as {OTHER_TEXTS}.")
+    unplaced = sum(
+        int(np.count_nonzero(column(batch, "launch") == 0))
+        for process in trace.processes
+        if Marker in process.events
+        for batch in process.batches(Dispatch, ["launch"])
+    )
+    if rows and unplaced:
+        notes.append(
+            f"Kernels whose launch is not in the input ({unplaced:,}) count in no range. "
+            "Trace HIP calls too, to place them."
+        )
+    return notes
 
 
 def range_rows(trace: Trace) -> list[Row]:

@@ -7,21 +7,12 @@ from wavespan.analysis.devices import Devices
 from wavespan.analysis.gaps import gap_rows
 from wavespan.analysis.kernels import kernel_figures
 from wavespan.analysis.processes import process_rows, straggler, unfinished_rows
-from wavespan.analysis.ranges import MOST_TEXTS, OTHER_TEXTS, range_rows
+from wavespan.analysis.ranges import range_notes, range_rows
 from wavespan.analysis.spans import call_rows, category_rows, copy_rows, driver_event_rows
 from wavespan.analysis.utilisation import Utilisation
 from wavespan.schemas.trace import Trace, Window, enclosing
 
 Summary = dict[str, Any]
-
-
-def _notes(summary: Summary) -> list[str]:
-    notes = []
-    if untimed := summary["untimed"]:
-        notes.append(f"Untimed dispatches ({untimed:,}) count as calls, but in no time figure.")
-    if len(summary["ranges"]) > MOST_TEXTS:
-        notes.append(f"Range texts after the first {MOST_TEXTS:,} are pooled as {OTHER_TEXTS}.")
-    return notes
 
 
 def summarise(trace: Trace) -> Summary:
@@ -31,7 +22,7 @@ def summarise(trace: Trace) -> Summary:
     categories = category_rows(trace, kernels)
     utilisation = Utilisation(trace, devices)
     whole = enclosing([process.window for process in trace.processes]) or Window(0, 0)
-    summary = {
+    summary: Summary = {
         "counts": {row["category"]: row["count"] for row in categories},
         "duration_ns": whole.last - whole.first,
         "untimed": sum(row["untimed"] for row in kernels),
@@ -49,4 +40,7 @@ def summarise(trace: Trace) -> Summary:
         "processes": process_rows(trace, works),
         "straggler": straggler(trace, works),
     }
-    return summary | {"losses": trace.losses, "notes": trace.notes + _notes(summary)}
+    notes = trace.notes + range_notes(trace, summary["ranges"])
+    if untimed := summary["untimed"]:
+        notes.append(f"Untimed dispatches ({untimed:,}) count as calls, but in no time figure.")
+    return summary | {"losses": trace.losses, "notes": notes}

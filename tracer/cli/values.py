@@ -78,8 +78,9 @@ class _Moment(_ParamType):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         try:
-            if found := re.fullmatch(r"@?(\d{9,}(\.\d+)?)", value):
-                unix_ns = int(Decimal(found[1]) * _SECOND)
+            if found := re.fullmatch(r"@?(\d{9,19}(\.\d+)?)", value):
+                number = Decimal(found[1])  # seconds, or ns where it is too big for that
+                unix_ns = int(number if number > 10**17 else number * _SECOND)
             else:
                 moment = datetime.fromisoformat(re.sub("[Zz]$", "+00:00", value)).astimezone()
                 since_epoch = moment - datetime.fromtimestamp(0, timezone.utc)

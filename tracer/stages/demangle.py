@@ -11,7 +11,10 @@ from wavespan.schemas.trace import ProcessTrace
 
 # libstdc++ before 13 does not know HIP's 16-bit floats. Built-in types take no part in
 # back-references, so others can stand in for them; no GPU has decimal floats.
-_STAND_INS = {"DF16_": ("Dd", "decimal64", "_Float16"), "DF16b": ("De", "decimal128", "__bf16")}
+_STAND_INS = {
+    "DF16_": ("Dd", "decimal64", "_Float16"),
+    "DF16b": ("De", "decimal128", "std::bfloat16_t"),
+}
 _TOKEN = re.compile(
     r"(?P<float>DF16[_b])|L[a-z]n?\d+E|[ST][0-9A-Z]*_|(?:Dv|A)\d+_|\d+E(?![a-z])|(?P<length>\d+)"
 )

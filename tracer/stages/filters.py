@@ -11,13 +11,13 @@ from wavespan.schemas.arrow import Array, column, ends_of, take
 from wavespan.schemas.categories import CATEGORY_OF_KIND
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
+from wavespan.schemas.intervals import Intervals
 from wavespan.schemas.ordering import window_of
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Unfinished, Untimed
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Kernel
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Trace, Window, enclosing
-from wavespan.stages.intervals import Intervals
 from wavespan.stages.lookup import by_id
 from wavespan.stages.selection import Selection
 
@@ -114,11 +114,12 @@ def _ranges_named(process: ProcessTrace, text: str) -> Intervals:
 
 def _inside(process: ProcessTrace, ranges: Intervals) -> ProcessTrace:
     """What happened during the ranges, and the GPU work that was launched in them."""
+    before_ends = Intervals(ranges.starts, ranges.ends - 1)  # as for the ranges on the GPU
 
     def launched(batch: pa.RecordBatch) -> Array:
         launches = column(batch, "launch")
         ran = ranges.touch(column(batch, "start"), column(batch, "end"))
-        return np.where(launches > 0, ranges.touch(launches, launches), ran)
+        return np.where(launches > 0, before_ends.touch(launches, launches), ran)
 
     kinds = {kind: _touching(events, ranges) for kind, events in process.events.items()}
     for kind in process.events.keys() & {Dispatch, Unfinished, Copy}:

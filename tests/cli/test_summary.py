@@ -1,0 +1,62 @@
+"""`wavespan summary` as a table, CSV and JSON."""
+
+import csv
+import io
+import json
+
+import pytest
+
+from support.cli import wavespan, wavespan_process
+from support.sketches import kernel_csv
+from support.timelines import every_kind
+from wavespan.analysis.summary import summarise
+from wavespan.cli.summary_tables import SECTIONS, print_summary
+
+ODD_NAMES = ["=cmd|'/C calc'!A0", "\x1b]0;title\x07[bold]x", 'a;"b",\nc', "核" * 3000]
+
+
+@pytest.fixture
+def odd_run(tmp_path):
+    return kernel_csv(tmp_path / "k.csv", *((name, 900 - n) for n, name in enumerate(ODD_NAMES)))
+
+
+def test_json_has_every_name_in_full(odd_run):
+    summary = json.loads(wavespan("summary", odd_run, "--json", "--top", 1).stdout)
+    assert [row["name"] for row in summary["kernels"]] == ODD_NAMES
+    assert "no wall clock" in summary["notes"][0]
+
+
+def test_csv_is_safe_in_a_spreadsheet(odd_run):
+    rows = list(csv.DictReader(io.StringIO(wavespan("summary", odd_run, "--csv").stdout)))
+    assert [row["total_ns"] for row in rows] == ["900", "899", "898", "897"]
+    assert rows[0]["name"] == "'" + ODD_NAMES[0]
+    assert rows[3]["name"] == ODD_NAMES[3]
+
+
+def test_names_cannot_control_the_terminal_or_upset_an_ascii_one(odd_run):
+    shown = wavespan_process("summary", odd_run, PYTHONIOENCODING="ascii").stdout
+    assert "\x1b" not in shown
+    assert r"\x1b]0;title\x07[bold]x" in shown
+
+
+def test_the_table_says_how_many_rows_it_left_out(odd_run):
+    shown = wavespan("summary", odd_run, "--top", 1, "--section", "kernels", COLUMNS=200).stdout
+    assert "Calls   Total  Share    Mean     Min     p50     p90     p99     Max  Std dev" in shown
+    assert "and 3 more" in shown
+    assert "GPUs" not in shown
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_every_section_fits_the_terminal(capsys, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    print_summary(summarise(every_kind()), list(SECTIONS), top=0)
+    lines = capsys.readouterr().out.splitlines()
+    assert max(map(len, lines)) <= width
+    titles = {title for name, (title, _) in SECTIONS.items() if name != "gaps"}
+    assert titles | {"Longest idle gaps: none."} <= set(lines)
+    assert "did not end in order" in lines[1]
+
+
+def test_every_list_of_the_json_is_a_section():
+    lists = {key for key, value in summarise(every_kind()).items() if isinstance(value, list)}
+    assert lists == {*SECTIONS, "notes"}

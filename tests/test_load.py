@@ -1,0 +1,43 @@
+"""`wavespan.load`."""
+
+import sys
+
+import duckdb
+import polars as pl
+import pytest
+
+import wavespan
+from support.cli import run
+from support.sketches import kernel_csv
+from wavespan.schemas.trace import Trace
+
+
+@pytest.fixture
+def trace(tmp_path):
+    first = kernel_csv(tmp_path / "1_kernel_trace.csv", ("gemm", 50), ("add", 7))
+    return wavespan.load(str(first), kernel_csv(tmp_path / "2_kernel_trace.csv", ("gemm", 20)))
+
+
+def test_tables_work_in_pandas_polars_and_duckdb(trace):
+    kernels, totals = trace.table("kernel"), {"gemm": 70, "add": 7}
+    assert kernels.to_pandas().groupby("name", observed=True).duration_ns.sum().to_dict() == totals
+    assert dict(pl.from_arrow(kernels).group_by("name").agg(pl.sum("duration_ns")).rows()) == totals
+    streamed = duckdb.from_arrow(trace.batches("kernel"))
+    assert dict(streamed.aggregate("name, sum(duration_ns)").fetchall()) == totals
+
+
+def test_it_is_a_trace_with_a_summary(trace):
+    assert isinstance(trace, Trace)
+    assert trace.summary()["counts"] == {"kernel": 3}
+
+
+def test_an_absent_category_is_empty_and_an_unknown_one_an_error(trace):
+    assert trace.table("copy")["bytes"].to_pylist() == []
+    with pytest.raises(ValueError, match="none of kernel, copy"):
+        trace.table("kernels")
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    loaded = run(sys.executable, "-c", "import sys, wavespan; print(*sys.modules)").stdout.split()
+    assert "wavespan" in loaded
+    assert not {"numpy", "pyarrow", "click"} & set(loaded)
