@@ -3,6 +3,7 @@
 #
 #   make demo     record an example HIP program, and write a Perfetto trace
 #   make test     run the tests; ARGS='tests/cli -k summary' goes to pytest
+#   make bench    measure against the baselines; ARGS='--scale 0.05 perfetto' for a quick look
 #   make build    install the checkout into .venv
 #   make lint     lint-python and lint-native; FILES='...' limits them to those files or folders
 #   make format   format the code, or FILES
@@ -31,7 +32,7 @@ SOURCES := $(call find_files,$(wildcard tracer schemas exporters native/collecto
 PYTHON_FILES = $(call find_files,$(FILES),-name '*.py')
 NATIVE_FILES = $(call find_files,$(FILES),-name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo soak test test-packaging wheel lint lint-python lint-native format lock clean always
+.PHONY: bench build demo soak test test-packaging wheel lint lint-python lint-native format lock clean always
 
 build: build/installed
 
@@ -40,6 +41,9 @@ test: build
 
 demo: build
 	@python tools/demo.py build/demo
+
+bench: build
+	@python benchmarks/run.py $(ARGS)
 
 DURATION ?= 600
 soak: build

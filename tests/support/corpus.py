@@ -26,7 +26,7 @@ class Run:
 
 
 @cache
-def _find_runs():
+def found_runs():
     named = os.environ.get("WAVESPAN_DEV_CORPUS")
     folders = [Path(named)] if named else [above / "shared" / "corpus" for above in ROOT.parents]
     for folder in folders:
@@ -40,14 +40,14 @@ def _find_runs():
 
 def runs():
     """Return every Run by name."""
-    return _find_runs() or missing("no corpus in ../shared/corpus or $WAVESPAN_DEV_CORPUS")
+    return found_runs() or missing("no corpus in ../shared/corpus or $WAVESPAN_DEV_CORPUS")
 
 
 def each_run(*folders, where=lambda run: True):
     """Repeat a test for each run under those folders; it takes the fixture `corpus_run`."""
     names = [
         name
-        for name, run in _find_runs().items()
+        for name, run in found_runs().items()
         if (not folders or name.split("/")[0] in folders) and where(run)
     ]
     return pytest.mark.parametrize("corpus_run", names or ["no-matching-run"], indirect=True)
