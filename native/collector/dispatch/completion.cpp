@@ -125,6 +125,7 @@ void drain() {
   std::unique_lock lock(state.mutex, std::chrono::system_clock::now() + kLockPatience);
   if (!lock) return;
   std::vector<std::pair<const hsa::Queue*, std::uint64_t>> submitted;
+  submitted.reserve(state.queues.size());
   for (const auto& queue : state.queues) {
     submitted.emplace_back(&queue->proxy, hsa::queue_load_write_index_relaxed(&queue->proxy));
   }

@@ -50,6 +50,7 @@ enum VendorFormat : std::uint8_t {
 inline constexpr std::uint16_t kBarrierBit = 1U << 8;  // wait for all earlier packets to finish
 
 // A dispatch packet. Other packets share `header` and, bar markers, `completion`.
+// NOLINTNEXTLINE(bugprone-tagged-union-member-count): the header says which member holds
 struct Packet {
   struct Clusters {
     std::uint32_t count_x;
