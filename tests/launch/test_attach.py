@@ -98,7 +98,9 @@ def test_the_target_detaches_by_itself_when_the_attacher_is_killed(gpu, tmp_path
 
 def test_it_covers_descendants_that_appear_later(gpu):
     server = 'echo launch 1 | "$@" >/dev/null; echo $$; read go; sh -c \'"$@"; true\' sh "$@"'
-    command = gpu.record_command("sh", "-c", server, "sh", *puppet_command(gpu), flags=["--dormant"])
+    command = gpu.record_command(
+        "sh", "-c", server, "sh", *puppet_command(gpu), flags=["--dormant"]
+    )
     main = Puppet(gpu.start(*command))
     attacher = attach(gpu, main.pid, gpu.capture)
     main.tell("go")

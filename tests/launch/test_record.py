@@ -89,7 +89,9 @@ def test_the_program_carries_on_when_its_capture_is_deleted(gpu):
 
 def test_the_program_carries_on_when_the_disk_is_full(gpu, new_namespaces, tmp_path):
     gpu.capture.mkdir()
-    script = 'mount -t tmpfs -o size=16m none "$1" && disk=$1 && shift && "$@" && cp -r "$disk" kept'
+    script = (
+        'mount -t tmpfs -o size=16m none "$1" && disk=$1 && shift && "$@" && cp -r "$disk" kept'
+    )
     fill = f'cd "{tmp_path}"; {script}'
     record = gpu.record_command(*puppet_command(gpu))
     outer = gpu.start(*new_namespaces, "sh", "-c", fill, "sh", gpu.capture, *record, **NO_LOG)
@@ -110,7 +112,9 @@ def test_the_program_carries_on_when_the_disk_is_full(gpu, new_namespaces, tmp_p
 
 
 def test_a_failing_packer_harms_neither_the_program_nor_the_capture(gpu):
-    patch = "from wavespan.capture.packer import Packer\nPacker.step = Packer.finish = lambda _: 1 / 0"
+    patch = (
+        "from wavespan.capture.packer import Packer\nPacker.step = Packer.finish = lambda _: 1 / 0"
+    )
     puppet = Puppet(gpu.start(*patched_record(gpu, patch)))
     assert "division by zero" in puppet.process.stderr.readline()
     puppet.do("launch 300")
@@ -186,8 +190,9 @@ def test_raw_data_stays_local_when_the_output_is_on_a_network_file_system(gpu):
 
 
 def test_a_process_that_outlives_the_command_is_named_and_keeps_recording(gpu):
-    script = 'exec 3<&0; "$@" <&3 & until ls "$WAVESPAN_OUTPUT"/*/catalogue; do sleep 0.1; done >/dev/null 2>&1'
+    script = 'exec 3<&0; "$@" <&3 & trap "exit 0" USR1; wait'
     puppet = Puppet(gpu.start(*gpu.record_command("sh", "-c", script, "sh", *puppet_command(gpu))))
+    puppet.process.send_signal(signal.SIGUSR1)
     assert puppet.process.wait(60) == 0
     puppet.do("launch 40")
     assert "1 process is still recording" in puppet.end()

@@ -15,7 +15,7 @@ from wavespan.launch.settings import Settings
 from wavespan.schemas.errors import WavespanError
 
 STEP_SECONDS = 0.25
-_RETRY_SECONDS = 2.0
+_SLOW_STEP_SECONDS = 2.0  # after a failure, and where every rank of a job lists one remote folder
 
 
 class Sender(Protocol):
@@ -40,10 +40,12 @@ class Recording:
         self.failed = False
         """Whether something was left unpacked or unsent."""
         run_id = os.urandom(16).hex()
+        remote = is_remote(folder)
+        self._step_seconds = _SLOW_STEP_SECONDS if remote else STEP_SECONDS
         self._own_spool = None
         if settings.spool:
             make_writable(settings.spool, "--spool")
-        elif is_remote(folder):
+        elif remote:
             self._own_spool = private_folder(f"spool-{run_id}")
         self.settings = dataclasses.replace(
             settings,
@@ -104,7 +106,7 @@ class Recording:
     def _pack(self) -> None:
         # Until a process records, there is no need for the packer's imports.
         while not self._has_news():
-            if self._ending.wait(STEP_SECONDS) and not self._has_news():
+            if self._ending.wait(self._step_seconds) and not self._has_news():
                 self.outcome = Outcome(deleted=not self.folder.exists())
                 return
         from wavespan.capture.packer import Packer
@@ -115,10 +117,10 @@ class Recording:
             try:
                 packer.step()
                 saw_capture = saw_capture or bool(packer.live)
-                pause = STEP_SECONDS
+                pause = self._step_seconds
             except Exception as error:  # a full disk may get room again
                 self._complain(error)
-                pause = _RETRY_SECONDS
+                pause = _SLOW_STEP_SECONDS
         try:
             packer.finish()
         except Exception as error:

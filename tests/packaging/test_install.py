@@ -1,0 +1,61 @@
+"""The package works once installed outside the checkout. `make test-packaging` runs these."""
+
+import os
+import re
+import sys
+import zipfile
+
+import pytest
+
+from support.cli import run
+from support.programs import code_object, llvm_tool, program
+from support.trace_processor import open_trace
+from toolchain import ROOT
+
+pytestmark = pytest.mark.packaging
+
+
+@pytest.fixture
+def wheel():
+    (path,) = (ROOT / "dist").glob("*.whl")
+    return path
+
+
+def test_the_wheel_serves_every_python_and_holds_only_wavespan(wheel):
+    assert wheel.name.endswith("-py3-none-manylinux_2_28_x86_64.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"wavespan"}
+    assert "wavespan/py.typed" in names
+    libraries = {name for name in names if ".so" in name}
+    assert libraries == {"wavespan/lib/libwavespan.so", "wavespan/lib/libwavespan_encode.so"}
+
+
+@pytest.mark.parametrize("name", ["libwavespan.so", "libwavespan_encode.so"])
+def test_the_libraries_need_only_the_c_library(wheel, tmp_path, name):
+    with zipfile.ZipFile(wheel) as archive:
+        library = archive.extract(f"wavespan/lib/{name}", tmp_path)
+    dynamic = run(llvm_tool("llvm-readelf"), "--dynamic", library).stdout
+    needed = set(re.findall(r"\(NEEDED\).*\[([\w+-]+)\.so", dynamic))
+    assert "libc" in needed
+    assert needed <= {"libc", "libm", "libdl", "libpthread", "librt", "ld-linux-x86-64"}
+    assert not re.search(r"\((RPATH|RUNPATH)\)", dynamic)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_records_converts_and_sends(source, wheel, gpu, rotel, tmp_path):
+    uv, venv = os.environ["UV"], tmp_path / "venv"
+    run(uv, "venv", "--python", sys.executable, venv)
+    requirement = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
+    run(uv, "pip", "install", requirement, VIRTUAL_ENV=venv, cwd=tmp_path, timeout=600)
+
+    def wavespan(*args):
+        return gpu.run(venv / "bin" / "wavespan", *args, cwd=tmp_path)
+
+    wavespan("record", "-o", "run", "--trace", "kernel", "--", program("workload"), code_object())
+    assert len(gpu.kernels()) == 800
+    wavespan("convert", "run", "-o", "run.pftrace")
+    slices = open_trace(tmp_path / "run.pftrace").slices("kernel")
+    assert sum(row["name"] in ("alpha", "beta") for row in slices) == 800
+    wavespan("send", "run", "--endpoint", rotel.http)
+    assert sum(span.name in ("alpha", "beta") for span in rotel.wait_for("traces", 800)) == 800
