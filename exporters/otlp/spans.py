@@ -152,11 +152,7 @@ class ProcessSpans:
     ) -> Iterator[tuple[Origin, Array]]:
         if kind in _AGENT_TRACKS:
             for agent, members in grouped(column(batch, "agent"), rows):
-<<<<<<< HEAD
                 yield self._origins.of(agent, _AGENT_TRACKS[kind]), members
-=======
-                yield self._origins.of(agent, CATEGORY_OF_KIND[kind].words[0]), members
->>>>>>> dbcc54d (Test and document the stages, summary, diff and tables)
         elif "queue" in batch.schema.names:
             for index, members in grouped(column(batch, "queue"), rows):
                 queue = self._catalogue.queues.get(index, Queue())
