@@ -14,7 +14,7 @@ namespace wavespan {
 struct TraceContext {
   std::uint64_t trace_high = 0;  // the W3C trace id's first 8 bytes, as a big-endian number
   std::uint64_t trace_low = 0;
-  std::uint64_t parent_span = 0;
+  std::uint64_t parent_span = 0;  // 0 beside a trace id: the application does not sample the trace
 };
 
 // A call saves this, sets its own, and restores it on return.
@@ -29,10 +29,9 @@ struct CallContext {
 struct LaunchContext {
   CallContext call;
   std::uint64_t collective = 0;
-  TraceContext trace;
-  std::uint32_t selected_ranges = 0;  // open on this thread, of those that WAVESPAN_MARKER names
-  std::uint32_t thread = 0;           // use context::thread_id()
-  std::uint32_t described_in = 0;     // the capture that knows the thread
+  TraceContext trace;              // as the application set it; use context::trace()
+  std::uint32_t thread = 0;        // use context::thread_id()
+  std::uint32_t described_in = 0;  // the capture that knows the thread
 };
 
 // What ties one dispatch or copy to its cause.
@@ -65,8 +64,10 @@ namespace context {
 // fit the few hundred bytes that the C library keeps for dlopen: put anything large on the heap.
 [[gnu::tls_model("initial-exec")]] inline thread_local LaunchContext current;
 
-// Ranges that WAVESPAN_MARKER names and that select every thread's work.
-inline std::atomic<std::uint32_t> selected_ranges_of_process{0};
+// The low half counts the open ranges that WAVESPAN_MARKER names; the high half is their capture.
+inline std::atomic<std::uint64_t> selected_ranges{0};
+// Finds the calling thread's span in an interpreter, where a thread runs many tasks.
+inline std::atomic<TraceContext (*)() noexcept> interpreter_trace{nullptr};
 
 namespace detail {
 inline std::atomic<bool> selecting_by_marker{false};
@@ -78,8 +79,14 @@ void describe_thread() noexcept;
 inline bool wanted(Categories any) noexcept {
   return session::recording(any) &&
          (!detail::selecting_by_marker.load(std::memory_order_relaxed) ||
-          current.selected_ranges > 0 ||
-          selected_ranges_of_process.load(std::memory_order_relaxed) > 0);
+          static_cast<std::uint32_t>(selected_ranges.load(std::memory_order_relaxed)) > 0);
+}
+
+// The span under which this thread works now.
+inline TraceContext trace() noexcept {
+  const auto ask = interpreter_trace.load(std::memory_order_acquire);
+  const bool is_set = (current.trace.trace_high | current.trace.trace_low) != 0;
+  return ask == nullptr || is_set ? current.trace : ask();
 }
 
 // This thread's id. The first call in each capture describes the thread.
@@ -100,7 +107,7 @@ inline Launch launch(std::uint32_t operations = 1) noexcept {
   const std::uint32_t ordinal = in_call ? call.operations + 1 : 0;
   if (in_call) call.operations += operations;
   return {call.correlation, current.collective, call.start != 0 ? call.start : boot_ns(),
-          current.trace,    thread_id(),        call.stream,
+          trace(),          thread_id(),        call.stream,
           ordinal};
 }
 
@@ -110,7 +117,7 @@ inline void select_by_marker(bool only_inside_ranges) noexcept {
 
 inline void after_fork_in_child() noexcept {
   current = {};
-  selected_ranges_of_process = 0;
+  selected_ranges = 0;
 }
 
 }  // namespace context
