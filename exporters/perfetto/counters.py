@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from wavespan.exporters.presentation.metrics import reading_of
-from wavespan.schemas.arrow import column, take
+from wavespan.schemas.arrow import Array, column, take
 from wavespan.schemas.fields import Record
 from wavespan.schemas.records.driver import Telemetry
 from wavespan.schemas.records.gpu import CounterValue
@@ -23,8 +23,7 @@ def counters(process: ProcessTrace, layout: Layout) -> Iterator[Rows]:
     yield from _in_use(process, Allocation, layout.memory_in_use)
     yield from _in_use(process, Scratch, layout.scratch_in_use)
     yield from _telemetry(process, layout)
-    for batch in _whole_dispatches(process):
-        yield _hardware_counters(batch, layout)
+    yield from _hardware_counters(process, layout)
 
 
 def _in_use(
@@ -66,8 +65,8 @@ def _whole_dispatches(process: ProcessTrace) -> Iterator[pa.RecordBatch]:
     yield from held
 
 
-def _hardware_counters(batch: pa.RecordBatch, layout: Layout) -> Rows:
-    """The sum over the hardware's instances while the dispatch runs, and 0 between dispatches."""
+def _sums(batch: pa.RecordBatch, layout: Layout) -> tuple[Array, Array, Array, Array]:
+    """Track, start, end and sum over the hardware's instances, by track and then by start."""
     tracks = translate_pairs(column(batch, "agent"), column(batch, "name"), layout.hardware_counter)
     order = np.lexsort((column(batch, "dispatch"), column(batch, "start"), tracks))
     tracks = tracks[order]
@@ -76,11 +75,24 @@ def _hardware_counters(batch: pa.RecordBatch, layout: Layout) -> Rows:
     )
     changes = (np.diff(tracks) != 0) | (np.diff(starts) != 0) | (np.diff(dispatches) != 0)
     first = np.flatnonzero(np.append(True, changes))
-    tracks, starts, ends = tracks[first], starts[first], ends[first]
-    then_idle = np.append((np.diff(tracks) != 0) | (starts[1:] > ends[:-1]), True)
-    return Rows(
-        Shape.COUNTERS,
-        np.concatenate((starts, ends[then_idle])),
-        values=np.concatenate((np.add.reduceat(values, first), np.zeros(then_idle.sum()))),
-        tracks=np.concatenate((tracks, tracks[then_idle])),
-    )
+    return tracks[first], starts[first], ends[first], np.add.reduceat(values, first)
+
+
+def _zeros(tracks: Array, times: Array) -> Rows:
+    return Rows(Shape.COUNTERS, times, values=np.zeros(len(times)), tracks=tracks)
+
+
+def _hardware_counters(process: ProcessTrace, layout: Layout) -> Iterator[Rows]:
+    """A dispatch's value while it runs, and 0 between dispatches."""
+    last_ends: dict[int, int] = {}  # by track
+    for batch in _whole_dispatches(process):
+        tracks, starts, ends, sums = _sums(batch, layout)
+        ends_before = np.roll(ends, 1)
+        for rows in np.split(np.arange(len(tracks)), np.flatnonzero(np.diff(tracks)) + 1):
+            track = int(tracks[rows[0]])
+            ends_before[rows[0]] = last_ends.get(track, starts[rows[0]])
+            last_ends[track] = int(ends[rows[-1]])
+        idle = ends_before < starts
+        yield _zeros(tracks[idle], ends_before[idle])
+        yield Rows(Shape.COUNTERS, starts, values=sums, tracks=tracks)
+    yield _zeros(np.array(list(last_ends)), np.array(list(last_ends.values())))

@@ -14,7 +14,7 @@ from wavespan.exporters.output import atomic_output
 Write = Callable[[bytes | memoryview], object]
 
 _MEMBER_BYTES = 1 << 20
-_LEVEL = 2
+_LEVEL = 2  # no slower than 1
 _MOST_THREADS = 16
 
 

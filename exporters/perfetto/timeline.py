@@ -53,10 +53,12 @@ class Timeline:
         )
         identities = [each.catalogue.process for each in self._processes]
         several_hosts = len({process.host for process in identities}) > 1
+        # Older UIs ignore the order that we ask for, and fall back on the name.
+        rank_digits = len(str(max([0, *(process.rank for process in identities)])))
         pids = [self._ids.claim(process.pid) for process in identities]  # before any thread's id
         for place, (each, pid) in enumerate(zip(self._processes, pids, strict=True)):
             process = each.catalogue.process
-            name = process_label(process, several_hosts)
+            name = process_label(process, several_hosts, rank_digits)
             if process.pid not in (0, pid):
                 name += f" (pid {process.pid})"
             self._write_process(
@@ -96,9 +98,9 @@ class Timeline:
     def _write_remarks(self) -> None:
         if self._started_early:
             self.notes.append(
-                f"{self._started_early:,} kernels or copies seem to start before their launch, "
-                "since the GPU's clock differs from the host's. They keep their times, and their "
-                "arrows end on an instant."
+                "Kernels or copies that seem to start before their launch: "
+                f"{self._started_early:,}. The GPU's clock differs from the host's. "
+                "They keep their times, and their arrows end on an instant."
             )
         untimed = sum(
             batch.num_rows
@@ -106,9 +108,7 @@ class Timeline:
             for batch in process.batches(Untimed, ["start"])
         )
         if untimed:
-            self.notes.append(
-                f"{untimed:,} kernels have no times, so they are not on the timeline."
-            )
+            self.notes.append(f"Kernels without times, and so not on the timeline: {untimed:,}.")
         sequence = next(self._sequences)
         for name, drawn in (
             ("Losses", remarks.input_losses(self._trace.input_losses, self._window.first)),

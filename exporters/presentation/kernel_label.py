@@ -6,6 +6,7 @@ LONGEST_LABEL = 64
 _READ_CHARACTERS = 4096  # what tells kernels apart comes early
 
 _NAMESPACE = re.compile(r"\b\w+::")
+_LENGTH = re.compile(r"[1-9][0-9]{0,3}")
 _BRACKET = re.compile(r"[<>()]")
 # In a library's generic kernel, the template argument that says what it computes.
 _OPERATION = re.compile(
@@ -31,6 +32,17 @@ def _split(name: str) -> tuple[str, str]:
     return (function, name[opened:]) if depth else (function + name[opened:], "")
 
 
+def _from_mangled(symbol: str) -> str:
+    """The function's name in a symbol that no demangler could read, or else the symbol."""
+    name, at = symbol, len("_ZN" if symbol.startswith("_ZN") else "_Z")
+    while part := _LENGTH.match(symbol, at):
+        at = part.end() + int(part[0])
+        name = symbol[part.end() : at] if at <= len(symbol) else symbol
+        if not symbol.startswith("_ZN"):
+            break
+    return name
+
+
 def _shortened(text: str) -> str:
     return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
 
@@ -42,6 +54,8 @@ def kernel_label(name: str) -> str:
     `reduce_kernel<MeanOps>`.
     """
     name = name[:_READ_CHARACTERS].removesuffix(" [clone .kd]").removesuffix(".kd")
+    if name.startswith("_Z"):
+        return _shortened(_from_mangled(name))
     function, arguments = _split(name.replace("(anonymous namespace)::", ""))
     if function == name and "::" not in name:
         return _shortened(name) or "unknown kernel"

@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from wavespan.schemas.arrow import column
 from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.categories import CATEGORY_OF_KIND
 from wavespan.schemas.fields import Choice, Record
 from wavespan.schemas.records.derived import Busy, GpuRange
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType, Pairing
 from wavespan.schemas.records.gpu import Copy, Direction, Dispatch, Unfinished
-from wavespan.schemas.records.host import Api, Call, Collective, DataType, Marker
+from wavespan.schemas.records.host import Call, Collective, DataType, Marker
 from wavespan.schemas.records.identity import Kernel, Name
 from wavespan.schemas.records.memory import Allocation, MemoryOperation, Scratch
 
@@ -53,8 +54,14 @@ def _bandwidth(batch: pa.RecordBatch) -> Column:
     return numbers("bandwidth_gb_per_s", rate, (size > 0) & (duration > 0))
 
 
-def _choice_names(category: str, choices: type[Choice], unknown: str) -> Table:
-    return Table(lambda n: Entry(category, sentence(choice_label(choices, n)) if n else unknown))
+def _choice_names(kind: type[Record], choices: type[Choice], unknown: str) -> Table:
+    words, by_field = CATEGORY_OF_KIND[kind]
+
+    def entry(n: int) -> Entry:
+        name = sentence(choice_label(choices, n)) if n else unknown
+        return Entry(words[n if by_field else 0], name)
+
+    return Table(entry)
 
 
 def _choice_attribute(key: str, choices: type[Choice]) -> Table:
@@ -80,11 +87,11 @@ class Presenter:
         self._streams = Table(self._stream)
         self._names = Table(lambda n: Entry(name=self._text(n) or "unknown"))
         self._details = Table(lambda n: Entry(attributes={"detail": self._text(n)}))
-        self._apis = Table(lambda n: Entry(choice_label(Api, n)))
-        self._directions = _choice_names("copy", Direction, "Copy")
-        self._allocations = _choice_names("allocation", MemoryOperation, "Memory operation")
-        self._scratches = _choice_names("scratch", MemoryOperation, "Scratch operation")
-        self._driver_events = _choice_names("kfd", KfdEventType, "Driver event")
+        self._apis = Table(lambda n: Entry(CATEGORY_OF_KIND[Call].words[n]))
+        self._directions = _choice_names(Copy, Direction, "Copy")
+        self._allocations = _choice_names(Allocation, MemoryOperation, "Memory operation")
+        self._scratches = _choice_names(Scratch, MemoryOperation, "Scratch operation")
+        self._driver_events = _choice_names(KfdEvent, KfdEventType, "Driver event")
         self._data_types = _choice_attribute("data_type", DataType)
         self._pairings = _choice_attribute("pairing", Pairing)
         self._agents = self._agent_table("agent")

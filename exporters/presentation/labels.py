@@ -16,9 +16,9 @@ def sentence(label: str) -> str:
     return label.replace("_", " ").capitalize().replace("Vm ", "VM ")
 
 
-def process_label(process: Process, with_host: bool = False) -> str:
+def process_label(process: Process, with_host: bool = False, rank_digits: int = 1) -> str:
     """Such as `python`, or `Rank 3: python on node7`."""
-    rank = f"Rank {process.rank}: " if process.rank >= 0 else ""
+    rank = f"Rank {process.rank:0{rank_digits}}: " if process.rank >= 0 else ""
     host = f" on {process.host}" if with_host and process.host else ""
     return clean(f"{rank}{process.name or 'Process'}{host}")
 

@@ -10,6 +10,7 @@ extern "C" {
 #include "perfetto_api.h"
 }
 #include "columns.h"
+#include "perfetto_annotations.h"
 #include "perfetto_lanes.h"
 #include "wire.h"
 
@@ -30,14 +31,10 @@ namespace packet {
 constexpr std::uint32_t kTimestamp = 8, kSequence = 10, kTrackEvent = 11, kPerfSample = 66;
 }
 namespace event {
-constexpr std::uint32_t kAnnotation = 4, kType = 9, kTrack = 11, kName = 23, kDoubleValue = 44,
-                        kFlow = 47, kTerminatingFlow = 48;
+constexpr std::uint32_t kType = 9, kTrack = 11, kName = 23, kDoubleValue = 44, kFlow = 47,
+                        kTerminatingFlow = 48;
 enum Type : std::uint8_t { kBegin = 1, kEnd = 2, kInstant = 3, kCounter = 4 };
 }  // namespace event
-namespace annotation {
-constexpr std::uint32_t kBool = 2, kUnsigned = 3, kSigned = 4, kDouble = 5, kString = 6,
-                        kPointer = 7;
-}
 
 constexpr std::size_t kMostBytesOfFrame = 128;  // two packets, less their columns and arrows
 constexpr std::size_t kFlowBytes = 10;
@@ -46,57 +43,6 @@ constexpr std::size_t kFlowBytes = 10;
 // while successive calls get successive ids, which compress well.
 std::uint64_t flow_id(std::uint32_t sequence, std::uint64_t correlation, std::uint64_t ordinal) {
   return correlation + ordinal * 0x9e3779b97f4a7c15 + sequence * 0xc2b2ae3d27d4eb4f;
-}
-
-// A column, with all that precedes a number in its annotation as one word.
-struct Annotation {
-  WsColumn column;
-  std::uint64_t header;
-  std::size_t header_size;
-};
-
-Annotation annotation_of(const WsColumn& column) {
-  std::uint8_t header[2 * kSlack] = {};
-  std::uint8_t* end = put_tag(header, event::kAnnotation, Wire::kBytes) + 1;
-  end = put_key(end, column);
-  switch (column.type) {
-    case WS_SIGNED:
-      end = put_tag(end, annotation::kSigned, Wire::kVarint);
-      break;
-    case WS_DOUBLE:
-      end = put_tag(end, annotation::kDouble, Wire::kFixed64);
-      break;
-    case WS_BOOLEAN:
-      end = put_tag(end, annotation::kBool, Wire::kVarint);
-      break;
-    case WS_ADDRESS:
-      end = put_tag(end, annotation::kPointer, Wire::kVarint);
-      break;
-    default:
-      end = put_tag(end, annotation::kUnsigned, Wire::kVarint);
-  }
-  return {column, load<std::uint64_t>(header, 0), static_cast<std::size_t>(end - header)};
-}
-
-std::uint8_t* put_text_annotation(std::uint8_t* out, const WsColumn& column, std::size_t row) {
-  const std::string_view text = text_at(column, row);
-  out = put_tag(out, event::kAnnotation, Wire::kBytes);
-  out = put_varint(out, column.key_size + 1 + varint_size(text.size()) + text.size());
-  return put_bytes_field(put_key(out, column), annotation::kString, text);
-}
-
-std::uint8_t* put_number_annotation(std::uint8_t* out, const Annotation& each, std::size_t row) {
-  const WsColumn& column = each.column;
-  put_fixed64(out, each.header);
-  std::uint8_t* end = out + each.header_size;
-  if (column.type == WS_DOUBLE) {
-    end = put_fixed64(end, unsigned_at(column, row));
-  } else {
-    end = put_varint(end,
-                     column.type == WS_SIGNED ? signed_at(column, row) : unsigned_at(column, row));
-  }
-  out[1] = static_cast<std::uint8_t>(end - out - 2);
-  return end;
 }
 
 // One source of rows, for the length of one call.
@@ -112,7 +58,7 @@ class Source {
       } else if (column.type == WS_TEXT) {
         texts_.push_back(column);
       } else {
-        numbers_.push_back(annotation_of(column));
+        numbers_.add(column);
       }
     }
     if (rows.names != nullptr) most_bytes_ += most_bytes(*rows.names);
@@ -180,14 +126,12 @@ class Source {
     return out;
   }
 
-  std::uint8_t* put_details(std::uint8_t* out, std::size_t row) const {
+  std::uint8_t* put_details(std::uint8_t* out, std::size_t row) {
     if (rows_.names != nullptr) {
       out = put_bytes_field(out, event::kName, text_at(*rows_.names, row));
     }
     out = put_fragments(out, row);
-    for (const Annotation& each : numbers_) {
-      if (is_present(each.column, row)) out = put_number_annotation(out, each, row);
-    }
+    out = numbers_.put(out, row, rows_.count);
     for (const WsColumn& column : texts_) {
       if (is_present(column, row)) out = put_text_annotation(out, column, row);
     }
@@ -207,7 +151,7 @@ class Source {
   }
 
   std::uint8_t* put_begin(std::uint8_t* out, std::size_t row, std::size_t width, event::Type type,
-                          std::uint32_t track) const {
+                          std::uint32_t track) {
     return put_packet(out, start(), packet::kTrackEvent, width, [&](std::uint8_t* body) {
       return put_arrows(put_details(put_placement(body, type, track), row), row);
     });
@@ -251,7 +195,7 @@ class Source {
   std::size_t most_bytes_ = kMostBytesOfFrame;
   std::vector<WsColumn> fragments_;
   std::vector<WsColumn> texts_;
-  std::vector<Annotation> numbers_;
+  NumberAnnotations numbers_;
 };
 
 // Among equal rows the earlier source wins, and so encloses the others.

@@ -1,0 +1,129 @@
+"""Hands one trace to Perfetto's UI, which runs in the browser and uploads nothing."""
+
+import html
+import json
+import os
+import secrets
+import threading
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import BinaryIO
+from urllib.parse import quote, urlsplit
+
+DIRECT_PORT = 9001  # the only one from which the UI's content policy lets it fetch a trace
+
+_CHUNK_BYTES = 1 << 20
+
+# Opens processes (named "... PID"), GPUs and notes, but not a queue's backlog.
+_EXPANDED = r"^(GPUs$|GPU \d|Global Track Events$|(?!Queue |Stream ).* \d+$)"
+_STARTUP = quote(json.dumps([{"id": "dev.perfetto.ExpandTracksByRegex", "args": [_EXPANDED]}]))
+
+# On any other port, a page of ours frames the UI and posts the trace to it.
+_PAGE = """<!doctype html>
+<meta charset="utf-8">
+<title>{title}</title>
+<body style="margin: 0">
+<iframe src="{ui}" allow="clipboard-write"
+        style="position: fixed; border: 0; width: 100%; height: 100%"></iframe>
+<script>
+const frame = document.querySelector('iframe');
+const origin = new URL(frame.src).origin;
+const ping = setInterval(() => frame.contentWindow.postMessage('PING', origin), 100);
+addEventListener('message', async function ready(event) {{
+  if (event.origin !== origin || event.data !== 'PONG') return;
+  removeEventListener('message', ready);
+  clearInterval(ping);
+  const buffer = await (await fetch('{file}')).arrayBuffer();
+  const perfetto = {{buffer, title: document.title}};
+  frame.contentWindow.postMessage({{perfetto}}, origin, [buffer]);
+}});
+</script>
+"""
+
+
+class TraceServer(ThreadingHTTPServer):
+    """Serves one open file on loopback, at an address that other users cannot guess."""
+
+    def __init__(self, file: BinaryIO, name: str, port: int, ui: str) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.file = file
+        self.ui = ui.rstrip("/")
+        self.delivered = threading.Event()
+        self.page_path = f"/{secrets.token_urlsafe(12)}/"
+        self._title = os.fsencode(name).decode(errors="replace")
+        self._file_name = quote(self._title, safe="")
+        self.file_path = self.page_path + self._file_name
+
+    @property
+    def link(self) -> str:
+        """What to open in a browser."""
+        origin = f"http://127.0.0.1:{self.server_port}"
+        return (
+            self.direct_link(origin) if self.server_port == DIRECT_PORT else origin + self.page_path
+        )
+
+    def direct_link(self, origin: str) -> str:
+        """The UI's own address, with which it fetches the trace from `origin`."""
+        trace = quote(origin + self.file_path, safe=":/")
+        return f"{self.ui}/#!/viewer?url={trace}&startupCommands={_STARTUP}"
+
+    def page(self) -> bytes:
+        """The page that frames the UI."""
+        ui = html.escape(f"{self.ui}/#!/viewer?startupCommands={_STARTUP}")
+        return _PAGE.format(title=html.escape(self._title), ui=ui, file=self._file_name).encode()
+
+    def serve_until_delivered(self) -> None:
+        """Return once the whole trace has been sent."""
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            self.delivered.wait()
+        finally:
+            self.shutdown()
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """A browser that hangs up may simply try again."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: TraceServer
+
+    def do_GET(self) -> None:
+        path = urlsplit(self.path).path
+        if path == self.server.page_path:
+            page = self.server.page()
+            self._begin(HTTPStatus.OK, "text/html; charset=utf-8", len(page))
+            self.wfile.write(page)
+        elif path == self.server.file_path:
+            self._send_trace()
+        else:
+            self._begin(HTTPStatus.NOT_FOUND)
+
+    def do_POST(self) -> None:
+        """The UI asks whether a trace processor listens here."""
+        self._begin(HTTPStatus.NOT_FOUND)
+
+    def do_OPTIONS(self) -> None:
+        """Some browsers ask before a public site may reach loopback."""
+        self._begin(HTTPStatus.NO_CONTENT)
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+    def _begin(self, status: HTTPStatus, content_type: str = "text/plain", size: int = 0) -> None:
+        ui = urlsplit(self.server.ui)
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(size))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("Referrer-Policy", "no-referrer")
+        self.send_header("Access-Control-Allow-Origin", f"{ui.scheme}://{ui.netloc}")
+        self.send_header("Access-Control-Allow-Private-Network", "true")
+        self.end_headers()
+
+    def _send_trace(self) -> None:
+        descriptor = self.server.file.fileno()
+        size = os.fstat(descriptor).st_size
+        self._begin(HTTPStatus.OK, "application/octet-stream", size)
+        for offset in range(0, size, _CHUNK_BYTES):
+            self.wfile.write(os.pread(descriptor, min(_CHUNK_BYTES, size - offset), offset))
+        self.server.delivered.set()
