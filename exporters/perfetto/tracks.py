@@ -26,7 +26,7 @@ def translate(keys: Array, value_of: Callable[[int], int]) -> Array:
     values = np.zeros(highest - lowest + 1, np.uint32)
     for place in np.flatnonzero(np.bincount(places)).tolist():
         values[place] = value_of(lowest + place)
-    return values[places]
+    return np.asarray(values.take(places))
 
 
 def translate_pairs(first: Array, second: Array, value_of: Callable[[int, int], int]) -> Array:
