@@ -6,6 +6,7 @@ from typing import Literal
 
 import click
 
+from wavespan.cli.export_options import group_by_option
 from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
 from wavespan.cli.progress import watched
 from wavespan.cli.terminal import say
@@ -26,13 +27,7 @@ from wavespan.stages.selection import Selection
     required=True,
     help="The file to write. Repeat it to write several from one reading.",
 )
-@click.option(
-    "--group-by",
-    type=click.Choice(["queue", "stream"]),
-    default="queue",
-    show_default=True,
-    help="What each of a GPU's tracks stands for.",
-)
+@group_by_option
 @click.option(
     "--command-line", is_flag=True, help="Put the program's arguments in OTLP; they may be secret."
 )

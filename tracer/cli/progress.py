@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from wavespan.cli.terminal import printable
@@ -40,6 +40,17 @@ def activity(label: str) -> Iterator[None]:
     with _bar() as bar:
         bar.add_task(printable(label), total=None)
         yield
+
+
+@contextlib.contextmanager
+def steps(label: str, total: int) -> Iterator[Callable[[], None]]:
+    """For work in a known number of steps. Call what it gives after each."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    with _bar() as bar:
+        task = bar.add_task(printable(label), total=total)
+        yield lambda: bar.advance(task)
 
 
 @contextlib.contextmanager
