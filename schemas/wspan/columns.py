@@ -87,6 +87,17 @@ def _decompressed(data: memoryview, size: int, decompressor: zstandard.ZstdDecom
         raise DamageError("a column does not decompress") from error
 
 
+def _joined(planes: Array) -> Array:
+    """Byte planes as numbers of the narrowest type that holds them, which is the fastest."""
+    if len(planes) == 1:
+        return planes.ravel()
+    numbers: Array = planes[-1].astype(f"<u{1 << (len(planes) - 1).bit_length()}")
+    for plane in planes[-2::-1]:
+        numbers <<= 8
+        numbers |= plane
+    return numbers
+
+
 def unpack_numbers(
     packed: memoryview, rows: int, dtype: np.dtype[Any], decompressor: zstandard.ZstdDecompressor
 ) -> Array:
@@ -96,18 +107,20 @@ def unpack_numbers(
     if not known or planes > dtype.itemsize or stored_base >> (8 * dtype.itemsize):
         raise DamageError("a column does not fit its field")
     data = _decompressed(packed[_HEADER.size :], planes * rows, decompressor)
-    by_plane = np.frombuffer(data, np.uint8).reshape(planes, rows)
     unsigned = _unsigned(dtype)
-    bits = by_plane[0].astype(unsigned) if planes else np.zeros(rows, unsigned)
-    for plane in range(1, planes):
-        bits.view(np.uint8)[plane :: dtype.itemsize] = by_plane[plane]
+    base = unsigned.type(stored_base)
+    if planes == 0:
+        return (np.full(rows, base) if base else np.zeros(rows, unsigned)).view(dtype)
+    small = _joined(np.frombuffer(data, np.uint8).reshape(planes, rows))
     if transform == _Transform.DIFFERENCE:
-        signs = np.negative(bits & 1)
-        bits >>= 1
-        bits ^= signs
+        steps = ((small >> 1) ^ np.negative(small & 1)).view(f"<i{small.itemsize}")
+        bits = steps.astype(unsigned)
+        bits[:1] += base
         np.cumsum(bits, out=bits)
-    if stored_base:
-        bits += unsigned.type(stored_base)
+    else:
+        bits = small.astype(unsigned)
+        if base:
+            bits += base
     return bits.view(dtype)
 
 
