@@ -54,6 +54,7 @@ struct Request {
 
 // Set in the child of a process whose runtime was loaded. It can use no GPU and records nothing.
 std::atomic<bool> orphaned{false};
+std::atomic<std::int64_t> first_hold{kNever};
 Worker timer;
 
 void stop_locked(State& state) {
@@ -83,6 +84,7 @@ void start_locked(State& state, const Settings& settings) {
   const std::uint64_t holds =
       kStarting | (settings.flag("PAUSED") ? kPaused : 0) | (delay > 0 ? kDelayed : 0);
   context::select_by_marker(!settings.text("MARKER").empty());
+  first_hold = holds == kStarting ? kNever : 0;
   detail::switches = categories | holds << detail::kHoldShift;
   state.running = true;
   services::tell(&Service::session_started, settings);
@@ -215,7 +217,12 @@ void stop() noexcept {
   });
 }
 
+std::int64_t first_hold_ns() noexcept { return first_hold; }
+
 void pause(Hold reason) noexcept {
+  if (std::int64_t never = kNever; first_hold == never) {
+    first_hold.compare_exchange_strong(never, boot_ns());
+  }
   detail::switches |= std::uint64_t{reason} << detail::kHoldShift;
 }
 

@@ -36,6 +36,8 @@ enum Hold : std::uint8_t { kPaused = 1, kDelayed = 2, kStarting = 4, kStopping =
 // These do not nest, and are cheap.
 void pause(Hold reason = kPaused) noexcept;
 void resume(Hold reason = kPaused) noexcept;
+// When this session was first paused, delayed or told to stop; INT64_MAX if it never was.
+std::int64_t first_hold_ns() noexcept;
 
 struct Status {
   bool running = false;

@@ -53,6 +53,7 @@ const Config& config() {
       env_number("VGPU_KERNEL_NS", 100, 1ull << 47),
       env_number("VGPU_SPIN_US", 50, 1000000000) * 1000,
       unsigned(env_number("VGPU_PCS_WAVES", 1, 65536)),
+      unsigned(env_number("VGPU_PCS_VERSION", 1 << 16 | 5, UINT32_MAX)),
       unsigned(env_number("VGPU_DRIFT_PPM", 50, 10000)),
       env_number("VGPU_DEBUG", 0, 1) != 0,
   };

@@ -21,9 +21,10 @@ struct Model {
 struct Config {
   const Model* model;
   unsigned gpus;
-  uint64_t kernel_ns;  // duration of a kernel that does not ask for one
-  uint64_t spin_ns;    // how long the engine polls before it starts to sleep
-  unsigned pcs_waves;  // samples per running kernel per sampling interval
+  uint64_t kernel_ns;    // duration of a kernel that does not ask for one
+  uint64_t spin_ns;      // how long the engine polls before it starts to sleep
+  unsigned pcs_waves;    // samples per running kernel per sampling interval
+  unsigned pcs_version;  // of the driver's sampling interface: major << 16 | minor
   unsigned drift_ppm;
   bool debug;
 };

@@ -12,7 +12,7 @@ namespace vgpu::pc_sampling {
 namespace {
 
 enum Operation : uint32_t { kQuery, kCreate, kDestroy, kStart, kStop };
-constexpr uint32_t kHostTrap = 1, kMicroseconds = 0, kInterfaceVersion = 1 << 16 | 5;
+constexpr uint32_t kHostTrap = 1, kMicroseconds = 0;
 
 struct Method {
   uint64_t interval, min_interval, max_interval, flags;
@@ -137,7 +137,7 @@ int control(void* args) {
   auto guard = engine::pause();
   State& state = per_process<State>();
   Session& session = state.of_gpu[gpu];
-  request.version = kInterfaceVersion;
+  request.version = config().pcs_version;
   if (request.operation == kQuery) return query(session, request);
   if (request.operation == kCreate) return create(state, session, request);
   if (!session.id || request.session_id != session.id) return EINVAL;
