@@ -18,6 +18,8 @@ _STEERING = re.compile(
 )
 for _name in filter(_STEERING.fullmatch, list(os.environ)):
     del os.environ[_name]
+# Or each of the many commands that the tests start compiles NumPy and Arrow afresh.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
