@@ -12,6 +12,13 @@
   SERVICE(kernel_source)           \
   SERVICE(forwarding)              \
   SERVICE(dispatch)                \
+  SERVICE(hip_table)               \
+  SERVICE(hip_tracer)              \
+  SERVICE(hip_activity)            \
+  SERVICE(rccl)                    \
+  SERVICE(rocdecode)               \
+  SERVICE(rocjpeg)                 \
+  SERVICE(hsa_calls)               \
   // end of the list
 // clang-format on
 

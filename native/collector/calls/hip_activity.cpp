@@ -1,0 +1,201 @@
+#include "calls/hip_activity.h"
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "calls/hip_tickets.h"
+#include "capture/capture.h"
+#include "dispatch/interceptor.h"
+#include "dispatch/kernel_source.h"
+#include "gpu/agents.h"
+#include "gpu/kernels.h"
+#include "session/service.h"
+#include "support/handle_table.h"
+
+namespace wavespan {
+namespace calls::hip_activity {
+namespace {
+
+constexpr std::uint32_t kDispatch = 0;
+constexpr std::uint32_t kCopy = 1;
+// Later releases announce each record with this address.
+constexpr std::uintptr_t kAnnouncement = 1;
+
+constexpr std::int64_t kDrainNs = kNsPerSecond;
+constexpr std::chrono::milliseconds kDrainPoll{5};
+
+struct Record {
+  std::uint32_t domain;
+  std::uint32_t command;  // as OpenCL numbers them
+  std::uint32_t operation;
+  std::uint64_t ticket;
+  std::int64_t start;
+  std::int64_t end;
+  std::int32_t node;
+  std::uint64_t queue;  // HIP's number for the stream's queue, which is not a hardware queue
+  union {
+    const char* kernel_name;
+    std::uint64_t bytes;
+  };
+};
+
+// A value that holds for one epoch of the kernels, and so within one session.
+class EpochCache {
+ public:
+  template <class Find>
+  std::uint32_t get(std::uint64_t key, Find find) {
+    const std::uint32_t epoch = kernels::epoch();
+    auto* entry = entries_.find_or_add(key != 0 ? key : 1);
+    const std::uint64_t known = entry != nullptr ? entry->load(std::memory_order_acquire) : 0;
+    if (known >> 32 == epoch) return static_cast<std::uint32_t>(known);
+    const std::uint32_t value = find();
+    if (entry != nullptr) *entry = std::uint64_t{epoch} << 32 | value;
+    return value;
+  }
+
+ private:
+  HandleTable<std::atomic<std::uint64_t>, 11> entries_;
+};
+
+EpochCache kernel_ids;  // by the name's hash, as HIP reuses the memory of names
+EpochCache queue_ids;
+std::atomic<bool> timing{false};
+std::atomic<std::uint64_t> records_taken{0};
+
+capture::LossCounter unusable{"hip_record_unusable"};
+
+const Agent* agent_on(std::int32_t node) {
+  for (const Agent& agent : agents::all()) {
+    if (agent.is_gpu() && agent.row.node == node) return &agent;
+  }
+  return nullptr;
+}
+
+void take_dispatch(const Record& record, const Agent& agent, const Launch& launch) {
+  const std::string_view name = record.kernel_name != nullptr ? record.kernel_name : "";
+  const std::uint32_t id_and_selected = kernel_ids.get(std::hash<std::string_view>()(name), [&] {
+    const kernels::Kernel kernel = kernels::named(std::string(name));
+    return kernel.id << 1 | (kernel.selected ? 1U : 0U);
+  });
+  if ((id_and_selected & 1) == 0) return;
+  schema::Dispatch row;
+  launch.copy_to(row);
+  row.start = record.start;
+  row.end = record.end;
+  row.id = new_dispatch_id();
+  row.collective = launch.collective;
+  row.kernel = id_and_selected >> 1;
+  row.queue = queue_ids.get(std::uint64_t{agent.row.id} << 32 | record.queue,
+                            [&] { return agents::queue_id(agent, record.queue); });
+  capture::write(row);
+}
+
+schema::Direction direction_of(std::uint32_t command) {
+  constexpr std::uint32_t kRead = 0x11F3, kReadRect = 0x1201, kReadImage = 0x11F6;
+  constexpr std::uint32_t kWrite = 0x11F4, kWriteRect = 0x1202, kWriteImage = 0x11F7;
+  constexpr std::uint32_t kFill = 0x1207, kFillImage = 0x1208;
+  // clang-format off
+  switch (command) {
+    case kRead: case kReadRect: case kReadImage: return schema::Direction::kDeviceToHost;
+    case kWrite: case kWriteRect: case kWriteImage: return schema::Direction::kHostToDevice;
+    case kFill: case kFillImage: return schema::Direction::kFill;
+    default: return schema::Direction::kUnknown;  // either end may be pinned host memory
+  }
+  // clang-format on
+}
+
+// HIP reports its copy and fill kernels as copies. What a copy engine did is recorded through HSA.
+void take_copy(const Record& record, const Agent& agent, const hip_tickets::Cause& cause) {
+  schema::Copy row;
+  row.direction = direction_of(record.command);
+  if (cause.used_copy_engine && row.direction != schema::Direction::kFill) return;
+  cause.launch.copy_to(row);
+  row.start = record.start;
+  row.end = record.end;
+  row.id = new_dispatch_id() | std::uint64_t{1} << 62;  // apart from the ids of HSA's copies
+  row.bytes = record.bytes;
+  row.agent = agent.row.id;
+  capture::write(row);
+}
+
+void take(const Record& record) {
+  std::optional<hip_tickets::Cause> cause;
+  if (record.ticket != 0) {
+    cause = hip_tickets::redeem(record.ticket);
+  } else if (session::recording(category::kKernel)) {
+    cause = {{}, true};
+  }
+  if (!cause) return;
+  const Agent* agent = agent_on(record.node);
+  if (agent == nullptr || record.start <= 0 || record.end < record.start) {
+    unusable.add();
+  } else if (record.operation == kDispatch) {
+    take_dispatch(record, *agent, cause->launch);
+  } else if (session::enabled(category::kCopy)) {
+    take_copy(record, *agent, *cause);
+  }
+}
+
+// HIP may report a kernel just after the application's wait for it has returned.
+void wait_for_records() {
+  const std::int64_t deadline = boot_ns() + kDrainNs;
+  std::uint64_t taken = 0;
+  while (boot_ns() < deadline && (taken != records_taken || hip_tickets::count_unreported() > 0)) {
+    taken = records_taken;
+    std::this_thread::sleep_for(kDrainPoll);
+  }
+}
+
+class HipActivityService final : public Service {
+  void patch_runtime() override {
+    if (kernel_source() == KernelSource::kHip && session::may_need(category::kKernel)) {
+      hip_tickets::patch_runtime();
+    }
+  }
+
+  void gpu_started(const Settings& /*settings*/) override {
+    timing = false;
+    records_taken = 0;
+    detail::running = needed();
+  }
+
+  void gpu_stopping() override {
+    if (!running()) return;
+    wait_for_records();
+    detail::running = false;
+    hip_tickets::write_off_unreported();
+  }
+
+  void after_fork_in_child() override { detail::running = false; }
+} service;
+
+}  // namespace
+
+bool needed() noexcept {
+  return kernel_source() == KernelSource::kHip && session::enabled(category::kKernel);
+}
+
+bool report(std::uint32_t operation, const void* record) noexcept {
+  if (operation != kDispatch && operation != kCopy) return false;
+  if (reinterpret_cast<std::uintptr_t>(record) > kAnnouncement) {
+    ++records_taken;
+    guarded([&] { take(*static_cast<const Record*>(record)); });
+    return true;
+  }
+  // HIP asks again when the work has finished, so a later pause cannot change the answer.
+  if (!timing.load(std::memory_order_relaxed)) {
+    if (!context::wanted(category::kKernel)) return false;
+    timing = true;
+  }
+  return operation == kDispatch || session::enabled(category::kCopy);
+}
+
+}  // namespace calls::hip_activity
+
+Service& hip_activity_service() { return calls::hip_activity::service; }
+
+}  // namespace wavespan

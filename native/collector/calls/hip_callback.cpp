@@ -1,0 +1,135 @@
+#include "calls/hip_callback.h"
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <new>
+#include <optional>
+
+#include "calls/hip_activity.h"
+#include "calls/hip_arguments.h"
+#include "calls/hip_table.h"
+#include "calls/hip_tickets.h"
+#include "calls/open_call.h"
+#include "calls/rccl_group.h"
+#include "support/guarded.h"
+
+namespace wavespan::calls::hip_callback {
+namespace {
+
+constexpr std::uint32_t kActivityDomain = 2;
+constexpr std::uint32_t kCallDomain = 3;
+constexpr int kWanted = 0;
+constexpr int kUnwanted = 1;
+
+struct Function {
+  FunctionName name;
+  const HipArguments* arguments = nullptr;
+  hip_tickets::Work work = hip_tickets::Work::kNone;
+  bool recorded = false;
+};
+
+// What we keep while a call runs.
+struct Frame {
+  const Function* function;
+  bool records_call;
+  std::optional<OpenCall<schema::Call>> call;
+};
+
+// HIP's record of a call, on the caller's stack and uninitialised.
+struct CallRecord {
+  using Phase = void (*)(std::uint32_t operation, CallRecord*);
+
+  std::uint64_t ticket;  // comes back in the activity records of the call's work
+  std::uint64_t unused;
+  // HIP fills in arguments only before an `enter`. Those that we ask for are far shorter than this.
+  std::array<char, 1024> arguments;
+  alignas(Frame) std::array<char, 496> frame;
+  Phase enter;
+  Phase exit;
+};
+static_assert(offsetof(CallRecord, enter) == 1536 && sizeof(Frame) <= sizeof(CallRecord::frame));
+
+const HipLibrary* library = nullptr;
+std::array<std::atomic<const Function*>, 512> functions{};
+// HIP calls some of its own functions. The table does not show those calls either.
+[[gnu::tls_model("initial-exec")]] thread_local bool inside_hip = false;
+
+[[gnu::noinline]] const Function* introduce(std::uint32_t operation) {
+  static const Function ignored;
+  const Function* function = &ignored;
+  guarded([&] {
+    if (!library->has_known_call_record()) {
+      warn_once("wavespan does not know this release of HIP's callback, so %s. Upgrade wavespan.",
+                hip_table_is_hooked() ? "kernels are not tied to their calls"
+                                      : "HIP calls are not recorded");
+      return;
+    }
+    const char* const name = library->function_name(operation);
+    // The compiler's own calls around each launch start with underscores.
+    if (name == nullptr || name[0] == '_') return;
+    function =
+        new Function{FunctionName(name), HipArguments::of(name), hip_tickets::work_of(name), true};
+  });
+  functions[operation].store(function, std::memory_order_release);
+  return function;
+}
+
+Frame& frame_in(CallRecord& record) {
+  return *std::launder(reinterpret_cast<Frame*>(record.frame.data()));
+}
+
+void enter(std::uint32_t /*operation*/, CallRecord* record) noexcept {
+  Frame& frame = frame_in(*record);
+  const Function& function = *frame.function;
+  if (frame.records_call) {
+    frame.call.emplace(function.name, function.arguments != nullptr
+                                          ? function.arguments->read(record->arguments.data())
+                                          : call_to(schema::Api::kHip));
+    rccl_group::launching_on(frame.call->row().stream);
+  }
+  if (record->ticket != 0) hip_tickets::open(record->ticket, function.work);
+}
+
+void exit(std::uint32_t /*operation*/, CallRecord* record) noexcept {
+  if (record->ticket != 0) hip_tickets::close();
+  frame_in(*record).~Frame();
+  inside_hip = false;
+}
+
+int report_call(std::uint32_t operation, CallRecord& record) {
+  const bool records_call = context::wanted(category::kHip) && !hip_table_is_hooked();
+  const bool gives_tickets = hip_activity::running();
+  if (!(records_call || gives_tickets) || inside_hip || operation >= functions.size()) {
+    return kUnwanted;
+  }
+  const Function* function = functions[operation].load(std::memory_order_acquire);
+  if (function == nullptr) function = introduce(operation);
+  const bool needs_ticket = gives_tickets && function->work != hip_tickets::Work::kNone;
+  if (!function->recorded || !(records_call || needs_ticket)) return kUnwanted;
+
+  inside_hip = true;
+  auto* frame = new (record.frame.data()) Frame;
+  frame->function = function;
+  frame->records_call = records_call;
+  record.ticket = needs_ticket ? hip_tickets::issue() : 0;
+  record.exit = exit;
+  // For an `enter`, HIP copies each text argument to the heap and never frees it.
+  record.enter = records_call && function->arguments != nullptr ? enter : nullptr;
+  if (record.enter == nullptr) enter(operation, &record);
+  return kWanted;
+}
+
+}  // namespace
+
+void prepare(const HipLibrary& hip) noexcept { library = &hip; }
+
+int report(std::uint32_t domain, std::uint32_t operation, void* data) noexcept {
+  if (domain == kCallDomain) return report_call(operation, *static_cast<CallRecord*>(data));
+  return domain == kActivityDomain && hip_activity::running() &&
+                 hip_activity::report(operation, data)
+             ? kWanted
+             : kUnwanted;
+}
+
+}  // namespace wavespan::calls::hip_callback

@@ -1,0 +1,40 @@
+// The HIP runtime that the process has loaded, and its one place for a tracer's callback.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace wavespan::calls {
+
+class HipLibrary {
+ public:
+  using Callback = int (*)(std::uint32_t domain, std::uint32_t operation, void* data);
+
+  // Nothing if HIP is not loaded. What it finds stays loaded. It calls nothing in HIP.
+  static std::optional<HipLibrary> find();
+
+  // Installs the callback unless another tracer has one. False if so.
+  bool claim(Callback ours);
+  // Removes it, unless another tracer has replaced it.
+  void release(Callback ours) noexcept;
+  [[nodiscard]] bool is_vacant() const noexcept;
+  // The file of the tracer whose callback is installed.
+  [[nodiscard]] std::string holder() const;
+
+  // Null past the last function. Call these only from the callback, where HIP is initialised.
+  [[nodiscard]] const char* function_name(std::uint32_t operation) const noexcept;
+  // Whether this release lays out the record of a call as hip_callback.cpp expects.
+  [[nodiscard]] bool has_known_call_record() const noexcept;
+
+ private:
+  void locate_callback(Callback ours);
+
+  void (*register_callback_)(Callback) = nullptr;
+  const char* (*api_name_)(std::uint32_t) = nullptr;
+  bool is_6_or_7_ = false;
+  bool registered_ = false;
+  Callback* callback_ = nullptr;  // HIP's own variable, once found
+};
+
+}  // namespace wavespan::calls

@@ -1,0 +1,255 @@
+// Records RCCL's collectives, with what they move and among whom, and its other calls by name.
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <optional>
+
+#include "calls/hooks.h"
+#include "calls/rccl_communicators.h"
+#include "calls/rccl_group.h"
+#include "calls/streams.h"
+#include "loading/libraries.h"
+
+namespace wavespan {
+namespace calls::rccl {
+namespace {
+
+constexpr std::string_view kNames =
+    "ncclAllGather ncclAllReduce ncclAllToAll ncclAllToAllv ncclBroadcast ncclGather ncclReduce "
+    "ncclReduceScatter ncclScatter ncclSend ncclRecv ncclRedOpCreatePreMulSum ncclRedOpDestroy "
+    "ncclGroupStart ncclGroupEnd ncclGetVersion ncclGetUniqueId ncclCommInitRank ncclCommInitAll "
+    "ncclCommInitRankConfig ncclCommFinalize ncclCommDestroy ncclCommAbort ncclCommSplit "
+    "ncclGetErrorString ncclGetLastError ncclCommGetAsyncError ncclCommCount ncclCommCuDevice "
+    "ncclCommUserRank ncclMemAlloc ncclMemFree mscclLoadAlgo mscclRunAlgo mscclUnloadAlgo "
+    "ncclCommRegister ncclCommDeregister ncclAllReduceWithBias ncclCommShrink "
+    "ncclCommWindowRegister ncclCommWindowDeregister";
+constexpr std::size_t kCountSlot = 27;
+constexpr std::size_t kUserRankSlot = 29;
+
+constexpr int kSuccess = 0;
+constexpr int kInProgress = 7;  // on a communicator that does not block
+constexpr std::array<std::uint8_t, 12> kBytesOfType{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
+
+// Which argument is which. The stream follows the communicator.
+struct Shape {
+  enum Kind : std::uint8_t { kCollective, kCountPerRank, kPointToPoint };
+  static constexpr unsigned kNone = 0;
+
+  std::string_view name;
+  unsigned count;
+  unsigned type;
+  unsigned peer;
+  unsigned communicator;
+  Kind kind = kCollective;
+};
+constexpr std::array<Shape, 12> kShapes{{
+    {"ncclAllGather", 2, 3, Shape::kNone, 4},
+    {"ncclAllToAll", 2, 3, Shape::kNone, 4},
+    {"ncclAllReduce", 2, 3, Shape::kNone, 5},
+    {"ncclAllReduceWithBias", 2, 3, Shape::kNone, 5},
+    {"ncclReduceScatter", 2, 3, Shape::kNone, 5},
+    {"ncclBroadcast", 2, 3, 4, 5},
+    {"ncclGather", 2, 3, 4, 5},
+    {"ncclScatter", 2, 3, 4, 5},
+    {"ncclReduce", 2, 3, 5, 6},
+    {"ncclAllToAllv", 1, 6, Shape::kNone, 7, Shape::kCountPerRank},
+    {"ncclSend", 1, 2, 3, 4, Shape::kPointToPoint},
+    {"ncclRecv", 1, 2, 3, 4, Shape::kPointToPoint},
+}};
+
+// A collective of one copy of the library, with that copy's ways to ask about a communicator.
+struct Collective {
+  using Query = int (*)(Word communicator, int* answer);
+
+  const Shape& shape;
+  Query count;
+  Query user_rank;
+};
+
+std::atomic<bool> table_offered{false};
+// RCCL builds some collectives from its own public functions. Only the outermost call counts.
+thread_local bool inside_rccl = false;
+
+class Inside {
+ public:
+  Inside() noexcept { inside_rccl = true; }
+  ~Inside() { inside_rccl = false; }
+  Inside(const Inside&) = delete;
+  Inside& operator=(const Inside&) = delete;
+};
+
+template <Handler kHandler>
+Word unless_nested(const Invocation& invocation) {
+  if (inside_rccl) return invocation.forward();
+  const Inside inside;
+  return kHandler(invocation);
+}
+
+bool succeeded(Word result) {
+  return static_cast<int>(result) == kSuccess || static_cast<int>(result) == kInProgress;
+}
+
+// Unlike the other libraries' calls, these do not start a session: launchers ask for the version.
+Word record_plain(const Invocation& invocation) {
+  if (!context::wanted(category::kRccl)) return invocation.forward();
+  const OpenCall call(invocation.hook.name, call_to(schema::Api::kRccl));
+  return invocation.forward();
+}
+
+// For a call that RCCL has accepted, so its communicator is ready and its counts can be read.
+void add_communicator_facts(schema::Collective& row, const Invocation& invocation,
+                            Communicator& communicator) {
+  const auto& [shape, ask_count, ask_rank] =
+      *static_cast<const Collective*>(invocation.hook.detail);
+  const Word handle = invocation.word(shape.communicator);
+  int rank = 0;
+  int ranks = 0;
+  if (communicator.ranks == 0 && ask_rank(handle, &rank) == kSuccess &&
+      ask_count(handle, &ranks) == kSuccess) {
+    communicator.rank = rank;
+    communicator.ranks = ranks;
+  }
+  row.communicator = communicator.id;
+  row.ranks = communicator.ranks;
+  row.rank = communicator.rank;
+  const auto* counts = reinterpret_cast<const std::size_t*>(invocation.word(shape.count));
+  if (shape.kind == Shape::kCountPerRank && counts != nullptr) {
+    row.count = std::accumulate(counts, counts + row.ranks, std::size_t{0});
+  }
+}
+
+Word record_collective(const Invocation& invocation) {
+  const Shape& shape = static_cast<const Collective*>(invocation.hook.detail)->shape;
+  std::optional<OpenCall<schema::Collective>> call;
+  if (context::wanted(category::kRccl)) {
+    schema::Collective details;
+    details.stream = stream_id(invocation.word(shape.communicator + 1));
+    if (shape.kind != Shape::kCountPerRank) details.count = invocation.word(shape.count);
+    if (shape.peer != Shape::kNone) details.peer = invocation.integer(shape.peer);
+    context::current.collective = call.emplace(invocation.hook.name, details).row().correlation;
+  }
+  const Word result = invocation.forward();
+  context::current.collective = 0;
+  Communicator* const communicator =
+      succeeded(result) ? find_communicator(invocation.word(shape.communicator)) : nullptr;
+  // Not every rank takes part in a send.
+  const bool in_sequence = communicator != nullptr && shape.kind != Shape::kPointToPoint;
+  const std::uint64_t sequence = in_sequence ? ++communicator->collectives : 0;
+  if (!call) return result;
+
+  schema::Collective& row = call->row();
+  row.sequence = sequence;
+  if (communicator != nullptr) add_communicator_facts(row, invocation, *communicator);
+  if (const auto type = static_cast<std::uint32_t>(invocation.word(shape.type));
+      type < kBytesOfType.size()) {
+    row.data_type = static_cast<schema::DataType>(type + 1);
+    row.bytes = row.count * kBytesOfType[type];
+  }
+  if (succeeded(result)) rccl_group::add(row.correlation, row.stream);
+  return result;
+}
+
+Word start_group(const Invocation& invocation) {
+  rccl_group::begin();
+  return record_plain(invocation);
+}
+
+Word end_group(const Invocation& invocation) {
+  const rccl_group::Ending ending;
+  return record_plain(invocation);
+}
+
+// The first of the handles that a call has written.
+const Word* handles_at(const Invocation& invocation, unsigned argument, Word result) {
+  return succeeded(result) ? reinterpret_cast<const Word*>(invocation.word(argument)) : nullptr;
+}
+
+// All ranks pass the same ncclUniqueId, by value.
+Word init_rank(const Invocation& invocation) {
+  const std::uint64_t id = id_from_bytes(&invocation.stack, sizeof invocation.stack);
+  const Word result = record_plain(invocation);
+  if (const Word* handle = handles_at(invocation, 0, result)) add_communicator(*handle, id);
+  return result;
+}
+
+Word init_all(const Invocation& invocation) {
+  const Word result = record_plain(invocation);
+  if (const Word* handles = handles_at(invocation, 0, result)) {
+    const std::uint64_t id = local_id();
+    for (int i = 0; i < invocation.integer(1); ++i) add_communicator(handles[i], id);
+  }
+  return result;
+}
+
+// The ranks of a parent split or shrink it in the same order. Those of one colour stay together.
+template <bool kHasColour>
+Word derive(const Invocation& invocation) {
+  const Word result = record_plain(invocation);
+  const Word* handle = handles_at(invocation, 3, result);
+  Communicator* parent = handle != nullptr ? find_communicator(invocation.word(0)) : nullptr;
+  if (parent != nullptr) {
+    const std::array<std::uint64_t, 3> lineage{
+        parent->id, ++parent->children,
+        kHasColour ? static_cast<std::uint32_t>(invocation.integer(1)) : 0};
+    add_communicator(*handle, id_from_bytes(lineage.data(), sizeof lineage));
+  }
+  return result;
+}
+
+Word destroy(const Invocation& invocation) {
+  forget_communicator(invocation.word(0));
+  return record_plain(invocation);
+}
+
+// Watchdogs, and programs whose communicators do not block, call it in a tight loop.
+bool is_polled(std::string_view name) { return name == "ncclCommGetAsyncError"; }
+
+Handler handler_of(std::string_view name) {
+  if (name == "ncclGroupStart") return unless_nested<start_group>;
+  if (name == "ncclGroupEnd") return unless_nested<end_group>;
+  if (name == "ncclCommInitRank" || name == "ncclCommInitRankConfig") {
+    return unless_nested<init_rank>;
+  }
+  if (name == "ncclCommInitAll") return unless_nested<init_all>;
+  if (name == "ncclCommSplit") return unless_nested<derive<true>>;
+  if (name == "ncclCommShrink") return unless_nested<derive<false>>;
+  if (name == "ncclCommDestroy" || name == "ncclCommAbort") return unless_nested<destroy>;
+  return unless_nested<record_plain>;
+}
+
+class RcclService final : public Service {
+  void patch_library(const LibraryTables& library) override {
+    if (library.name != "rccl" || !session::may_need(category::kRccl)) return;
+    const std::vector<NamedSlot> slots = name_slots(library, kNames);
+    if (slots.size() <= kUserRankSlot) return;
+    table_offered = true;
+    const auto ask_count = reinterpret_cast<Collective::Query>(*slots[kCountSlot].slot);
+    const auto ask_rank = reinterpret_cast<Collective::Query>(*slots[kUserRankSlot].slot);
+    for (const NamedSlot& function : slots) {
+      const auto* shape = std::find_if(kShapes.begin(), kShapes.end(), [&](const Shape& each) {
+        return each.name == function.name;
+      });
+      if (shape != kShapes.end()) {
+        install_hook(function.slot, function.name, unless_nested<record_collective>,
+                     new Collective{*shape, ask_count, ask_rank});
+      } else if (!is_polled(function.name)) {
+        install_hook(function.slot, function.name, handler_of(function.name));
+      }
+    }
+  }
+
+  void gpu_stopping() override {
+    if (session::enabled(category::kRccl) && !table_offered && !loaded_library("librccl").empty()) {
+      capture::note(
+          "RCCL was loaded, but offered no table of its functions: it was never called, or is "
+          "older than ROCm 6.3. No collectives are recorded, only their kernels.");
+    }
+  }
+} service;
+
+}  // namespace
+}  // namespace calls::rccl
+
+Service& rccl_service() { return calls::rccl::service; }
+
+}  // namespace wavespan

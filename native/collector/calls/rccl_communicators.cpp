@@ -1,0 +1,54 @@
+#include "calls/rccl_communicators.h"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "support/clock.h"
+#include "support/handle_table.h"
+
+namespace wavespan::calls::rccl {
+namespace {
+
+HandleTable<Communicator, 9> communicators;
+
+}  // namespace
+
+Communicator* find_communicator(std::uint64_t handle) noexcept {
+  if (handle == 0) return nullptr;
+  if (Communicator* known = communicators.find(handle)) return known;
+  add_communicator(handle, local_id());
+  return communicators.find(handle);
+}
+
+void add_communicator(std::uint64_t handle, std::uint64_t id) noexcept {
+  Communicator* added = handle != 0 ? communicators.find_or_add(handle) : nullptr;
+  if (added == nullptr) return;
+  added->id = id;
+  added->collectives = 0;
+  added->children = 0;
+  added->rank = -1;
+  added->ranks = 0;
+}
+
+void forget_communicator(std::uint64_t handle) noexcept {
+  const Communicator* known = handle != 0 ? communicators.find(handle) : nullptr;
+  if (known != nullptr) communicators.erase(known);
+}
+
+// FNV-1a, which every build of the collector computes alike.
+std::uint64_t id_from_bytes(const void* bytes, std::size_t size) noexcept {
+  std::uint64_t hash = 0xCBF29CE484222325;
+  for (std::size_t i = 0; i < size; ++i) {
+    hash = (hash ^ static_cast<const unsigned char*>(bytes)[i]) * 0x100000001B3;
+  }
+  return hash;
+}
+
+std::uint64_t local_id() noexcept {
+  static std::atomic<std::int64_t> given{0};
+  const std::array<std::int64_t, 3> parts{getpid(), clock_ns(CLOCK_REALTIME), ++given};
+  return id_from_bytes(parts.data(), sizeof parts);
+}
+
+}  // namespace wavespan::calls::rccl

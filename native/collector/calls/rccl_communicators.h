@@ -1,0 +1,29 @@
+// RCCL's communicators. They are tracked in a session or not, so that the id and the sequence
+// numbers of each are the same on all its ranks, whenever each of those began to record.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace wavespan::calls::rccl {
+
+struct Communicator {
+  std::atomic<std::uint64_t> id;
+  std::atomic<std::uint64_t> collectives;
+  std::atomic<std::uint64_t> children;
+  std::atomic<std::int32_t> rank;
+  std::atomic<std::uint32_t> ranks;  // 0 until RCCL has been asked
+};
+
+// Null for a null handle, and when there are thousands. One whose creation was not seen gets an id
+// that is this process's own. None of these takes a lock.
+Communicator* find_communicator(std::uint64_t handle) noexcept;
+void add_communicator(std::uint64_t handle, std::uint64_t id) noexcept;
+void forget_communicator(std::uint64_t handle) noexcept;
+
+std::uint64_t id_from_bytes(const void* bytes, std::size_t size) noexcept;
+// An id that no other process gives out.
+std::uint64_t local_id() noexcept;
+
+}  // namespace wavespan::calls::rccl

@@ -1,0 +1,29 @@
+// Records the calls to rocDecode, which offers its table from ROCm 6.4.
+#include "calls/hooks.h"
+
+namespace wavespan {
+namespace calls {
+namespace {
+
+constexpr std::string_view kNames =
+    "rocDecCreateVideoParser rocDecParseVideoData rocDecDestroyVideoParser rocDecCreateDecoder "
+    "rocDecDestroyDecoder rocDecGetDecoderCaps rocDecDecodeFrame rocDecGetDecodeStatus "
+    "rocDecReconfigureDecoder rocDecGetVideoFrame rocDecGetErrorName rocDecCreateBitstreamReader "
+    "rocDecGetBitstreamCodecType rocDecGetBitstreamBitDepth rocDecGetBitstreamPicData "
+    "rocDecDestroyBitstreamReader";
+
+class RocdecodeService final : public Service {
+  void patch_library(const LibraryTables& library) override {
+    if (library.name != "rocdecode" || !session::may_need(category::kRocdecode)) return;
+    for (const auto& [name, slot] : name_slots(library, kNames)) {
+      install_hook(slot, name, record_call<category::kRocdecode, schema::Api::kRocdecode>);
+    }
+  }
+} service;
+
+}  // namespace
+}  // namespace calls
+
+Service& rocdecode_service() { return calls::service; }
+
+}  // namespace wavespan

@@ -1,0 +1,26 @@
+// Records the calls to rocJPEG, which offers its table from ROCm 7.0.
+#include "calls/hooks.h"
+
+namespace wavespan {
+namespace calls {
+namespace {
+
+constexpr std::string_view kNames =
+    "rocJpegStreamCreate rocJpegStreamParse rocJpegStreamDestroy rocJpegCreate rocJpegDestroy "
+    "rocJpegGetImageInfo rocJpegDecode rocJpegDecodeBatched rocJpegGetErrorName";
+
+class RocjpegService final : public Service {
+  void patch_library(const LibraryTables& library) override {
+    if (library.name != "rocjpeg" || !session::may_need(category::kRocjpeg)) return;
+    for (const auto& [name, slot] : name_slots(library, kNames)) {
+      install_hook(slot, name, record_call<category::kRocjpeg, schema::Api::kRocjpeg>);
+    }
+  }
+} service;
+
+}  // namespace
+}  // namespace calls
+
+Service& rocjpeg_service() { return calls::service; }
+
+}  // namespace wavespan
