@@ -34,6 +34,11 @@ def suffix_of(path: Path) -> str:
     )
 
 
+def is_perfetto(path: Path) -> bool:
+    """Whether the name asks for a Perfetto trace, compressed or not."""
+    return MODULE_OF_SUFFIX[suffix_of(path)] == "perfetto"
+
+
 def exporter_for(path: Path) -> Exporter:
     """The function that writes a trace to this file."""
     module = importlib.import_module(f"{__name__}.{MODULE_OF_SUFFIX[suffix_of(path)]}")

@@ -12,6 +12,7 @@ class ExportOptions:
 
     group_by: Literal["queue", "stream"] = "queue"
     command_line: bool = False  # pass the program's arguments on to OTLP; they may hold secrets
+    part_size: int | None = None  # a Perfetto trace of more records is written in parts
 
 
 @dataclass

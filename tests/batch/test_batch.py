@@ -127,6 +127,11 @@ class TestReruns:
         assert len(self.redone(root, out, "--last", "1us", "--format", "pftrace,jsonl")) == 2
         assert (out / "big.pftrace").stat() == before
 
+    def test_parts_that_a_run_no_longer_has_are_removed(self, root, out):
+        self.redone(root, out, "--part-size", 1)
+        self.redone(root, out, "--part-size", 2)
+        assert [durations(path) for path in sorted(out.glob("big.*"))] == [[10, 20], [30]]
+
     def test_a_ledger_that_was_cut_loses_only_its_last_entry(self, root, out):
         self.redone(root, out)
         ledger = out / ".wavespan-batch"

@@ -1,17 +1,18 @@
 """`wavespan batch`."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import click
 
 from wavespan.batch.job import SEND, Runner, Settings
-from wavespan.cli.export_options import group_by_option
+from wavespan.cli.export_options import check_outputs, export_options
 from wavespan.cli.inputs import selection_options
 from wavespan.cli.otlp_options import otlp_options
 from wavespan.cli.progress import activity, steps
@@ -75,7 +76,7 @@ def _suffixes(_ctx: click.Context, _param: click.Parameter, values: list[str]) -
     help="Take each folder N levels below ROOT as one run, with all that is in it.",
 )
 @click.option("--force", is_flag=True, help="Also do the runs that have not changed.")
-@group_by_option
+@export_options
 @selection_options
 @otlp_options
 def command(
@@ -87,7 +88,7 @@ def command(
     scheduler: str | None,
     depth: int | None,
     force: bool,
-    group_by: Literal["queue", "stream"],
+    export: ExportOptions,
     selection: Selection,
     sending: SendOptions,
 ) -> None:
@@ -116,7 +117,8 @@ def command(
     from wavespan.batch.task import otel_variables
 
     targets = [*suffixes, SEND] if send else suffixes or [".pftrace"]
-    export = ExportOptions(group_by=group_by, command_line=sending.command_line)
+    check_outputs([Path(f"run{target}") for target in targets if target != SEND], export)
+    export = dataclasses.replace(export, command_line=sending.command_line)
     settings = Settings(selection, export, sending, otel_variables())
     with activity("Finding runs"):
         runs = named_runs(root.resolve(), output.resolve(), depth)

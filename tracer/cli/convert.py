@@ -1,16 +1,15 @@
 """`wavespan convert`."""
 
+import dataclasses
 from collections import Counter
 from pathlib import Path
-from typing import Literal
 
 import click
 
-from wavespan.cli.export_options import group_by_option
+from wavespan.cli.export_options import check_outputs, export_options
 from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
 from wavespan.cli.progress import watched
 from wavespan.cli.terminal import say
-from wavespan.exporters import suffix_of
 from wavespan.exporters.options import ExportOptions
 from wavespan.stages.selection import Selection
 
@@ -27,7 +26,7 @@ from wavespan.stages.selection import Selection
     required=True,
     help="The file to write. Repeat it to write several from one reading.",
 )
-@group_by_option
+@export_options
 @click.option(
     "--command-line", is_flag=True, help="Put the program's arguments in OTLP; they may be secret."
 )
@@ -36,7 +35,7 @@ def command(
     inputs: tuple[Path, ...],
     selection: Selection,
     outputs: tuple[Path, ...],
-    group_by: Literal["queue", "stream"],
+    export: ExportOptions,
     command_line: bool,
 ) -> None:
     """Convert captures and other profilers' files.
@@ -45,6 +44,7 @@ def command(
     Examples:
       wavespan convert run -o run.pftrace
       wavespan convert run --last 10s -o hang.pftrace
+      wavespan convert long-run --split -o run.pftrace.gz
       wavespan convert rocprofv3-output/ -o run.wspan -o run.parquet
 
     \b
@@ -55,15 +55,14 @@ def command(
       .pprof                 PC samples
       .wspan                 a packed capture
     """
-    for output in outputs:
-        suffix_of(output)  # fail before the long part
+    check_outputs(outputs, export)
     from wavespan.analysis.units import size_text
     from wavespan.stages.writing import refuse_overwriting, write
 
     trace = read_trace(inputs, selection)
     for output in outputs:
         refuse_overwriting(trace, output)
-    options = ExportOptions(group_by=group_by, command_line=command_line)
+    options = dataclasses.replace(export, command_line=command_line)
     notes, repairs = trace.notes, Counter[str]()
     for output in dict.fromkeys(outputs):
         with watched(trace, f"Writing {output.name}") as followed:

@@ -46,7 +46,7 @@ def _percent(_ctx: click.Context, _param: click.Parameter, value: str | None) ->
 def _compared(paths: Mapping[str, Path], selection: Selection, by: str) -> dict[str, Any]:
     from wavespan.analysis.comparison import compare
     from wavespan.analysis.kernels import kernel_figures
-    from wavespan.stages.anchor import ANCHOR_NOTE
+    from wavespan.stages.hosts import ANCHOR_NOTE
 
     sides, notes, losses = [], [], Counter[str]()
     for side, path in paths.items():

@@ -4,8 +4,8 @@ Names prove nothing, since reruns reuse them and people change them. Two copies 
 process if they share a record whose start and end agree to the nanosecond.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wavespan.importers.registry import IMPORTERS, OWN_FORMAT
@@ -16,6 +16,7 @@ from wavespan.schemas.records.host import Call, Marker
 from wavespan.schemas.records.memory import Allocation
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.trace import ProcessTrace, Trace, Window
+from wavespan.stages.hosts import shift_of
 
 _COMPARED_KINDS = (Dispatch, Copy, Call, Marker, Allocation, PcSample)
 _COMPARED_ROWS = 8  # the earliest of each kind
@@ -52,7 +53,7 @@ def _same_processes(copies: Sequence[_Copy]) -> list[list[_Copy]]:
             index = leaders[index]
         return index
 
-    first_seen: dict[Hashable, int] = {}
+    first_seen: dict[tuple[type[Record], int, int], int] = {}
     for index, (_, process) in enumerate(copies):
         for fingerprint in _fingerprints(process):
             leaders[leader(index)] = leader(first_seen.setdefault(fingerprint, index))
@@ -85,11 +86,15 @@ def _holds(process: ProcessTrace, kind: type[Record], start: int, end: int) -> b
 
 def _converted_from(copy: ProcessTrace, original: ProcessTrace) -> bool:
     """Whether a process that we wrote is all, or a filtered part, of another."""
-    if copy.catalogue.process != original.catalogue.process:
+    ours, theirs = copy.catalogue.process, original.catalogue.process
+    # Merging may have given the copy a host and a rank that the original's format lacks.
+    rank = theirs.rank if theirs.rank >= 0 and ours.rank >= 0 else ours.rank
+    if ours != replace(theirs, host=theirs.host or ours.host, rank=rank):
         return False
     if copy.catalogue.process.run_id:  # our collector's processes are told apart well enough
         return True
-    records = list(_fingerprints(copy))
+    shift = shift_of(copy.catalogue)
+    records = [(kind, start - shift, end - shift) for kind, start, end in _fingerprints(copy)]
     return not records or any(_holds(original, *record) for record in records)
 
 

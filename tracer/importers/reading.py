@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wavespan.importers.discovery import Found, discover, known_formats
 from wavespan.importers.duplicates import Reading, merged_once
+from wavespan.importers.places import note_places
 from wavespan.importers.registry import importer_named
 from wavespan.importers.source import Source
 from wavespan.schemas.errors import InputError
@@ -61,6 +62,7 @@ def read_inputs(paths: Iterable[str | os.PathLike[str]]) -> Trace:
     readings = [outcome for outcome in outcomes if isinstance(outcome, Reading)]
     failures = [str(outcome) for outcome in outcomes if isinstance(outcome, InputError)]
     failures += found.damaged.values()
+    note_places(readings)
     trace = merged_once(readings)
     if not readings or (failures and not any(process.events for process in trace.processes)):
         raise _nothing_read(given, found, failures)

@@ -8,9 +8,9 @@ from datetime import datetime, timezone
 
 from wavespan.schemas.records.run import Clock
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
+from wavespan.stages.hosts import ANCHOR_NOTE, TIMELINE
 from wavespan.stages.selection import Anchor
 
-ANCHOR_NOTE = "The input has no wall clock. Anchor:"
 _UNIX_TIMES_FROM_NS = 10**18  # the year 2001; no machine has been up for 31 years
 
 
@@ -27,6 +27,8 @@ def _iso(unix_ns: int) -> str:
 
 
 def _host(process: ProcessTrace) -> tuple[str, str]:
+    if timeline := process.catalogue.properties.get(TIMELINE):  # aligned hosts stay in step too
+        return timeline, ""
     return process.catalogue.process.host, process.catalogue.process.boot_id
 
 

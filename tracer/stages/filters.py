@@ -34,7 +34,7 @@ def _flagged(events: Events, name: str, flags: Array) -> Events:
     return _where(events, lambda batch: flags[column(batch, name)], name)
 
 
-def _pushed_down(events: Events, window: Window) -> Events:
+def pushed_down(events: Events, window: Window) -> Events:
     """The same events, with the reader told that only this window is wanted."""
 
     def read(request: Request) -> Iterator[pa.RecordBatch]:
@@ -50,14 +50,14 @@ def _touching(events: Events, intervals: Intervals) -> Events:
     if not intervals.window:
         return Events(lambda _request: iter(()), 0, None)
     return _where(
-        _pushed_down(events, intervals.window),
+        pushed_down(events, intervals.window),
         lambda batch: intervals.touch(column(batch, "start"), ends_of(batch)),
         "start",
         "end",
     )
 
 
-def _measured(process: ProcessTrace, kinds: _Kinds) -> ProcessTrace:
+def measured(process: ProcessTrace, kinds: _Kinds) -> ProcessTrace:
     """The process with these events, whose counts and windows are made exact again."""
     exact = {}
     for kind, events in kinds.items():
@@ -84,7 +84,7 @@ def within(process: ProcessTrace, window: Window) -> ProcessTrace:
     if Untimed in process.events:
         catalogue.note("Dispatches without times are in no time window, and are left out.")
     kinds = {kind: _touching(events, wanted) for kind, events in process.events.items()}
-    return dataclasses.replace(_measured(process, kinds), catalogue=catalogue)
+    return dataclasses.replace(measured(process, kinds), catalogue=catalogue)
 
 
 def _chosen_window(trace: Trace, selection: Selection) -> Window | None:
@@ -138,7 +138,7 @@ def _inside(process: ProcessTrace, ranges: Intervals) -> ProcessTrace:
 
         for kind in measurements:
             kinds[kind] = _where(process.events[kind], of_kept_dispatch, "start", "end", "dispatch")
-    return _measured(process, kinds)
+    return measured(process, kinds)
 
 
 def _no_such_marker(trace: Trace, text: str) -> InputError:
@@ -176,7 +176,7 @@ def _by_kernel(process: ProcessTrace, selection: Selection) -> ProcessTrace:
         kind: _flagged(events, "kernel", flags) if kind in _OF_A_KERNEL else events
         for kind, events in process.events.items()
     }
-    return _measured(process, kinds)
+    return measured(process, kinds)
 
 
 def of_categories(process: ProcessTrace, categories: tuple[str, ...]) -> ProcessTrace:
@@ -187,7 +187,7 @@ def of_categories(process: ProcessTrace, categories: tuple[str, ...]) -> Process
         if kind in process.events and wanted.any():
             events = process.events[kind]
             kinds[kind] = _flagged(events, field, wanted) if field else events
-    return _measured(process, kinds)
+    return measured(process, kinds)
 
 
 def _by_rank(trace: Trace, ranks: tuple[int, ...]) -> Trace:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wavespan.importers import read_inputs
 from wavespan.schemas.trace import ProcessTrace, Trace
+from wavespan.stages.align import align_hosts
 from wavespan.stages.anchor import anchor_clocks
 from wavespan.stages.busy import with_busy
 from wavespan.stages.counter_attributes import with_counter_attributes
@@ -22,17 +23,20 @@ def _rank_order(process: ProcessTrace) -> tuple[bool, int]:
     return rank < 0, rank
 
 
-def prepare(trace: Trace, selection: Selection = _EVERYTHING) -> Trace:
-    """Names, wall clocks and rank order, and then the filters."""
+def prepare(trace: Trace, selection: Selection = _EVERYTHING, whole: bool = False) -> Trace:
+    """Names, wall clocks and rank order, and then the filters.
+
+    Hosts are aligned only in a `whole` trace: the pieces of a live one would each move differently.
+    """
     trace = dataclasses.replace(trace, processes=sorted(trace.processes, key=_rank_order))
     trace = trace.mapped(demangle)
-    trace = anchor_clocks(trace, selection.anchor)
+    trace = anchor_clocks(align_hosts(trace) if whole else trace, selection.anchor)
     return select(trace, selection)
 
 
 def read_prepared(paths: Sequence[Path], selection: Selection = _EVERYTHING) -> Trace:
     """Read files and folders as one prepared trace."""
-    return prepare(read_inputs(paths), selection)
+    return prepare(read_inputs(paths), selection, whole=True)
 
 
 def for_display(trace: Trace) -> Trace:

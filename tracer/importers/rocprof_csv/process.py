@@ -77,8 +77,9 @@ class CsvProcess(ProcessBuilder):
 
     def kernel(self, name: str, *registers: int) -> int:
         """The id of a kernel. Like-named ones that use different registers are told apart."""
-        key = without_kd(name.strip()), *registers
-        return self.id_of(Kernel, key) or self.intern(key, kernel_named(*key))
+        name = without_kd(name.strip())
+        key = name, registers
+        return self.id_of(Kernel, key) or self.intern(key, kernel_named(name, *registers))
 
     def streams(self, file: File, rows: Rows) -> Array | int:
         """The rows' streams. Number 0 is a stream too, so a table without the column has none."""

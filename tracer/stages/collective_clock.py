@@ -1,0 +1,133 @@
+"""Measures the offset between two hosts' clocks from the collectives in which both took part.
+
+No rank's kernel of an all-reduce can end before every other rank's has begun. Each such pair of
+kernels therefore bounds the offset from both sides, and since they end nearly together, the
+difference of their ends estimates it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from wavespan.schemas.arrow import Array, column, take
+from wavespan.schemas.intervals import groups
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.host import Collective
+from wavespan.schemas.trace import ProcessTrace
+from wavespan.stages.communication import Communication
+from wavespan.stages.lookup import by_id
+
+_WAITS_FOR_ALL = re.compile("allreduce|allgather|reducescatter|alltoall$", re.IGNORECASE)
+_MOST_KEPT = 2048  # of one series; a longer one is thinned evenly
+_FEWEST_BY_ORDER = 3
+_AGREEING_SHARE = 0.75  # kernels' names do not tell broadcasts, whose root need not wait
+_JITTER_NS = 20_000  # of turning a GPU's ticks into its host's time
+_DRIFT = 1e-4  # between two quartz clocks, at the most
+_STRETCH_NS = 10**9  # in which the offset is taken to be constant
+
+
+class Series(NamedTuple):
+    """One process's side of some collectives. Equal `numbers` mean the same collective."""
+
+    rank: int
+    by_order: bool  # numbered by their place among its communication kernels, for want of ids
+    numbers: Array
+    starts: Array
+    ends: Array
+
+
+class Offset(NamedTuple):
+    """What to add to one host's times to get the other's."""
+
+    ns: int
+    error_ns: int
+
+
+class _Sample:
+    """Rows whose first value is a multiple of a power of two, so that two samples share many."""
+
+    def __init__(self, width: int) -> None:
+        self.rows = np.empty((width, 0), np.int64)
+        self._stride = 1
+
+    def add(self, *columns: Array) -> None:
+        new = np.array([values.astype(np.int64) for values in columns])
+        self.rows = np.hstack((self.rows, new[:, new[0] % self._stride == 0]))
+        while self.rows.shape[1] > _MOST_KEPT and self._stride < 1 << 62:
+            self._stride *= 2
+            self.rows = self.rows[:, self.rows[0] % self._stride == 0]
+
+
+def _calls_by_communicator(process: ProcessTrace) -> dict[int, Array]:
+    """The sequence numbers and correlation ids of the collectives that wait for all ranks."""
+    waits = by_id(process.catalogue.names, lambda name: bool(_WAITS_FOR_ALL.search(name.text)))
+    samples: dict[int, _Sample] = defaultdict(lambda: _Sample(2))
+    for batch in process.batches(Collective, ["name", "communicator", "sequence", "correlation"]):
+        usable = (waits[column(batch, "name")] > 0) & (column(batch, "sequence") > 0)
+        calls = take(batch, usable & (column(batch, "communicator") > 0))
+        for communicator, rows in groups(column(calls, "communicator")):
+            numbers = (column(calls, name)[rows] for name in ("sequence", "correlation"))
+            samples[communicator].add(*numbers)
+    return {communicator: sample.rows for communicator, sample in samples.items()}
+
+
+def series_of(process: ProcessTrace) -> dict[Hashable, Series]:
+    """A series for each communicator, and one of all its communication kernels, by their count."""
+    communication = Communication(process.catalogue)
+    if not (communication.has_named_kernels or Collective in process.events):
+        return {}
+    calls = _calls_by_communicator(process)
+    ids = np.unique(np.concatenate([[0], *(rows[1] for rows in calls.values())]))
+    firsts, lasts = np.full(len(ids), np.iinfo(np.int64).max), np.zeros(len(ids), np.int64)
+    in_order, count = _Sample(3), 0
+    for batch in process.batches(Dispatch, ["start", "end", *Communication.COLUMNS]):
+        rows = communication.rows(batch)
+        starts, ends = column(batch, "start")[rows], column(batch, "end")[rows]
+        in_order.add(np.arange(count, count + len(starts)), starts, ends)
+        count += len(starts)
+        owners = column(batch, "collective")[rows].astype(np.int64)
+        places = np.searchsorted(ids, owners).clip(max=len(ids) - 1)
+        wanted = (ids[places] == owners) & (owners != 0)
+        np.minimum.at(firsts, places[wanted], starts[wanted])
+        np.maximum.at(lasts, places[wanted], ends[wanted])
+    rank, series = process.catalogue.process.rank, dict[Hashable, Series]()
+    for communicator, (numbers, correlations) in calls.items():
+        places = np.searchsorted(ids, correlations)
+        ran = lasts[places] > 0
+        series[communicator] = Series(
+            rank, False, numbers[ran], firsts[places[ran]], lasts[places[ran]]
+        )
+    if count >= _FEWEST_BY_ORDER:
+        series["order", count] = Series(rank, True, *in_order.rows)
+    return series
+
+
+def _error_ns(estimate: int, times: Array, lows: Array, highs: Array) -> int:
+    """How far the offset can be from the estimate, in the stretch where that is furthest."""
+    bounds = [
+        bound
+        for _, rows in groups((times - times.min()) // _STRETCH_NS)
+        for bound in (lows[rows].max(), highs[rows].min())
+    ]
+    return max(abs(int(bound) - estimate) for bound in bounds)
+
+
+def offset_between(known: Series, other: Series) -> Offset | None:
+    """From `other`'s clock to `known`'s. None if they cannot be the same collectives."""
+    _, ours, theirs = np.intersect1d(known.numbers, other.numbers, return_indices=True)
+    if not len(ours) or known.rank == other.rank >= 0:
+        return None
+    times = known.ends[ours]
+    lows, highs = known.starts[ours] - other.ends[theirs], times - other.starts[theirs]
+    estimate = int(np.sort(times - other.ends[theirs])[len(ours) // 2])
+    slack = _JITTER_NS + int(_DRIFT * (times.max() - times.min()) / 2)
+    agree = (lows - slack <= estimate) & (estimate <= highs + slack)
+    if agree.mean() < _AGREEING_SHARE:
+        return None
+    times, lows, highs = times[agree], lows[agree], highs[agree]
+    if lows.max() <= highs.min():  # else the clocks drift, and no one offset fits throughout
+        estimate = min(max(estimate, int(lows.max())), int(highs.min()))
+    return Offset(estimate, _error_ns(estimate, times, lows, highs))
