@@ -71,6 +71,7 @@ if sources['collector'].length() > 0
     install: true,
     install_dir: package / 'lib',
   )
+  install_data('native/collector/include/wavespan.h', install_dir: package / 'include')
 endif
 
 if sources['encode'].length() > 0

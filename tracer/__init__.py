@@ -5,11 +5,14 @@ Importing this package loads nothing heavy, since traced programs import it too.
 
 import os
 
+from wavespan._collector import collector as _recorder
+from wavespan._markers import mark, pause, range, resume
+
 TYPE_CHECKING = False  # saves importing `typing`
 if TYPE_CHECKING:
     from wavespan.loading import LoadedTrace
 
-__all__ = ["load"]
+__all__ = ["get_include", "link_opentelemetry", "load", "mark", "pause", "range", "resume"]
 
 
 def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "LoadedTrace":
@@ -23,3 +26,19 @@ def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "Loaded
     from wavespan.stages.pipeline import read_prepared
 
     return LoadedTrace(**vars(read_prepared([Path(each) for each in (path, *more)])))
+
+
+def link_opentelemetry() -> None:
+    """Make kernels, copies, calls and ranges children of the span that is current at their launch.
+
+    Call it once in each process, before its first span. It does nothing unless that is recorded.
+    """
+    if _recorder:
+        from wavespan._opentelemetry import link
+
+        link(_recorder)
+
+
+def get_include() -> str:
+    """The folder of `wavespan.h`, for a C or C++ compiler's `-I`."""
+    return os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")

@@ -16,7 +16,7 @@ void detail::describe_thread() noexcept {
   schema::Thread row;
   capture::Texts texts;
   row.id = current.thread;
-  row.name = texts.add(name.data());
+  row.name = texts.add(current.thread_name != nullptr ? current.thread_name : name.data());
   capture::describe(row, texts);
 }
 

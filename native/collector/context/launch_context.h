@@ -29,9 +29,10 @@ struct CallContext {
 struct LaunchContext {
   CallContext call;
   std::uint64_t collective = 0;
-  TraceContext trace;              // as the application set it; use context::trace()
-  std::uint32_t thread = 0;        // use context::thread_id()
-  std::uint32_t described_in = 0;  // the capture that knows the thread
+  TraceContext trace;                 // as the application set it; use context::trace()
+  const char* thread_name = nullptr;  // if the application gave it one
+  std::uint32_t thread = 0;           // use context::thread_id()
+  std::uint32_t described_in = 0;     // the capture that knows the thread
 };
 
 // What ties one dispatch or copy to its cause.

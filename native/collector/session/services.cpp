@@ -19,6 +19,11 @@
   SERVICE(rocdecode)               \
   SERVICE(rocjpeg)                 \
   SERVICE(hsa_calls)               \
+  SERVICE(ranges)                  \
+  SERVICE(marker_selection)        \
+  SERVICE(gpu_names)               \
+  SERVICE(roctx)                   \
+  SERVICE(python_context)          \
   // end of the list
 // clang-format on
 

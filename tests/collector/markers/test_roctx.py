@@ -1,0 +1,143 @@
+"""ROCTx on the real runtime. The two ROCTx libraries are stand-ins."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+import wavespan
+from support.gpu import CLOCK_SLACK_NS, VirtualGpu
+from support.programs import code_object, library
+from wavespan.launch.environment import collector_variables
+from wavespan.launch.settings import Settings
+
+SONAMES = {"old": "libroctx64.so.4", "new": "librocprofiler-sdk-roctx.so.0"}
+SANITIZERS = pytest.mark.parametrize("sanitizer", [None, "address", "thread"])
+
+
+def command(gpu, scenario, roctx="new", binding="linked"):
+    stand_in = library(f"roctx_{roctx}", soname=SONAMES[roctx])
+    return gpu.program("marked"), scenario, code_object(), stand_in, binding
+
+
+def collect(gpu, command, status=0, variables=None, **settings):
+    """Load the collector as `wavespan env` does, which saves the start-up of `record`."""
+    loading = collector_variables(
+        Settings(output=gpu.capture, **settings), {"LD_PRELOAD": str(gpu.variables()["LD_PRELOAD"])}
+    )
+    result = gpu.run(*command, status=status, **loading, **variables or {})
+    return wavespan.load(gpu.capture), result
+
+
+def markers(trace):
+    return trace.table("marker").to_pylist()
+
+
+def kernel_calls(summary):
+    return {row["name"]: row["calls"] for row in summary["kernels"]}
+
+
+@pytest.mark.parametrize("binding", ["linked", "looked_up"])
+@pytest.mark.parametrize("roctx", SONAMES)
+def test_each_call_counts_once_and_ranges_own_their_kernels(gpu, roctx, binding):
+    trace, _ = collect(gpu, command(gpu, "steps", roctx, binding))
+    found = Counter((row["name"], row["style"], row["depth"]) for row in markers(trace))
+    assert found == {
+        ("step", "nested", 0): 2,
+        ("forward", "nested", 1): 2,
+        ("halfway", "instant", 2): 2,
+        ("handed over", "free", 0): 1,
+    }
+    summary = trace.summary()
+    assert summary["losses"] == {"stray_range_stop": 1}
+    ranges = {row["name"]: row for row in summary["ranges"]}
+    assert {name: row["kernels"] for name, row in ranges.items()} == {
+        "step": 10,
+        "forward": 6,
+        "handed over": 4,
+    }
+    ran = [row["end"] - row["start"] for row in gpu.kernels() if row["name"].startswith("alpha")]
+    assert ranges["forward"]["kernel_ns"] == pytest.approx(sum(ran), abs=CLOCK_SLACK_NS)
+
+
+def test_a_marker_selects_what_any_thread_does_inside_it(gpu):
+    gpu.record(*command(gpu, "steps"), flags=["--marker", "step"])
+    trace = wavespan.load(gpu.capture)
+    assert kernel_calls(trace.summary()) == {"alpha": 6, "beta": 6}
+    assert Counter(row["name"] for row in markers(trace)) == {"step": 2, "forward": 2, "halfway": 2}
+
+
+def test_a_marker_selects_without_its_category(gpu):
+    trace, _ = collect(gpu, command(gpu, "steps"), marker="forward", trace=("kernel",))
+    assert kernel_calls(trace.summary()) == {"alpha": 6}
+    assert (markers(trace), trace.losses) == ([], {})
+
+
+def test_a_marker_that_never_comes_is_named(gpu):
+    trace, _ = collect(gpu, command(gpu, "steps"), marker="ste")
+    assert trace.table("kernel").num_rows == 0
+    assert any("no range called 'ste'" in note for note in trace.notes)
+
+
+def test_threads_and_gpus_take_their_names(gpu):
+    variables = {"HIP_VISIBLE_DEVICES": "1,0", "VGPU_GPUS": 2}
+    trace, _ = collect(gpu, command(gpu, "names"), variables=variables)
+    catalogue = trace.processes[0].catalogue
+    assert [thread.name for thread in catalogue.threads.values()] == [
+        "a name of more than 15 bytes"
+    ]
+    labels = {agent.index: agent.label for agent in catalogue.agents.values() if agent.gfx}
+    assert labels == {0: "first agent", 1: "device 0"}
+
+
+@SANITIZERS
+def test_a_paused_start_records_only_between_resume_and_pause(tmp_path, sanitizer):
+    with VirtualGpu(tmp_path, sanitizer=sanitizer) as gpu:
+        gpu.record(*command(gpu, "late_resume"), flags=["--paused"])
+    trace = wavespan.load(gpu.capture)
+    summary = trace.summary()
+    assert kernel_calls(summary) == {"alpha": 100}
+    assert summary["losses"] == {"stray_range_pop": 1}
+    assert [row["name"] for row in markers(trace)] == ["before the GPU"]
+    assert summary["ranges"][0]["kernels"] == 100
+
+
+@SANITIZERS
+def test_pausing_while_threads_launch_leaves_whole_spans(tmp_path, sanitizer):
+    with VirtualGpu(tmp_path, sanitizer=sanitizer) as gpu:
+        gpu.record(*command(gpu, "toggling"))  # it ends only if every signal fires
+    trace = wavespan.load(gpu.capture)
+    kernels, truth = trace.table("kernel").to_pylist(), gpu.kernels()
+    assert 0 < len(kernels) < len(truth)
+    assert (trace.losses, trace.summary()["unfinished"]) == ({}, [])
+    for kernel in kernels:
+        assert kernel["name"] == "alpha" and kernel["thread"]
+        assert any(
+            abs(kernel["start_ns"] - ran["start"]) + abs(kernel["end_ns"] - ran["end"])
+            <= 2 * CLOCK_SLACK_NS
+            for ran in truth
+        )
+    found = {(row["name"], row["style"], row["unfinished"]) for row in markers(trace)}
+    assert found == {("launch", "nested", False), ("handed over", "free", False)}
+
+
+def test_a_million_distinct_texts_take_no_memory(gpu):
+    trace, result = collect(gpu, command(gpu, "distinct_texts"))
+    early_kib, late_kib = (int(line.split()[1]) for line in result.stdout.splitlines())
+    assert late_kib - early_kib < 256
+    assert len(trace.table("marker").column("name").unique()) == 1_000_000
+
+
+def test_misuse_is_counted_and_open_ranges_survive_a_kill(gpu):
+    trace, _ = collect(gpu, command(gpu, "misuse"), status=-signal.SIGKILL)
+    assert trace.losses == {"text_shortened": 1, "too_many_open_ranges": 16}
+    rows = markers(trace)
+    assert Counter((row["name"][:18], row["unfinished"]) for row in rows) == {
+        ("", False): 1,
+        ("x" * 18, False): 1,
+        ("left by its thread", True): 1,
+        ("deep", False): 16384,
+        ("open at the kill", True): 1,
+        ("in the child", False): 1,
+    }
+    assert len({row["pid"] for row in rows}) == 2
