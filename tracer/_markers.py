@@ -4,7 +4,7 @@ from wavespan._collector import collector
 
 TYPE_CHECKING = False  # saves importing `typing`
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Callable, Iterator
+    from collections.abc import AsyncIterator, Callable, Generator
     from typing import Any, TypeVar
 
     Function = TypeVar("Function", bound=Callable[..., Any])
@@ -63,7 +63,7 @@ def _in_range(function: "Callable[..., Any]", text: str) -> "Callable[..., Any]"
         with range(text):
             return await function(*args, **keywords)
 
-    def generator(*args: object, **keywords: object) -> "Iterator[object]":
+    def generator(*args: object, **keywords: object) -> "Generator[object, object, object]":
         with range(text):
             return (yield from function(*args, **keywords))
 
