@@ -23,6 +23,8 @@ UV_HOME := $(WAVESPAN_DEV_CACHE)/uv-$(UV_VERSION)
 UV := $(UV_HOME)/bin/uv
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
+# Without bytecode, each command would compile NumPy and Arrow anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 FILES ?= .
 find_files = $(sort $(shell find $(1) \( -name '.?*' -o -name __pycache__ -o -path ./build \) \
