@@ -35,7 +35,7 @@ class Progress:
     run: RunState = field(default_factory=RunState)
     window: Window | None = None
     twin: int = 0
-    reports_counts: bool = False  # as metrics too, where the run's span comes late or not at all
+    is_live: bool = False  # then there are always metrics: the run's span comes late or not at all
 
 
 def _count(process: ProcessTrace, kinds: Sequence[type]) -> int:
@@ -84,7 +84,7 @@ class Converter:
         if writer := self._writer(process):
             write_telemetry(process, writer)
             write_memory_in_use(process, writer)
-            if self.policy.thins_spans:
+            if self.policy.thins_spans or progress.is_live:
                 progress.kernels.add(process, writer)
         if self._profiles and PcSample in process.events:
             from .profiles import write_profiles
@@ -96,7 +96,7 @@ class Converter:
     ) -> None:
         """Write the metrics that sum up the process so far."""
         writer = self._writer(process)
-        if writer and progress.window and (self.policy.thins_spans or progress.reports_counts):
+        if writer and progress.window and (self.policy.thins_spans or progress.is_live):
             progress.kernels.report(writer)
             lost = Counter(Trace([process]).losses) + Counter(losses)
             writer.write_counts(lost, progress.run.left_out, *progress.window)

@@ -1,6 +1,7 @@
 """OTLP's file format: JSON Lines, with one signal in each file."""
 
 import contextlib
+import dataclasses
 import functools
 from pathlib import Path
 from typing import BinaryIO
@@ -21,6 +22,7 @@ def write_json_lines(trace: Trace, path: Path, options: ExportOptions) -> Export
     paths = {Signal.TRACES: path, Signal.METRICS: path.with_suffix(f".metrics{path.suffix}")}
     # A sampler in the environment is meant for sending; a file holds everything.
     policy = Policy.of(SendOptions(command_line=options.command_line, sample_ratio=1))
+    policy = dataclasses.replace(policy, drops_unsampled=False)
     with contextlib.ExitStack() as stack:
         files: dict[Signal, BinaryIO] = {Signal.TRACES: stack.enter_context(atomic_output(path))}
 

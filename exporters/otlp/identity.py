@@ -71,6 +71,7 @@ class Placement(NamedTuple):
     own: Contexts
     parent: Array
     parented: Array  # true where the parent is the application's span
+    unsampled: Array  # true where the application does not keep its own trace
     part: Array  # for the other rows; 0 is the run's own trace
     call: Contexts | None  # that caused each row; its span is 0 where there is none
 
@@ -96,6 +97,13 @@ def _with_repeats_told_apart(ids: Array) -> Array:
     rows = np.arange(len(ids))
     repeats = rows - np.maximum.accumulate(np.where(repeated, 0, rows))
     return np.where(repeated, _mix(ids, repeats), ids)
+
+
+def _unsampled(batch: pa.RecordBatch) -> Array:
+    if "parent_span" not in batch.schema.names:
+        return np.zeros(batch.num_rows, np.bool_)
+    has_trace = (column(batch, "trace_high") | column(batch, "trace_low")) != 0
+    return np.asarray(has_trace & (column(batch, "parent_span") == 0))
 
 
 def parent_of_run(catalogue: Catalogue) -> SpanContext | None:
@@ -159,7 +167,7 @@ class Identity:
         parents, parented = self._parents(part, batch)
         own = parents._replace(span=self.span_ids(kind, batch))
         call = None if family is Family.CALLS else self._calls(batch)
-        return Placement(own, parents.span, parented, part, call)
+        return Placement(own, parents.span, parented, _unsampled(batch), part, call)
 
     def span_ids(self, kind: type[Record], batch: pa.RecordBatch) -> Array:
         """The rows' own ids."""

@@ -74,14 +74,14 @@ def _limit(default: int, *names: str) -> int:
 
 
 def _sampler() -> tuple[float, bool]:
-    """The share of traces to keep, and whether the application's own traces are all kept."""
+    """The share of traces to keep, and whether the application decides on its own traces."""
     name = variable("OTEL_TRACES_SAMPLER")[1].lower()
     ratio: float | None = None
     if name.endswith("traceidratio"):
         ratio = number("OTEL_TRACES_SAMPLER_ARG", most=1)
     elif name.endswith("always_off"):
         ratio = 0.0
-    return 1.0 if ratio is None else ratio, name.startswith("parentbased")
+    return 1.0 if ratio is None else ratio, not name or name.startswith("parentbased")
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,7 @@ class Policy:
     min_span_ns: int
     sample_ratio: float
     keeps_parented: bool  # the application has sampled its own traces already
+    drops_unsampled: bool  # what was launched under a span that the application does not send
     command_line: bool
     attribute_count: int
     attribute_length: int  # in characters
@@ -107,16 +108,15 @@ class Policy:
             Signal.METRICS: True,
             Signal.PROFILES: options.profiles,
         }
-        ratio, keeps_parented = (
-            _sampler() if options.sample_ratio is None else (options.sample_ratio, False)
-        )
+        ratio, follows_parents = _sampler()
         temporality = variable("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE")[1].lower()
         return cls(
             signals=frozenset(signal for signal in Signal if wanted[signal]),
             request_bytes=options.request_bytes,
             min_span_ns=options.min_span_ns,
-            sample_ratio=ratio,
-            keeps_parented=keeps_parented,
+            sample_ratio=ratio if options.sample_ratio is None else options.sample_ratio,
+            keeps_parented=follows_parents and options.sample_ratio is None,
+            drops_unsampled=follows_parents,
             command_line=options.command_line,
             attribute_count=_limit(
                 128, "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"

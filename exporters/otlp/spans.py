@@ -11,6 +11,7 @@ from wavespan.exporters.presentation.labels import queue_label
 from wavespan.exporters.presentation.spans import Entry, Lookup, Spans, Table
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.fields import Record
+from wavespan.schemas.intervals import groups
 from wavespan.schemas.records import DERIVED_KINDS
 from wavespan.schemas.records.driver import KfdEvent
 from wavespan.schemas.records.gpu import Copy, Unfinished
@@ -33,14 +34,7 @@ _AGENT_TRACKS: dict[type[Record], str] = {Copy: "copies", Scratch: "scratch", Kf
 
 def grouped(keys: Array, rows: Array) -> Iterator[tuple[int, Array]]:
     """Each key that these rows have, with its rows in order."""
-    if not len(rows):
-        return
-    keys = keys[rows]
-    narrow = keys.astype(np.uint16) if keys.max() < 1 << 16 else keys  # sorts by radix
-    order = np.argsort(narrow, kind="stable")
-    keys = keys[order]
-    firsts = np.flatnonzero(keys[1:] != keys[:-1]) + 1
-    yield from zip(keys[[0, *firsts]].tolist(), np.split(rows[order], firsts), strict=True)
+    return ((key, rows[members]) for key, members in groups(keys[rows]))
 
 
 class ProcessSpans:
@@ -117,7 +111,9 @@ class ProcessSpans:
             kept = placement.own.trace_low < np.uint64(round(policy.sample_ratio * 2**64))
             if policy.keeps_parented:
                 kept |= placement.parented
-            self.left_out["not_sampled"] += int((~kept).sum())
+        if policy.drops_unsampled:
+            kept &= ~placement.unsampled
+        self.left_out["not_sampled"] += len(kept) - int(np.count_nonzero(kept))
         if policy.min_span_ns and kind is not Unfinished:
             short = kept & (duration < policy.min_span_ns)
             if kind in (Marker, KfdEvent):

@@ -9,13 +9,16 @@ from pathlib import Path
 import click
 
 from wavespan.cli.closing import report, tell
+from wavespan.cli.otlp_options import live_options
 from wavespan.cli.recording_options import recording_options
+from wavespan.exporters.otlp.options import SendOptions
 from wavespan.launch.application import exit_like
 from wavespan.launch.attachment import Attachment, check_attachable
 from wavespan.launch.placeholders import expand
 from wavespan.launch.processes import status_of
 from wavespan.launch.recording import Recording, block_stop_signals
 from wavespan.launch.settings import Settings
+from wavespan.live import LiveSender
 from wavespan.schemas.errors import InputError, OutputError
 
 _SCAN_SECONDS = 0.05  # how much of a new descendant's work can be missed
@@ -24,7 +27,8 @@ _SCAN_SECONDS = 0.05  # how much of a new descendant's work can be missed
 @click.command()
 @click.argument("pid", type=click.IntRange(min=1), metavar="PID")
 @recording_options()
-def command(pid: int, output: str, settings: Settings) -> None:
+@live_options
+def command(pid: int, output: str, settings: Settings, sending: SendOptions | None) -> None:
     """Record a running program that was started dormant, with its descendants.
 
     \b
@@ -36,6 +40,7 @@ def command(pid: int, output: str, settings: Settings) -> None:
     It detaches after --duration or on Ctrl-C, and can attach again any number of times.
     """
     check_attachable(pid)
+    sender = LiveSender(sending, tell) if sending else None
     folder = Path(expand(output, pid, " ".join(status_of(pid).get("Name", []))))
     # Timed here, so that descendants that appear later share the window.
     recording = Recording(folder, dataclasses.replace(settings, delay_ms=0, duration_ms=0), tell)
@@ -49,7 +54,7 @@ def command(pid: int, output: str, settings: Settings) -> None:
     deadline = time.monotonic() + (settings.duration_ms / 1000 or math.inf)
     state = "recording" if attachment.attached else "waiting for the first use of a GPU in"
     tell(f"{state} process {pid} and its descendants; Ctrl-C detaches")
-    recording.start(None)
+    recording.start(sender)
     while True:
         for refusal in refusals:
             tell(refusal)

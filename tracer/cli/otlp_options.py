@@ -76,15 +76,42 @@ _OPTIONS = [
 ]
 
 
+def _take(options: dict[str, Any]) -> SendOptions:
+    return SendOptions(
+        **{each.name: options.pop(each.name) for each in dataclasses.fields(SendOptions)}
+    )
+
+
+def _with_options(verb: Verb) -> Verb:
+    for option in reversed(_OPTIONS):
+        verb = option(verb)
+    return verb
+
+
 def otlp_options(verb: Verb) -> Verb:
     """Add the options, and pass them to the verb as `sending`."""
 
     @functools.wraps(verb)
     def with_sending(**options: Any) -> None:
-        names = [field.name for field in dataclasses.fields(SendOptions)]
-        verb(sending=SendOptions(**{name: options.pop(name) for name in names}), **options)
+        sending = _take(options)
+        verb(sending=sending, **options)
 
-    decorated: Verb = with_sending
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return _with_options(with_sending)
+
+
+def live_options(verb: Verb) -> Verb:
+    """Add --otlp and the options, and pass them to the verb as `sending`, or None without it."""
+
+    @functools.wraps(verb)
+    def with_sending(otlp: bool, **options: Any) -> None:
+        sending = _take(options)
+        for option in click.get_current_context().command.params:
+            given = getattr(sending, option.name or "", None)
+            if not otlp and given != getattr(SendOptions(), option.name or "", None):
+                raise click.UsageError(f"{option.opts[0]} is for sending: add --otlp.")
+        verb(sending=sending if otlp else None, **options)
+
+    flag = click.option(
+        "--otlp", is_flag=True, help="Also send to an OpenTelemetry collector, while recording."
+    )
+    return flag(_with_options(with_sending))

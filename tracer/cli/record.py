@@ -8,7 +8,9 @@ from pathlib import Path
 import click
 
 from wavespan.cli.closing import report, tell
+from wavespan.cli.otlp_options import live_options
 from wavespan.cli.recording_options import loading_options, recording_options
+from wavespan.exporters.otlp.options import SendOptions
 from wavespan.launch.application import Application, exit_like
 from wavespan.launch.environment import program_environment
 from wavespan.launch.folders import entries
@@ -17,18 +19,21 @@ from wavespan.launch.outcome import write_empty_capture
 from wavespan.launch.placeholders import expand
 from wavespan.launch.recording import Recording
 from wavespan.launch.settings import Settings
+from wavespan.live import LiveSender
 from wavespan.schemas.errors import WavespanError
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @recording_options()
 @loading_options
+@live_options
 @click.option("-q", "--quiet", is_flag=True, help="Speak only of losses and failures.")
 @click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def command(
     program: tuple[str, ...],
     output: str,
     settings: Settings,
+    sending: SendOptions | None,
     quiet: bool,
 ) -> None:
     """Run a program and record what its GPUs do.
@@ -39,9 +44,13 @@ def command(
       wavespan record -o run --trace all --pc-sampling -- ./solver
       srun wavespan record -o job-%job% -- ./solver
       wavespan record -o flight --ring 200MB -- vllm serve MODEL
+      wavespan record --otlp --endpoint http://collector:4318 -- python service.py
 
     It covers the program's descendants too, and exits with the program's status.
     """
+    if sending and settings.dormant:
+        raise click.UsageError("a dormant program records nothing yet: give --otlp to `attach`.")
+    sender = LiveSender(sending, tell, quiet) if sending else None
     application = Application(program)
     if settings.dormant:
         application.start(program_environment(settings))
@@ -56,7 +65,7 @@ def command(
     except WavespanError:
         recording.abandon()
         raise
-    recording.start(None)
+    recording.start(sender)
     status = application.wait()
     if status < 0 and -status not in (signal.SIGINT, signal.SIGPIPE) and not quiet:
         # Or the shell's own notice would seem to be about wavespan.

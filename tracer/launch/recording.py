@@ -21,8 +21,8 @@ _SLOW_STEP_SECONDS = 2.0  # after a failure, and where every rank of a job lists
 class Sender(Protocol):
     """Sends a capture while it grows, on a thread of its own."""
 
-    def start(self) -> None:
-        """Begin."""
+    def start(self, directory: Path, run_id: str) -> None:
+        """Begin to send that run."""
 
     def finish(self) -> bool:
         """Send the rest, within a bounded time. False if something was not delivered."""
@@ -69,7 +69,7 @@ class Recording:
         try:
             self._thread.start()
             if sender:
-                sender.start()
+                sender.start(self.folder, self.settings.run_id)
         except RuntimeError as error:  # the limit on threads
             self._complain(error)
             self.failed = True

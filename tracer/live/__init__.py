@@ -3,12 +3,12 @@
 Importing this package loads nothing heavy: that waits until the traced program has started.
 """
 
+import shlex
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wavespan.cli.terminal import say
 from wavespan.exporters.otlp.destination import destinations
 from wavespan.exporters.otlp.options import Policy, SendOptions
 
@@ -19,25 +19,28 @@ _FINISH_S = 30
 
 
 class LiveSender:
-    """Sends one recording from a thread of `record`."""
+    """Sends one recording from a thread of `record` or `attach`."""
 
     def __init__(
-        self, directory: Path, options: SendOptions, tell: Callable[[str], None] = say
+        self, options: SendOptions, tell: Callable[[str], None], quiet: bool = False
     ) -> None:
         """Check the settings, so that a mistake shows before the program runs."""
         destinations(options, Policy.of(options).for_network())
-        self._directory, self._options, self._tell = directory, options, tell
+        self._options, self._tell, self._quiet = options, tell, quiet
+        self._directory = Path()
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
         self._relay: Relay | None = None
         self._failure: str | None = None
 
-    def start(self, run_id: str | None = None) -> None:
-        """Begin. With `run_id`, other recordings in the folder are left alone."""
-        self._thread = threading.Thread(target=self._run, args=(run_id,), daemon=True)
-        self._thread.start()
+    def start(self, directory: Path, run_id: str) -> None:
+        """Begin. Other recordings in the folder are left alone."""
+        self._directory = directory
+        thread = threading.Thread(target=self._run, args=(run_id,), daemon=True)
+        thread.start()
+        self._thread = thread
 
-    def finish(self, quiet: bool = False) -> bool:
+    def finish(self) -> bool:
         """Send the rest, within half a minute, and report. False if something was not sent."""
         self._stopping.set()
         if self._relay:
@@ -49,17 +52,18 @@ class LiveSender:
         if self._relay:
             self._relay.delivery.close()
             report = self._relay.delivery.report()
-            for line in [] if quiet else report.lines():
+            for line in [] if self._quiet else report.lines():
                 self._tell(line)
             self._failure = report.failure or self._failure
         if self._failure:
             self._tell(
                 f"error: {self._failure}\n"
-                f"The capture has it all: `wavespan send {self._directory}` sends it again."
+                f"The capture has it all: `wavespan send {shlex.quote(str(self._directory))}` "
+                "sends it again."
             )
         return self._failure is None
 
-    def _run(self, run_id: str | None) -> None:
+    def _run(self, run_id: str) -> None:
         try:
             from wavespan.live.relay import Relay
 

@@ -84,7 +84,7 @@ class Relay:
             if key not in self._progress:
                 run = self._runs.setdefault(key, RunState())
                 kernels = KernelMetrics(converter.policy)
-                self._progress[key] = Progress(kernels, run, reports_counts=True)
+                self._progress[key] = Progress(kernels, run, is_live=True)
             converter.add(process, self._progress[key])
             self._latest[key] = ProcessTrace(process.catalogue)
             if process.catalogue.ending:

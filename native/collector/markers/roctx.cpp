@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 
+#include "calls/streams.h"
 #include "capture/capture.h"
 #include "loading/libraries.h"
 #include "markers/gpu_names.h"
@@ -167,20 +168,23 @@ constexpr ControlFunctions kControlHooks{[](std::uint64_t thread) {
                                            return control.resume(thread);
                                          }};
 
-constexpr NameFunctions kNameHooks{
-    [](const char* name) {
-      markers::name_thread(text_of(name));
-      return names.thread(name);
-    },
-    [](const char* name, const hsa::Agent* agent) {
-      if (agent != nullptr) markers::name_agent(*agent, text_of(name));
-      return names.agent(name, agent);
-    },
-    [](const char* name, int device) {
-      markers::name_hip_device(device, text_of(name));
-      return names.device(name, device);
-    },
-    [](const char* name, const void* stream) { return names.stream(name, stream); }};
+constexpr NameFunctions kNameHooks{[](const char* name) {
+                                     markers::name_thread(text_of(name));
+                                     return names.thread(name);
+                                   },
+                                   [](const char* name, const hsa::Agent* agent) {
+                                     if (agent != nullptr)
+                                       markers::name_agent(*agent, text_of(name));
+                                     return names.agent(name, agent);
+                                   },
+                                   [](const char* name, int device) {
+                                     markers::name_hip_device(device, text_of(name));
+                                     return names.device(name, device);
+                                   },
+                                   [](const char* name, const void* stream) {
+                                     calls::name_stream(stream, text_of(name));
+                                     return names.stream(name, stream);
+                                   }};
 
 template <class Functions>
 void patch(void* offered, Functions& originals, const Functions& hooks) {

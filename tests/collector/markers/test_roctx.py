@@ -79,7 +79,7 @@ def test_a_marker_that_never_comes_is_named(gpu):
     assert any("no range called 'ste'" in note for note in trace.notes)
 
 
-def test_threads_and_gpus_take_their_names(gpu):
+def test_threads_gpus_and_streams_take_their_names(gpu):
     variables = {"HIP_VISIBLE_DEVICES": "1,0", "VGPU_GPUS": 2}
     trace, _ = collect(gpu, command(gpu, "names"), variables=variables)
     catalogue = trace.processes[0].catalogue
@@ -88,6 +88,7 @@ def test_threads_and_gpus_take_their_names(gpu):
     ]
     labels = {agent.index: agent.label for agent in catalogue.agents.values() if agent.gfx}
     assert labels == {0: "first agent", 1: "device 0"}
+    assert [stream.label for stream in catalogue.streams.values()] == ["uploads"]
 
 
 @SANITIZERS

@@ -73,7 +73,7 @@ void names() {
   find<int(const char*)>("roctxNameOsThread")("a name of more than 15 bytes");
   App app;
   find<int(const char*, const void*)>("roctxNameHsaAgent")("first agent", app.gpus.data());
-  mark("here");
+  find<int(const char*, const void*)>("roctxNameHipStream")("uploads", &app);
 }
 
 void late_resume() {
