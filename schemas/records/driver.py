@@ -33,11 +33,15 @@ class Pairing(Choice):
 
 @dataclass(slots=True)
 class KfdEvent(Record):
-    """A driver event. An instant, or one half without the other, has `end` equal to `start`."""
+    """A driver event. An instant, or one half without the other, has `end` equal to `start`.
+
+    One that was under way when its process was killed runs to the capture's last time.
+    """
 
     KIND = 52
     start: Time = 0
     end: Time = 0
+    id: U64 = 0
     address: U64 = 0  # in bytes
     bytes: U64 = 0
     trigger: Text = ""  # such as `prefetch` or `write`

@@ -93,7 +93,7 @@ class VirtualGpu:
         return self.run(*self.record_command(*command, flags=flags), **options)
 
     def truth(self, kind):
-        """Return the log's "kernel", "copy" or "sample" rows of all runs so far, with `pid`."""
+        """Return the log's rows of a kind, such as "copy", of all runs so far, with `pid`."""
         rows = []
         for log in sorted(self._scratch.glob("truth-*.jsonl")):
             pid = int(log.stem.removeprefix("truth-"))

@@ -12,6 +12,11 @@
   SERVICE(kernel_source)           \
   SERVICE(forwarding)              \
   SERVICE(dispatch)                \
+  SERVICE(copy)                    \
+  SERVICE(allocation)              \
+  SERVICE(scratch)                 \
+  SERVICE(kfd)                     \
+  SERVICE(telemetry)               \
   SERVICE(hip_table)               \
   SERVICE(hip_tracer)              \
   SERVICE(hip_activity)            \

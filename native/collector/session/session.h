@@ -68,6 +68,13 @@ inline bool recording(Categories any) noexcept {
   return (switches & any) != 0 && switches >> detail::kHoldShift == 0;
 }
 
+// For threads that watch a device: unlike recording(), they go on while it starts and stops.
+inline bool paused() noexcept {
+  const std::uint64_t holds =
+      detail::switches.load(std::memory_order_acquire) >> detail::kHoldShift;
+  return (holds & (kPaused | kDelayed)) != 0;
+}
+
 inline void activate() noexcept {
   if (!detail::activated.load(std::memory_order_acquire)) detail::activate_once();
 }

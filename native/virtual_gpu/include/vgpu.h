@@ -32,6 +32,16 @@ enum vgpu_smi_scenario {
  * Returns the number of lines delivered, or -1 for a bad argument. */
 int vgpu_smi_emit(unsigned gpu, enum vgpu_smi_scenario scenario, uint64_t address, uint64_t pages);
 
+enum vgpu_smi_sender {
+  VGPU_SMI_OWN,
+  VGPU_SMI_OTHER_PROCESS, /* only for streams that were opened with CAP_SYS_ADMIN */
+};
+/* Send any bytes, such as half a line. A reader gets the lines of the events that it asked for, and
+ * all text that names no event. Returns the number of readers that got some, or -1. */
+int vgpu_smi_send(unsigned gpu, enum vgpu_smi_sender sender, const char* text, uint64_t bytes);
+/* Returns when the readers have taken all that was sent. */
+void vgpu_smi_wait_until_read(void);
+
 #ifdef __cplusplus
 }
 #endif

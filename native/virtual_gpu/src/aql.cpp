@@ -8,6 +8,7 @@
 
 #include "driver.h"
 #include "engine.h"
+#include "scratch.h"
 #include "vgpu.h"
 
 namespace vgpu {
@@ -74,11 +75,14 @@ class AqlQueue : public Queue {
     bool progress = false;
     for (unsigned i = 0; i < kPacketsPerStep; i++) {
       bool retired = retire_kernels(next_due);
-      if (!(blocked_ ? try_unblock() : launch_next()) && !retired) break;
+      bool ready = scratch_.settled(descriptor(), gpu, running_.empty());
+      if (!(ready && (blocked_ ? try_unblock() : launch_next())) && !retired) break;
       progress = true;
     }
     return progress;
   }
+
+  bool runs_kernel() const override { return !running_.empty(); }
 
  private:
   struct Running {
@@ -98,6 +102,9 @@ class AqlQueue : public Queue {
     uint16_t header = __atomic_load_n(&slot.header, __ATOMIC_ACQUIRE);
     if (type_of(header) == HSA_PACKET_TYPE_INVALID ||
         (has_barrier_bit(header) && !running_.empty()))
+      return false;
+    if (type_of(header) == HSA_PACKET_TYPE_KERNEL_DISPATCH &&
+        !scratch_.admit(descriptor(), slot.dispatch.private_segment_size, running_.empty()))
       return false;
 
     current_ = slot;
@@ -194,6 +201,7 @@ class AqlQueue : public Queue {
   uint64_t current_start_ = 0;
   bool blocked_ = false;
   Pm4Program pm4_;
+  QueueScratch scratch_;
 };
 
 }  // namespace

@@ -55,6 +55,8 @@ const Config& config() {
       unsigned(env_number("VGPU_PCS_WAVES", 1, 65536)),
       unsigned(env_number("VGPU_PCS_VERSION", 1 << 16 | 5, UINT32_MAX)),
       unsigned(env_number("VGPU_DRIFT_PPM", 50, 10000)),
+      unsigned(env_number("VGPU_PCI_FUNCTION", 0, 7)),
+      getenv("VGPU_PCI_DEVICES"),
       env_number("VGPU_DEBUG", 0, 1) != 0,
   };
   return value;

@@ -10,6 +10,7 @@ namespace vgpu {
 
 constexpr unsigned kMaxGpus = 16;
 constexpr unsigned kFirstRenderMinor = 128;
+constexpr unsigned kFirstPciBus = 0x10;
 constexpr uint64_t kVramBytes = 64ull << 30;
 constexpr uint64_t kNever = UINT64_MAX;
 
@@ -26,6 +27,8 @@ struct Config {
   unsigned pcs_waves;    // samples per running kernel per sampling interval
   unsigned pcs_version;  // of the driver's sampling interface: major << 16 | minor
   unsigned drift_ppm;
+  unsigned pci_function;
+  const char* pci_devices;  // a folder in place of the made-up sensors, or null
   bool debug;
 };
 const Config& config();

@@ -3,6 +3,8 @@
 #pragma once
 #include <linux/kfd_ioctl.h>
 
+#include <string>
+
 #include "common.h"
 
 namespace vgpu {
@@ -51,6 +53,10 @@ inline void interrupt(uint32_t id) {
   set(id);
 }
 }  // namespace events
+
+namespace sensors {
+int open(unsigned gpu, const std::string& file_name);  // -1 if no sensor has that name
+}
 
 namespace smi {
 int open(kfd_ioctl_smi_events_args&);

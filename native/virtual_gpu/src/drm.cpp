@@ -47,3 +47,31 @@ VGPU_EXPORT int amdgpu_query_gpu_info(amdgpu_device_handle, amdgpu_gpu_info* inf
   info->gpu_counter_freq = 1000000 / kNsPerTick;  // kHz
   return 0;
 }
+
+// Virtual memory can be mapped and unmapped, but not given to an agent: the buffers are empty.
+struct amdgpu_bo {};
+
+VGPU_EXPORT int amdgpu_bo_import(amdgpu_device_handle, amdgpu_bo_handle_type, uint32_t,
+                                 amdgpu_bo_import_result* out) {
+  *out = {new amdgpu_bo, 0};
+  return 0;
+}
+
+VGPU_EXPORT int amdgpu_bo_export(amdgpu_bo_handle, amdgpu_bo_handle_type, uint32_t* out) {
+  *out = 1;
+  return 0;
+}
+
+VGPU_EXPORT int amdgpu_bo_free(amdgpu_bo_handle buffer) {
+  delete buffer;
+  return 0;
+}
+
+VGPU_EXPORT int amdgpu_bo_va_op(amdgpu_bo_handle, uint64_t, uint64_t, uint64_t, uint64_t,
+                                uint32_t) {
+  fatal("access to virtual memory is not modelled");
+}
+
+VGPU_EXPORT int drmCommandWriteRead(int, unsigned long command, void*, unsigned long) {
+  return command == DRM_AMDGPU_GEM_MMAP ? 0 : -ENOTTY;
+}

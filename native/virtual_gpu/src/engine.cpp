@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <csignal>
 #include <map>
+#include <utility>
 
 #include "driver.h"
 #include "vgpu.h"
@@ -26,6 +27,7 @@ struct State {
   std::map<uint32_t, std::unique_ptr<Queue>> queues;
   std::bitset<memory::kDoorbellsPerGpu> doorbells_in_use[kMaxGpus];
   uint32_t next_queue_id = 0;
+  std::atomic<uint64_t> busy_ns[kMaxGpus] = {};
   std::atomic<bool> started{false}, sleeping{false};
   pthread_t thread;
   sem_t wake;
@@ -44,16 +46,23 @@ void* run(void*) {
   State& state = per_process<State>();
   prctl(PR_SET_NAME, "vgpu-engine");
   prctl(PR_SET_TIMERSLACK, 1);
-  for (uint64_t last_busy = 0;;) {
+  uint32_t running = 0;  // a bit for each GPU that had a kernel after the last step
+  for (uint64_t last_busy = 0, last_step = 0;;) {
     while (state.pause_requests) sched_yield();
     uint64_t next_due = kNever;
     bool busy = false;
+    uint32_t were_running = std::exchange(running, 0);
     {
       std::lock_guard guard(state.lock);
-      for (auto& [id, queue] : state.queues)
+      for (auto& [id, queue] : state.queues) {
         if (!queue->paused) busy |= queue->step(next_due);
+        running |= queue->runs_kernel() << queue->gpu;
+      }
     }
     uint64_t now = now_ns();
+    for (; were_running; were_running &= were_running - 1)
+      state.busy_ns[__builtin_ctz(were_running)] += now - last_step;
+    last_step = now;
     if (busy) last_busy = now;
     uint64_t idle = now - last_busy;
     if (busy || idle < config().spin_ns || next_due < now + kShortestSleepNs) continue;
@@ -81,6 +90,8 @@ std::unique_lock<std::mutex> pause() {
   state.pause_requests--;
   return guard;
 }
+
+uint64_t busy_ns(unsigned gpu) { return per_process<State>().busy_ns[gpu]; }
 
 void nudge() {
   State& state = per_process<State>();

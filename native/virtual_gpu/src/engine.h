@@ -25,6 +25,8 @@ struct Queue {
   // Lowers `next_due` to the time at which there will certainly be more.
   virtual bool step(uint64_t& next_due) = 0;
 
+  virtual bool runs_kernel() const { return false; }
+
   // The value last written to the doorbell, once; otherwise kSilent.
   uint64_t take_doorbell() {
     if (__atomic_load_n(doorbell, __ATOMIC_RELAXED) == kSilent) return kSilent;
@@ -38,6 +40,7 @@ namespace engine {
 int create_queue(kfd_ioctl_create_queue_args&);
 int update_queue(kfd_ioctl_update_queue_args&);
 int destroy_queue(uint32_t id);
+uint64_t busy_ns(unsigned gpu);        // how long it has had a kernel running, so far
 void nudge();                          // ends the engine's sleep early
 std::unique_lock<std::mutex> pause();  // holds the engine between two steps
 }  // namespace engine
@@ -88,6 +91,10 @@ void kernel(const Dispatch&);
 void copy(unsigned gpu, uint64_t to, uint64_t from, uint64_t bytes, uint64_t start_ns,
           uint64_t end_ns);
 void sample(const Dispatch&, uint64_t pc, uint64_t time_ns, bool lost);
+// `bytes` is what the queue has after the runtime has answered its request.
+void scratch(unsigned gpu, uint64_t queue_id, uint64_t bytes, uint64_t asked_ns);
+void driver_line(unsigned gpu, unsigned event, uint64_t time_ns);
+void sensor(unsigned gpu, const std::string& file, uint64_t value);
 void flush();
 }  // namespace truth
 

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstdarg>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <string>
 
@@ -30,6 +31,17 @@ const char* after_prefix(const char* path, const char* prefix) {
   return path && !strncmp(path, prefix, length) ? path + length : nullptr;
 }
 
+constexpr char kPciDevices[] = "/sys/bus/pci/devices";
+
+// The GPU in whose PCI folder, of any function, the path lies; else -1.
+int gpu_of_pci_path(const char* path) {
+  const char* rest = after_prefix(after_prefix(path, kPciDevices), "/0000:");
+  if (!rest) return -1;
+  char* end;
+  const unsigned long gpu = strtoul(rest, &end, 16) - kFirstPciBus;
+  return gpu < config().gpus && after_prefix(end, ":00.") ? int(gpu) : -1;
+}
+
 // A path, moved into the generated tree if it lies in the driver's part of sysfs.
 class Redirected {
  public:
@@ -41,6 +53,11 @@ class Redirected {
       moved_ = std::string(topology_root()) + strrchr(prefix, '/') + rest;
       path_ = moved_.c_str();
     }
+    if (gpu_of_pci_path(path) < 0) return;
+    const char* given = config().pci_devices;
+    moved_ = (given ? given : std::string(topology_root()) + "/devices") +
+             after_prefix(path, kPciDevices);
+    path_ = moved_.c_str();
   }
   operator const char*() const { return path_; }
 
@@ -58,6 +75,8 @@ int open_any(int dir, const char* path, int flags, mode_t mode) {
   if (is_kfd_path(path)) return memory::open_kfd(flags);
   if (const char* minor = after_prefix(path, "/dev/dri/renderD"))
     return memory::open_render_node(strtol(minor, nullptr, 10) - kFirstRenderMinor, flags);
+  if (int gpu = gpu_of_pci_path(path); gpu >= 0 && !config().pci_devices && strstr(path, ":00.0/"))
+    if (int sensor = sensors::open(gpu, strrchr(path, '/') + 1); sensor >= 0) return sensor;
   return NEXT(openat)(dir, Redirected(path), flags, mode);
 }
 

@@ -1,4 +1,6 @@
 // Routes /dev/kfd ioctls. They are matched by number alone: argument sizes grow between releases.
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cerrno>
 
@@ -86,6 +88,9 @@ int route(unsigned number, void* args) {
     case CALL(MAP_MEMORY_TO_GPU):
     case CALL(UNMAP_MEMORY_FROM_GPU):
       ARGS(map_memory_to_gpu).n_success = ARGS(map_memory_to_gpu).n_devices;
+      return 0;
+    case CALL(EXPORT_DMABUF):
+      ARGS(export_dmabuf).dmabuf_fd = memory::open_kfd(O_CLOEXEC);  // see drm.cpp
       return 0;
     case CALL(SVM):
       return svm(ARGS(svm));

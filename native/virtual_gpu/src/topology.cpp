@@ -115,7 +115,7 @@ void write_node(const string& nodes, unsigned number) {
       {"gfx_target_version", on_gpu(model.gfx_version)},
       {"vendor_id", on_gpu(0x1002)},
       {"device_id", on_gpu(model.pci_device)},
-      {"location_id", on_gpu((0x10 + gpu) << 8)},
+      {"location_id", on_gpu((kFirstPciBus + gpu) << 8 | config().pci_function)},
       {"domain", 0},
       {"drm_render_minor", on_gpu(kFirstRenderMinor + gpu)},
       {"hive_id", on_gpu(config().gpus > 1 ? 0x76677075 : 0)},
@@ -145,6 +145,16 @@ void write_node(const string& nodes, unsigned number) {
   write_links(node, number);
 }
 
+// The readings themselves come from sensors.cpp.
+void write_sensor_labels(const string& root, unsigned gpu) {
+  char address[16];
+  snprintf(address, sizeof address, "0000:%02x:00.0", kFirstPciBus + gpu);
+  const string monitor = root + "/devices/" + address + "/hwmon/hwmon" + to_string(gpu + 2);
+  write_file(monitor + "/temp1_label", "edge\n");
+  write_file(monitor + "/temp2_label", "junction\n");
+  write_file(monitor + "/temp3_label", "mem\n");
+}
+
 void write_tree(string& root) {
   const char* temp = getenv("TMPDIR");
   root = string(temp && *temp ? temp : P_tmpdir) + "/vgpu-XXXXXX";
@@ -155,6 +165,7 @@ void write_tree(string& root) {
   write_file(topology + "/system_properties",
              table({{"platform_oem", 0}, {"platform_id", 0}, {"platform_rev", 0}}));
   for (unsigned node = 0; node <= config().gpus; node++) write_node(topology + "/nodes", node);
+  for (unsigned gpu = 0; gpu < config().gpus; gpu++) write_sensor_labels(root, gpu);
 }
 
 __attribute__((destructor)) void remove_tree() {

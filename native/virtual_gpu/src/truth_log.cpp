@@ -73,6 +73,19 @@ void sample(const Dispatch& d, uint64_t pc, uint64_t time_ns, bool lost) {
       lost ? "true" : "false");
 }
 
+void scratch(unsigned gpu, uint64_t queue_id, uint64_t bytes, uint64_t asked_ns) {
+  record(nullptr, R"("kind":"scratch","gpu":%u,"queue":%lu,"bytes":%lu,"start":%lu,"end":%lu)", gpu,
+         queue_id, bytes, asked_ns, now_ns());
+}
+
+void driver_line(unsigned gpu, unsigned event, uint64_t time_ns) {
+  record(nullptr, R"("kind":"driver_line","gpu":%u,"event":%u,"time":%lu)", gpu, event, time_ns);
+}
+
+void sensor(unsigned gpu, const std::string& file, uint64_t value) {
+  record(&file, R"("kind":"sensor","gpu":%u,"value":%lu)", gpu, value);
+}
+
 void flush() {
   Log& log = per_process<Log>();
   std::lock_guard guard(log.lock);

@@ -1,0 +1,91 @@
+// The runtime's types and functions for copies, memory and scratch.
+// tests/collector/devices/programs/devices_abi.cpp compares them with the real headers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "hsa/abi.h"
+#include "hsa/tables.h"
+
+namespace wavespan::hsa {
+
+enum class Pool : std::uint64_t {};  // a region has the handle of its pool
+enum class VirtualMemory : std::uint64_t {};
+
+struct Dimensions {
+  std::uint32_t x;  // in bytes
+  std::uint32_t y;
+  std::uint32_t z;
+};
+
+struct PitchedPointer {
+  void* base;
+  std::size_t pitch;
+  std::size_t slice;
+};
+
+enum class CopyDirection : std::uint32_t { kHostToDevice = 1, kDeviceToHost = 2 };
+
+// The start of the runtime's structure: it fills only `bytes` of it.
+struct PointerInfo {
+  std::uint32_t bytes = sizeof(PointerInfo);
+  std::uint32_t type = 0;  // 0 if the runtime does not know the memory
+  std::uint64_t unused[4] = {};
+  Agent owner{};
+};
+
+struct ScratchEvent {
+  std::uint32_t kind;
+  const Queue* queue;
+  std::uint32_t flags;
+  // Only at the end of an allocation:
+  std::uint64_t packet_index;
+  std::size_t bytes;
+};
+inline constexpr std::uint32_t kAlternateScratch = 2;
+
+inline constexpr Function<Status(bool)> profiling_async_copy_enable{Table::kAmd, 3};
+inline constexpr Function<Status(void* to, Agent, const void* from, Agent, std::size_t bytes,
+                                 std::uint32_t count, const Signal* after, Signal completion)>
+    memory_async_copy{Table::kAmd, 15};
+inline constexpr Function<Status(void* to, Agent, const void* from, Agent, std::size_t bytes,
+                                 std::uint32_t count, const Signal* after, Signal completion,
+                                 std::uint32_t engine, bool force)>
+    memory_async_copy_on_engine{Table::kAmd, 16};
+inline constexpr Function<Status(const PitchedPointer* to, const Dimensions*,
+                                 const PitchedPointer* from, const Dimensions*,
+                                 const Dimensions* range, Agent, CopyDirection, std::uint32_t count,
+                                 const Signal* after, Signal completion)>
+    memory_async_copy_rect{Table::kAmd, 40};
+inline constexpr Function<Status(const void*, PointerInfo*, void* (*)(std::size_t), std::uint32_t*,
+                                 Agent**)>
+    pointer_info{Table::kAmd, 28};
+
+inline constexpr Function<Status(Agent, Status (*)(Pool, void*), void*)> agent_iterate_memory_pools{
+    Table::kAmd, 12};
+inline constexpr Function<Status(Pool, std::size_t, void**)> memory_allocate{Table::kCore, 33};
+inline constexpr Function<Status(void*)> memory_free{Table::kCore, 34};
+inline constexpr Function<Status(Pool, std::size_t, std::uint32_t flags, void**)>
+    memory_pool_allocate{Table::kAmd, 13};
+inline constexpr Function<Status(void*)> memory_pool_free{Table::kAmd, 14};
+inline constexpr Function<Status(Pool, std::size_t, std::uint32_t type, std::uint64_t flags,
+                                 VirtualMemory*)>
+    vmem_handle_create{Table::kAmd, 57};
+inline constexpr Function<Status(VirtualMemory)> vmem_handle_release{Table::kAmd, 58};
+inline constexpr Function<Status(void*, std::size_t, std::size_t offset, VirtualMemory,
+                                 std::uint64_t flags)>
+    vmem_map{Table::kAmd, 59};
+inline constexpr Function<Status(void*, std::size_t)> vmem_unmap{Table::kAmd, 60};
+inline constexpr Function<Status(VirtualMemory*, void*)> vmem_retain_alloc_handle{Table::kAmd, 65};
+
+// The runtime calls these, from ROCm 6.1 on.
+using ScratchNotice = Function<Status(const ScratchEvent*)>;
+inline constexpr ScratchNotice tool_scratch_event_alloc_start{Table::kTools, 0};
+inline constexpr ScratchNotice tool_scratch_event_alloc_end{Table::kTools, 1};
+inline constexpr ScratchNotice tool_scratch_event_free_start{Table::kTools, 2};
+inline constexpr ScratchNotice tool_scratch_event_free_end{Table::kTools, 3};
+inline constexpr ScratchNotice tool_scratch_event_async_reclaim_start{Table::kTools, 4};
+inline constexpr ScratchNotice tool_scratch_event_async_reclaim_end{Table::kTools, 5};
+
+}  // namespace wavespan::hsa

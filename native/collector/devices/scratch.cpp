@@ -1,0 +1,178 @@
+// Scratch memory, which the runtime binds to a queue when a kernel needs more private memory than
+// the queue has. Its notices name only the queue, and only an allocation has a size, so queues are
+// followed from the runtime's start, also while nothing is recorded.
+#include <array>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "context/launch_context.h"
+#include "devices/abi.h"
+#include "gpu/agents.h"
+#include "hsa/functions.h"
+#include "session/service.h"
+#include "support/forever.h"
+
+namespace wavespan {
+namespace {
+
+using schema::MemoryOperation;
+
+capture::LossCounter unknown_queue{"scratch_of_unknown_queue"};
+
+hsa::Hook<hsa::queue_create> next_create;
+hsa::Hook<hsa::queue_intercept_create> next_intercept_create;
+hsa::Hook<hsa::amd_queue_create> next_amd_create;
+hsa::Hook<hsa::queue_destroy> next_destroy;
+hsa::Hook<hsa::tool_scratch_event_alloc_start> next_allocation_start;
+hsa::Hook<hsa::tool_scratch_event_alloc_end> next_allocation_end;
+hsa::Hook<hsa::tool_scratch_event_free_start> next_free_start;
+hsa::Hook<hsa::tool_scratch_event_free_end> next_free_end;
+hsa::Hook<hsa::tool_scratch_event_async_reclaim_start> next_reclaim_start;
+hsa::Hook<hsa::tool_scratch_event_async_reclaim_end> next_reclaim_end;
+
+struct QueueScratch {
+  const Agent* agent = nullptr;
+  std::array<std::uint64_t, 2> bytes{};            // main and alternate
+  std::map<MemoryOperation, std::int64_t> starts;  // a reclaim can nest inside an allocation
+};
+
+struct Ledger {
+  std::mutex mutex;
+  std::map<std::uint64_t, QueueScratch> queues;  // by id, which unlike an address is never reused
+  std::map<const Agent*, std::int64_t> in_use;   // bytes
+};
+
+template <class Change>
+void change_ledger(Change change) {
+  if (!hsa::usable()) return;
+  guarded([&] {
+    auto& ledger = forever<Ledger>();
+    const std::lock_guard lock(ledger.mutex);
+    change(ledger);
+  });
+}
+
+// One of a queue's two blocks now has `bytes`. `row` has its start, operation and flags.
+void resize(Ledger& ledger, std::uint64_t queue_number, std::uint64_t bytes, schema::Scratch row) {
+  QueueScratch& queue = ledger.queues.at(queue_number);
+  const bool alternate = (row.flags & hsa::kAlternateScratch) != 0;
+  const std::uint64_t before = std::exchange(queue.bytes.at(alternate ? 1 : 0), bytes);
+  row.in_use = ledger.in_use[queue.agent] += static_cast<std::int64_t>(bytes - before);
+  if (!session::recording(category::kScratch)) return;
+  row.end = boot_ns();
+  row.bytes = row.operation == MemoryOperation::kAllocate ? bytes : before;
+  row.agent = queue.agent->row.id;
+  row.queue = agents::queue_id(*queue.agent, queue_number);
+  row.thread = context::thread_id();
+  capture::write(row);
+}
+
+template <auto& kNext, MemoryOperation kOperation>
+hsa::Status on_start(const hsa::ScratchEvent* event) {
+  change_ledger([&](Ledger& ledger) {
+    const auto found = ledger.queues.find(event->queue->id);
+    if (found != ledger.queues.end()) found->second.starts[kOperation] = boot_ns();
+  });
+  return kNext.replaced_something() ? kNext(event) : hsa::kSuccess;
+}
+
+template <auto& kNext, MemoryOperation kOperation>
+hsa::Status on_end(const hsa::ScratchEvent* event) {
+  change_ledger([&](Ledger& ledger) {
+    const auto found = ledger.queues.find(event->queue->id);
+    if (found == ledger.queues.end()) {
+      if (session::recording(category::kScratch)) unknown_queue.add();
+      return;
+    }
+    schema::Scratch row;
+    row.start = found->second.starts.try_emplace(kOperation, boot_ns()).first->second;
+    row.operation = kOperation;
+    row.flags = event->flags;
+    resize(ledger, found->first, kOperation == MemoryOperation::kAllocate ? event->bytes : 0, row);
+  });
+  return kNext.replaced_something() ? kNext(event) : hsa::kSuccess;
+}
+
+void follow(const hsa::Queue& queue, hsa::Agent owner) {
+  if (const Agent* agent = agents::find(owner)) {
+    change_ledger([&](Ledger& ledger) { ledger.queues[queue.id].agent = agent; });
+  }
+}
+
+template <auto& kNext>
+hsa::Status create_queue(hsa::Agent agent, std::uint32_t size, std::uint32_t type,
+                         hsa::QueueErrorHandler on_error, void* error_data,
+                         std::uint32_t scratch_bytes, std::uint32_t lds_bytes, hsa::Queue** queue) {
+  const hsa::Status status =
+      kNext(agent, size, type, on_error, error_data, scratch_bytes, lds_bytes, queue);
+  if (status == hsa::kSuccess) follow(**queue, agent);
+  return status;
+}
+
+hsa::Status create_queues(hsa::Agent agent, hsa::QueueRequest* requests, std::uint32_t count) {
+  const hsa::Status status = next_amd_create(agent, requests, count);
+  for (std::uint32_t i = 0; status == hsa::kSuccess && i < count && requests->version == 1; ++i) {
+    if (requests[i].engine == hsa::kComputeEngine) follow(*requests[i].queue, agent);
+  }
+  return status;
+}
+
+// A queue's scratch goes with it, without a notice. The cooperative queue is shared, and stays.
+hsa::Status destroy_queue(hsa::Queue* queue) {
+  if (!hsa::usable() || queue == nullptr || queue->type == hsa::kCooperativeQueue) {
+    return next_destroy(queue);
+  }
+  const std::uint64_t number = queue->id;
+  schema::Scratch row;
+  row.operation = MemoryOperation::kFree;
+  row.start = boot_ns();
+  const hsa::Status status = next_destroy(queue);
+  change_ledger([&](Ledger& ledger) {
+    const auto found = ledger.queues.find(number);
+    if (status != hsa::kSuccess || found == ledger.queues.end()) return;
+    for (const std::uint64_t bytes : found->second.bytes) {
+      if (bytes != 0) resize(ledger, number, 0, row);
+      row.flags = hsa::kAlternateScratch;
+    }
+    ledger.queues.erase(found);
+  });
+  return status;
+}
+
+template <auto& kStart, auto& kEnd, MemoryOperation kOperation>
+void listen_to() {
+  kStart.install(on_start<kStart, kOperation>);
+  kEnd.install(on_end<kEnd, kOperation>);
+}
+
+bool runtime_gives_notices() { return hsa::function_count(hsa::Table::kTools) != 0; }
+
+class ScratchService final : public Service {
+  void patch_runtime() override {
+    if (!session::may_need(category::kScratch) || !runtime_gives_notices()) return;
+    change_ledger([](Ledger& ledger) {
+      ledger.queues.clear();
+      ledger.in_use.clear();
+    });
+    next_create.install(create_queue<next_create>);
+    next_intercept_create.install(create_queue<next_intercept_create>);
+    next_amd_create.install(create_queues);
+    next_destroy.install(destroy_queue);
+    listen_to<next_allocation_start, next_allocation_end, MemoryOperation::kAllocate>();
+    listen_to<next_free_start, next_free_end, MemoryOperation::kFree>();
+    listen_to<next_reclaim_start, next_reclaim_end, MemoryOperation::kReclaim>();
+  }
+
+  void gpu_started(const Settings& /*settings*/) override {
+    if (session::enabled(category::kScratch) && !runtime_gives_notices()) {
+      capture::note("Scratch memory was not recorded: the runtime reports it from ROCm 6.1 on.");
+    }
+  }
+} service;
+
+}  // namespace
+
+Service& scratch_service() { return service; }
+
+}  // namespace wavespan
