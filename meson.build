@@ -62,6 +62,7 @@ if sources['collector'].length() > 0
     sources['collector'],
     schema_header,
     include_directories: 'native/collector',
+    cpp_pch: 'native/collector/precompiled.h',
     cpp_args: compile_args,
     gnu_symbol_visibility: 'inlineshidden',
     # nodelete: the runtime closes its tools while our threads and hooks are still in use.
