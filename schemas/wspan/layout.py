@@ -1,7 +1,7 @@
 """A capture's own description of its records, and the reading of rows by it."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from .description import FORMAT_VERSION, describe_kinds
 
 MOST_EVENT_TEXT_BYTES = 64 << 20  # in one column of one block
 _MOST_DESCRIPTION_BYTES = 1 << 20
+_CACHED_BYTES = 256 << 10  # of rows, which stay in the CPU's cache while each field is copied out
 _TEXT_PLACE = np.dtype([("offset", "<u4"), ("length", "<u4")])
 _KIND_OF_ID = {kind.KIND: kind for kind in STORED_KINDS}
 
@@ -38,16 +39,28 @@ class _Field(NamedTuple):
 
 def _as_text(values: pa.Array) -> pa.Array:
     """Bytes that are not UTF-8 become escapes, such as `\\xff`."""
+    texts = values.view(pa.string())  # `cast` would import pyarrow.compute
     try:
-        return values.cast(pa.string())
+        texts.validate(full=True)
     except pa.ArrowInvalid:
         return texts_to_arrow([text.decode(errors="backslashreplace") for text in values.tolist()])
+    return texts
 
 
 def _texts_in(heap: bytes | memoryview, places: Array) -> list[bytes]:
     if int(places["length"].sum(dtype=np.int64)) > len(heap):
         return [b""] * len(places)  # damaged: raw rows have no checksum
     return [bytes(heap[offset : offset + length]) for offset, length in places.tolist()]
+
+
+def _in_stretches(pieces: Sequence[RawRows]) -> Iterator[bytearray]:
+    stretch = bytearray()
+    for piece in pieces:
+        stretch += piece.rows
+        if len(stretch) >= _CACHED_BYTES:
+            yield stretch
+            stretch = bytearray()
+    yield stretch
 
 
 @dataclass(frozen=True)
@@ -86,14 +99,22 @@ class KindLayout:
     def from_raw(self, pieces: Sequence[RawRows]) -> pa.RecordBatch:
         """The rows of all the pieces, in order."""
         row_type = self._row_type()
-        try:
-            table = np.frombuffer(b"".join(piece.rows for piece in pieces), row_type)
-        except ValueError as error:
-            raise DamageError("a row is cut") from error
-        values: dict[str, Any] = {}
+        if any(len(piece.rows) % self.row_bytes for piece in pieces):
+            raise DamageError("a row is cut")
+        rows = sum(len(piece.rows) for piece in pieces) // self.row_bytes
+        values: dict[str, Any] = {
+            name: np.empty(rows, NUMPY_TYPES[field.scalar])
+            for name, field in self.fields.items()
+            if field.scalar in NUMPY_TYPES
+        }
+        done = 0
+        for stretch in _in_stretches(pieces):
+            table = np.frombuffer(stretch, row_type)
+            for name, numbers in values.items():
+                numbers[done : done + len(table)] = table[name]
+            done += len(table)
         for name, field in self.fields.items():
             if field.scalar in NUMPY_TYPES:
-                values[name] = table[name]
                 continue
             texts = [
                 text
@@ -102,7 +123,7 @@ class KindLayout:
             ]
             binary = texts_to_arrow(texts, pa.binary())
             values[name] = _as_text(binary) if field.scalar == "text" else binary
-        return make_batch(self.kind, len(table), values)
+        return make_batch(self.kind, rows, values)
 
     def from_packed(
         self, content: memoryview, rows: int, names: Sequence[str] | None = None

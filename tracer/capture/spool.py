@@ -257,12 +257,12 @@ class Spool:
     ) -> tuple[pa.RecordBatch, dict[int, int]]:
         """The blocks' rows, and how many each gave. One overwritten meanwhile gives none."""
         block_bytes = self.status().block_bytes
-        pieces, sources = [], {}
+        pieces, sources, has_texts = [], {}, layout.has_texts
         with self._open("rows") as descriptor:
             for block in blocks:
                 state_offset, offset = self._offsets(block.place, block_bytes)
                 size = min(block.rows * layout.row_bytes, block_bytes)
-                data = os.pread(descriptor, block_bytes if layout.has_texts else size, offset)
+                data = os.pread(descriptor, block_bytes if has_texts else size, offset)
                 rows = min(size, len(data)) // layout.row_bytes
                 unchanged = os.pread(descriptor, 8, state_offset) == _NUMBER.pack(block.number)
                 if rows and unchanged and block.number not in sources:
