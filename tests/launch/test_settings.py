@@ -132,7 +132,22 @@ def test_placeholders_follow_the_innermost_launcher(monkeypatch, launcher, expec
     for name, value in launcher.items():
         monkeypatch.setenv(name, value)
     assert expand("%rank% %size% %job% %nid%", 77, "solver") == expected
-    assert ("%launch_time%" in default_output()) == (not launcher)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "expected"),
+    [
+        ("SLURM_JOB_ID=900", "wavespan-%launch_time%"),
+        ("SLURM_PROCID=3 SLURM_JOB_ID=900 SLURM_STEP_ID=2", "wavespan-job-900.2"),
+        ("PMIX_RANK=1 PMIX_NAMESPACE=prterun-a/%-7@1", "wavespan-job-prterun-a__-7_1"),
+        ("PMIX_RANK=9 PMIX_NAMESPACE=18 SLURM_JOB_ID=900 SLURM_STEP_ID=2", "wavespan-job-900.18"),
+        ("PMI_RANK=5", "wavespan-job-0"),
+    ],
+)
+def test_the_ranks_of_a_run_agree_on_a_new_folder(monkeypatch, launcher, expected):
+    for setting in launcher.split():
+        monkeypatch.setenv(*setting.split("="))
+    assert default_output() == expected
 
 
 def test_placeholders_are_expanded_once(monkeypatch):

@@ -18,6 +18,8 @@ _RANK = (
 )
 _SIZE = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
 _JOB = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
+# Tells the runs within a job apart. Under mpirun, only the other hosts' ranks have a Slurm step.
+_LAUNCH = ("PMIX_NAMESPACE", "SLURM_STEP_ID", "TORCHELASTIC_RUN_ID")
 _PLACEHOLDER = re.compile(r"%%|%env\{(?P<variable>[^}]*)\}%|%(?P<key>[A-Za-z_]+)%")
 
 
@@ -27,7 +29,10 @@ def _first_set(names: Sequence[str]) -> str:
 
 def default_output() -> str:
     """A new folder for each run, which the ranks of one job agree on."""
-    return "wavespan-job-%job%" if _first_set(_RANK) else "wavespan-%launch_time%"
+    if not _first_set(_RANK):
+        return "wavespan-%launch_time%"
+    parts = filter(None, (_first_set(_JOB), _first_set(_LAUNCH)))
+    return "wavespan-job-" + re.sub(r"[^\w.-]", "_", ".".join(parts) or "0")
 
 
 def expand(pattern: str, pid: int, program: str) -> str:
