@@ -4,13 +4,16 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from wavespan.schemas.errors import WavespanError
 
-# The summaries are here so that `--help` imports no verb.
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+# The summaries are here so that `--help` and completion import no verb.
 _VERBS = {
     "record": "Run a program and record what its GPUs do.",
     "attach": "Record a running program that was started dormant.",
@@ -43,6 +46,13 @@ class _Verbs(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(_VERBS.items()))
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        verbs = [CompletionItem(verb, help=summary) for verb, summary in _VERBS.items()]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [verb for verb in verbs if verb.value.startswith(incomplete)] + options
+
     def invoke(self, ctx: click.Context) -> Any:
         from wavespan.cli.terminal import say
 
@@ -67,6 +77,10 @@ def cli() -> None:
       wavespan summary run
       wavespan open run
       wavespan convert rocprofv3-output/ -o run.pftrace
+
+    \b
+    Completion, for ~/.bashrc (or zsh_source in ~/.zshrc):
+      eval "$(_WAVESPAN_COMPLETE=bash_source wavespan)"
     """
 
 

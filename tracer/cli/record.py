@@ -28,7 +28,14 @@ from wavespan.schemas.errors import WavespanError
 @loading_options
 @live_options
 @click.option("-q", "--quiet", is_flag=True, help="Speak only of losses and failures.")
-@click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+@click.argument(
+    "program",
+    nargs=-1,
+    required=True,
+    type=click.UNPROCESSED,
+    metavar="-- COMMAND...",
+    shell_complete=click.Path().shell_complete,
+)
 def command(
     program: tuple[str, ...],
     output: str,

@@ -15,6 +15,8 @@ from wavespan.launch.settings import ALL_CATEGORIES, DEFAULT_CATEGORIES, Setting
 
 _METHOD_OF_UNIT = {"time": "host_trap", "cycles": "stochastic"}
 _DEFAULT_BUFFER = 2 << 30
+_GROUPS = {"all": ALL_CATEGORIES, "default": DEFAULT_CATEGORIES}
+_TRACE_WORDS = (*ALL_CATEGORIES, "pc_sample", *_GROUPS)
 
 
 def _words(values: Iterable[str]) -> list[str]:
@@ -22,14 +24,17 @@ def _words(values: Iterable[str]) -> list[str]:
 
 
 def _categories(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
-    groups = {"all": ALL_CATEGORIES, "default": DEFAULT_CATEGORIES}
-    known = (*ALL_CATEGORIES, "pc_sample", *groups)
     words = _words(values)
-    unknown = [word for word in words if word not in known]
+    unknown = [word for word in words if word not in _TRACE_WORDS]
     if unknown or (values and not words):
         what = f"{unknown[0]!r} cannot be recorded" if unknown else "it is empty"
-        raise click.BadParameter(f"{what}. Choose from {', '.join(known)}.")
-    return [category for word in words for category in groups.get(word, (word,))]
+        raise click.BadParameter(f"{what}. Choose from {', '.join(_TRACE_WORDS)}.")
+    return [category for word in words for category in _GROUPS.get(word, (word,))]
+
+
+def _complete_category(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    earlier, comma, last = typed.rpartition(",")
+    return [earlier + comma + word for word in _TRACE_WORDS if word.startswith(last)]
 
 
 def _gpu_numbers(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, ...]:
@@ -58,6 +63,7 @@ _what = _stacked(
         "--trace",
         multiple=True,
         callback=_categories,
+        shell_complete=_complete_category,
         metavar="CATEGORY,...",
         help=f"What to record: {', '.join(ALL_CATEGORIES)}, pc_sample; all (but pc_sample); or "
         f"default ({','.join(DEFAULT_CATEGORIES)}). rocprofv3's --kernel-trace, --hip-trace, "
@@ -222,6 +228,7 @@ def recording_options(default_ring: int = 0) -> Callable[[Verb], Verb]:
         "--output-directory",
         "output",
         default=default_output,
+        shell_complete=click.Path(file_okay=False).shell_complete,
         metavar="DIR",
         help="The capture's folder; by default a new one, wavespan-DATE-TIME. It may hold %rank%, "
         "%hostname%, %pid%, %job% and %env{NAME}%.",
