@@ -13,6 +13,23 @@ _NAME_KEPT = 56  # characters, which leaves a partial file's name within 255 byt
 
 
 @contextlib.contextmanager
+def _named_at_the_end(path: Path) -> Iterator[BinaryIO]:
+    """Until then even SIGKILL leaves nothing, where the file system can do that. NFS cannot."""
+    with contextlib.ExitStack() as stack:
+        try:
+            own_files = os.open("/proc/self/fd", os.O_PATH)
+            stack.callback(os.close, own_files)
+            nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+        except OSError:
+            nameless = None
+        file = path.open("xb") if nameless is None else os.fdopen(nameless, "wb")
+        yield stack.enter_context(file)
+        if nameless is not None:
+            file.flush()
+            os.link(str(nameless), path, src_dir_fd=own_files)
+
+
+@contextlib.contextmanager
 def atomic_output(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block ends well, and else vanishes."""
     target = path.resolve()
@@ -23,7 +40,7 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
                 yield file
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("xb") as file:
+        with _named_at_the_end(partial) as file:
             yield file
         os.replace(partial, target)
     except OSError as error:
