@@ -75,6 +75,12 @@ def split_columns(content: memoryview) -> Iterator[memoryview]:
         content = content[size:]
 
 
+def text_bytes(content: memoryview) -> int:
+    """What the texts of a block will take once they are unpacked."""
+    headers = (_HEADER.unpack_from(packed) for packed in split_columns(content))
+    return sum(size for transform, _, size, _ in headers if transform == _Transform.TEXT)
+
+
 def _decompressed(data: memoryview, size: int, decompressor: zstandard.ZstdDecompressor) -> bytes:
     if size == 0:
         return b""
@@ -121,7 +127,7 @@ def unpack_numbers(
         bits = small.astype(unsigned)
         if base:
             bits += base
-    return bits.view(dtype)
+    return np.asarray(bits.view(dtype))
 
 
 def unpack_texts(

@@ -18,6 +18,7 @@ from wavespan.schemas.records import CATALOGUE_KINDS
 from wavespan.schemas.records.identity import Thread
 from wavespan.schemas.records.run import Loss
 from wavespan.schemas.wspan.blocks import (
+    MOST_ROWS,
     SECTION_END_KIND,
     SECTION_KIND,
     Block,
@@ -27,6 +28,7 @@ from wavespan.schemas.wspan.blocks import (
     block_at,
     scan,
 )
+from wavespan.schemas.wspan.columns import text_bytes
 from wavespan.schemas.wspan.layout import KindLayout, Layout, RawRows
 
 FIRST_PENDING_SOURCE = 1 << 63
@@ -34,6 +36,10 @@ FIRST_PENDING_SOURCE = 1 << 63
 
 _HIGHEST_ID = 1 << 24  # ids index arrays
 _MOST_MISSING_ROWS = 1 << 48
+# Catalogues stay in memory, and zstd can expand by any factor. Real ones reach about 50.
+_MOST_EXPANSION = 500
+_FREE_CATALOGUE_BYTES = 128 << 20
+_ENTRY_BYTES = 256  # of a Python object, without its texts
 
 
 def records_in(layout: KindLayout, batch: pa.RecordBatch) -> list[Record]:
@@ -156,6 +162,7 @@ class Archive:
     def _restart(self, inode: int | None) -> None:
         self._inode = inode
         self._file = _File(self.path)
+        self._catalogue_bytes = 0
         self.sections: list[Section] = []
         self.end = 0  # of the last intact block
         self.rows_after_end = 0  # in damaged blocks with intact headers
@@ -227,8 +234,19 @@ class Archive:
         section.newest[layout.kind] = EventBlock(self._file, block.offset, header, layout)
         return section.newest[layout.kind]
 
+    def _limit_expansion(self, block: Block) -> None:
+        if block.header.encoding != Encoding.PACKED or block.header.rows > MOST_ROWS:
+            return
+        self._catalogue_bytes += block.header.rows * _ENTRY_BYTES + text_bytes(block.content)
+        if self._catalogue_bytes > max(_FREE_CATALOGUE_BYTES, _MOST_EXPANSION * block.end):
+            raise InputError(
+                f"{self.name}: its names expand to over {_MOST_EXPANSION} times its size, which "
+                "is the limit. Record or convert it again."
+            )
+
     def _take_catalogue(self, section: Section, layout: KindLayout, block: Block) -> None:
         try:
+            self._limit_expansion(block)
             for record in records_in(layout, _batch_in(layout, block, None)):
                 section.catalogue.add(record)
         except DamageError:
