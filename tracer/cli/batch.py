@@ -16,7 +16,7 @@ from wavespan.cli.export_options import check_outputs, export_options
 from wavespan.cli.inputs import selection_options
 from wavespan.cli.otlp_options import otlp_options
 from wavespan.cli.progress import activity, steps
-from wavespan.cli.terminal import say
+from wavespan.cli.terminal import printable, say
 from wavespan.exporters import MODULE_OF_SUFFIX
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.destination import destinations
@@ -161,7 +161,7 @@ def _conclude(reports: Sequence["RunReport"], path: Path) -> None:
     lossy = [report for report in reports if report.losses]
     for report in lossy[:_RUNS_NAMED]:
         losses = ", ".join(f"{reason}: {count:,}" for reason, count in report.losses.items())
-        say(f"loss: {report.name}: {losses}")
+        say(printable(f"loss: {report.name}: {losses}"))
     if len(lossy) > _RUNS_NAMED:
         say(f"loss: in {_runs(len(lossy) - _RUNS_NAMED)} more")
     failed = [report for report in reports if report.errors]

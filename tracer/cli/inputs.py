@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from wavespan.cli.terminal import say
+from wavespan.cli.terminal import printable, say
 from wavespan.cli.values import DURATION, MOMENT, PATTERN
 from wavespan.stages.selection import Anchor, Selection
 
@@ -145,6 +145,6 @@ def read_trace(inputs: Iterable[Path], selection: Selection) -> "Trace":
 def show_remarks(notes: Iterable[str], losses: Mapping[str, int]) -> None:
     """Tell the user what was assumed, and what was dropped or repaired."""
     for note in dict.fromkeys(notes):
-        say(f"note: {note}")
+        say(f"note: {printable(note)}")
     for reason, count in losses.items():
-        say(f"loss: {reason}: {count:,} record{'s' * (count != 1)}")
+        say(f"loss: {printable(reason)}: {count:,} record{'s' * (count != 1)}")
