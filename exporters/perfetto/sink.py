@@ -9,6 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
+import pyarrow as pa
+
 from wavespan.exporters.output import atomic_output
 
 Write = Callable[[bytes | memoryview], object]
@@ -26,7 +28,7 @@ def _gzip_member(data: bytearray) -> bytes:
 @contextlib.contextmanager
 def _gzipped(file: BinaryIO) -> Iterator[Write]:
     """A gzip file may be many members, which can be compressed apart."""
-    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    threads = min(len(os.sched_getaffinity(0)), pa.cpu_count(), _MOST_THREADS)
     members: deque[Future[bytes]] = deque()
     gathered = bytearray()
 
