@@ -34,7 +34,7 @@ SOURCES := $(call find_files,$(wildcard tracer schemas exporters native/collecto
 PYTHON_FILES = $(call find_files,$(FILES),-name '*.py')
 NATIVE_FILES = $(call find_files,$(FILES),-name '*.cpp' -o -name '*.h')
 
-.PHONY: bench build demo soak test test-packaging wheel lint lint-python lint-native format lock clean always
+.PHONY: bench build demo fuzz soak test test-packaging wheel lint lint-python lint-native format lock clean always
 
 build: build/installed
 
@@ -50,6 +50,9 @@ bench: build
 DURATION ?= 600
 soak: build
 	python tests/soak/soak.py $(DURATION)
+
+fuzz: build
+	python tests/fuzz/fuzz.py $(DURATION) $(ARGS)
 
 test-packaging: wheel build
 	UV=$(UV) pytest -q -m packaging tests/packaging

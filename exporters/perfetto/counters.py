@@ -42,10 +42,12 @@ def _telemetry(process: ProcessTrace, layout: Layout) -> Iterator[Rows]:
     for batch in process.batches(Telemetry):
         metrics = column(batch, "metric")
         scales = np.array([reading_of(metric).scale for metric in range(int(metrics.max()) + 1)])
+        with np.errstate(all="ignore"):  # a damaged value may be anything
+            values = column(batch, "value") * scales[metrics]
         yield Rows(
             Shape.COUNTERS,
             column(batch, "start"),
-            values=column(batch, "value") * scales[metrics],
+            values=values,
             tracks=translate_pairs(column(batch, "agent"), metrics, layout.telemetry),
         )
 
@@ -75,7 +77,8 @@ def _sums(batch: pa.RecordBatch, layout: Layout) -> tuple[Array, Array, Array, A
     )
     changes = (np.diff(tracks) != 0) | (np.diff(starts) != 0) | (np.diff(dispatches) != 0)
     first = np.flatnonzero(np.append(True, changes))
-    return tracks[first], starts[first], ends[first], np.add.reduceat(values, first)
+    with np.errstate(all="ignore"):
+        return tracks[first], starts[first], ends[first], np.add.reduceat(values, first)
 
 
 def _zeros(tracks: Array, times: Array) -> Rows:

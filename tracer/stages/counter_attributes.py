@@ -33,7 +33,8 @@ def _joined(process: ProcessTrace, counters: list[int], batch: pa.RecordBatch) -
         rows = by_id[np.searchsorted(ids[by_id], owners).clip(max=len(ids) - 1)]
         ours = (ids[rows] == owners) & (names > 0)
         cells = np.searchsorted(counters, names[ours]), rows[ours]
-        np.add.at(sums, cells, column(values, "value")[ours])
+        with np.errstate(all="ignore"):  # derived counters can be infinite
+            np.add.at(sums, cells, column(values, "value")[ours])
         present[cells] = True
     keys = [ATTRIBUTE_PREFIX + process.catalogue.names[counter].text for counter in counters]
     columns = [*batch.columns, *(nullable(sums[row], present[row]) for row in range(len(keys)))]
