@@ -84,6 +84,7 @@ def every_kind():
     collective = {"count": 1024, "bytes": 4096, "communicator": 0xABC0, "sequence": 3, "rank": 0}
     collective |= {"ranks": 8, "data_type": DataType.FLOAT32, "name": b.name("ncclAllReduce")}
     to_gpu = {"agent": 1, "destination": 1}
+    migration = {"address": 0x2000, "bytes": 4096, "trigger": "prefetch"}
     for record in (
         r.Marker(T, T + 6000, id=1, text="step", **host),
         r.Marker(T + 3000, T + 9000, id=2, text="request", style=MarkerStyle.FREE, **host),
@@ -105,7 +106,7 @@ def every_kind():
         r.Unfinished(T + 8500, T + 10_000, id=3, kernel=2, queue=1),
         r.Untimed(id=4, kernel=2, queue=1),
         r.Scratch(T + 1800, T + 1950, 1 << 20, 1 << 20, 1, 1, operation=MemoryOperation.ALLOCATE),
-        r.KfdEvent(T + 2500, T + 3500, 0x2000, 4096, "prefetch", event=KfdEventType(1), **to_gpu),
+        r.KfdEvent(T + 2500, T + 3500, event=KfdEventType(1), **migration, **to_gpu),
         r.KfdEvent(T + 6000, T + 6000, agent=1, event=KfdEventType(3), pairing=Pairing.NO_END),
         r.Telemetry(T + 1000, 0.25, 1, Metric.BUSY),
         r.Telemetry(T + 5000, 0.75, 1, Metric.BUSY),
