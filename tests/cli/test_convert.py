@@ -1,5 +1,6 @@
 """`wavespan convert`, and the options that it shares with other verbs."""
 
+import contextlib
 import os
 import pty
 import subprocess
@@ -77,9 +78,13 @@ def test_bad_usage_is_explained(run, tmp_path, flags, message):
 def test_a_terminal_sees_progress(run, tmp_path):
     screen, terminal = pty.openpty()
     command = [WAVESPAN, "convert", run, "-o", tmp_path / "[t].parquet"]
-    subprocess.run(command, stderr=terminal, env=environment(TERM="xterm"), check=True)
-    shown = os.read(screen, 1 << 16).decode(errors="replace")
+    shown = b""
+    with subprocess.Popen(command, stderr=terminal, env=environment(TERM="xterm")) as converting:
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # EIO, once the command has ended
+            while more := os.read(screen, 1 << 16):
+                shown += more
     os.close(screen)
-    os.close(terminal)
-    assert "Writing [t].parquet" in shown
-    assert "100%" in shown
+    assert converting.returncode == 0
+    assert b"Writing [t].parquet" in shown
+    assert b"100%" in shown
