@@ -3,7 +3,6 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from google.protobuf.message import Message
@@ -11,20 +10,19 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.profiles.v1development import profiles_pb2 as otlp
 
 from wavespan.exporters.presentation.labels import choice_label
-from wavespan.schemas.arrow import column
+from wavespan.exporters.presentation.samples import call_stack, count_rows, sampled_at
+from wavespan.schemas.arrow import column, take
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.records.identity import Kernel, Location
 from wavespan.schemas.records.sampling import PcSample, StallReason
 from wavespan.schemas.trace import ProcessTrace
 
 from .options import Policy
 from .requests import Request
 from .resources import resource, scope
-from .spans import grouped
 from .syntax import Syntax, fitted
 from .wall_clock import WallClock
 
-_Site = tuple[int, int, int]  # kernel, location and stall reason
+_Site = tuple[int, ...]  # kernel, location and stall reason
 
 
 class _Dictionary:
@@ -61,13 +59,11 @@ class _Dictionary:
 
 
 def _sample(catalogue: Catalogue, dictionary: _Dictionary, site: _Site, count: int) -> otlp.Sample:
-    location = catalogue.locations.get(site[1], Location())
-    kernel = catalogue.kernels.get(location.kernel or site[0], Kernel())
-    frames = [dictionary.frame(kernel.name or kernel.symbol or "unknown kernel")]
-    for frame in location.frames.splitlines():
-        function, file, line = (*frame.split("\t"), "", "")[:3]
-        number = int(line) if line.isdecimal() and len(line) < 10 else 0
-        frames.append(dictionary.frame(function or file, file, number))
+    kernel, location = sampled_at(catalogue, *site[:2])
+    frames = [
+        dictionary.frame(frame.function or frame.place, frame.file, frame.line)
+        for frame in call_stack(kernel, location)
+    ]
     if location.instruction or location.offset >= 0:
         text = location.instruction or f"+{location.offset:#x}"
         frames.append(dictionary.frame(text, address=max(location.offset, 0)))
@@ -87,14 +83,15 @@ def _counted(process: ProcessTrace) -> Iterator[tuple[int, int, int, Counter[_Si
     """For each batch and agent: the agent, the first and last time, and the samples by site."""
     fields = ("kernel", "location", "stall_reason")
     for batch in process.batches(PcSample, ("start", "agent", *fields)):
-        for agent, rows in grouped(column(batch, "agent"), np.arange(batch.num_rows)):
-            times = column(batch, "start")[rows]
-            sites: Any = zip(*(column(batch, name)[rows].tolist() for name in fields), strict=True)
-            yield agent, int(times[0]), int(times[-1]), Counter(sites)
+        agents = column(batch, "agent")
+        for agent in np.unique(agents).tolist():
+            own = take(batch, agents == agent)
+            times = column(own, "start")
+            yield agent, int(times[0]), int(times[-1]), count_rows(own, fields)
 
 
 def write_profiles(
-    process: ProcessTrace, syntax: Syntax, policy: Policy, take: Callable[[Request], None]
+    process: ProcessTrace, syntax: Syntax, policy: Policy, emit: Callable[[Request], None]
 ) -> None:
     """One profile in each request, since a request has one dictionary."""
     catalogue, clock = process.catalogue, WallClock(process.catalogue.clocks)
@@ -113,4 +110,4 @@ def write_profiles(
             while counts and dictionary.bytes < policy.request_bytes // 2:
                 profile.samples.append(_sample(catalogue, dictionary, *counts.popitem()))
             profile.profile_id = hashlib.blake2b(data.SerializeToString(), digest_size=16).digest()
-            take(Request(syntax.encode(data), 1))
+            emit(Request(syntax.encode(data), 1))

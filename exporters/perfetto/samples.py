@@ -1,14 +1,20 @@
 """PC samples as call stacks: kernel > function > line > instruction > stall reason."""
 
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+
+import numpy as np
 
 from wavespan.exporters.native import Fragments
 from wavespan.exporters.presentation.kernel_label import kernel_label
 from wavespan.exporters.presentation.labels import choice_label
-from wavespan.exporters.presentation.spans import clean
+from wavespan.exporters.presentation.samples import (
+    call_stack,
+    distinct_rows,
+    instruction_label,
+    sampled_at,
+)
 from wavespan.schemas.arrow import column
-from wavespan.schemas.records.identity import Kernel, Location
+from wavespan.schemas.records.identity import Location
 from wavespan.schemas.records.sampling import PcSample, StallReason
 from wavespan.schemas.trace import ProcessTrace
 
@@ -16,33 +22,20 @@ from .encoder import Rows, Shape
 from .layout import Layout
 from .protos import pb
 from .sequence import Sequence
-from .tracks import translate_pairs
 
-_COLUMNS = ("start", "location", "kernel", "agent", "stall_reason")
-
-
-def _source_frames(location: Location, kernel: str) -> Iterator[str]:
-    """Each function, inlined ones too, and the line that it had reached."""
-    for depth, frame in enumerate(filter(None, location.frames.split("\n"))):
-        function, file, line, *_ = *frame.split("\t"), "", ""
-        label = kernel_label(function) if function else ""
-        if label and (depth or label.partition("<")[0] != kernel.partition("<")[0]):
-            yield label
-        if file:
-            yield PurePosixPath(file).name + (f":{line}" if line not in ("", "0") else "")
+_SITE = ("kernel", "location", "stall_reason")
 
 
-def stack_of(kernel: Kernel, location: Location, stall_reason: int) -> list[str]:
+def _stack_of(kernel: str, location: Location, stall_reason: int) -> list[str]:
     """The frames, outermost first. What is not known is left out."""
-    label = kernel_label(kernel.name or kernel.symbol)
-    offset = f"+{location.offset:#x}" if location.offset >= 0 else ""
-    frames = (
-        label,
-        *_source_frames(location, label),
-        f"{location.instruction} {offset}".strip(),
+    names = []
+    for frame in call_stack(kernel, location):
+        names += [kernel_label(frame.function) if frame.function else "", frame.place]
+    names += [
+        instruction_label(location),
         f"stalled: {choice_label(StallReason, stall_reason)}" if stall_reason else "",
-    )
-    return [clean(frame) for frame in frames if frame]
+    ]
+    return [name for name in names if name]
 
 
 class Samples:
@@ -52,44 +45,31 @@ class Samples:
         self._process = process
         self._layout = layout
         self._sequence = sequence
-        self._places: dict[tuple[int, int], int] = {}  # ids by kernel and location
-        self._place_of_id: list[tuple[int, int]] = []
 
     def rows(self) -> Iterator[Rows]:
         """The stream of all samples."""
         threads, stacks = Fragments(self._encode_thread), Fragments(self._encode_stack)
-        for batch in self._process.batches(PcSample, _COLUMNS):
-            places = translate_pairs(
-                column(batch, "kernel"), column(batch, "location"), self._place
-            )
-            iids = translate_pairs(places, column(batch, "stall_reason"), self._intern_stack)
+        for batch in self._process.batches(PcSample, ("start", "agent", *_SITE)):
+            sites, places = distinct_rows(batch, _SITE)
+            iids = np.array([*map(self._intern_stack, sites)], np.uint32)[places]
             fragments = [(column(batch, "agent"), threads), (iids, stacks)]
             yield Rows(Shape.SAMPLES, column(batch, "start"), fragments=fragments)
 
-    def _place(self, kernel: int, location: int) -> int:
-        if (kernel, location) not in self._places:
-            self._places[kernel, location] = len(self._place_of_id)
-            self._place_of_id.append((kernel, location))
-        return self._places[kernel, location]
-
-    def _intern_stack(self, place: int, stall_reason: int) -> int:
-        sequence, catalogue = self._sequence, self._process.catalogue
-        if known := sequence.find("callstacks", (place, stall_reason)):
+    def _intern_stack(self, site: tuple[int, ...]) -> int:
+        sequence = self._sequence
+        if known := sequence.find("callstacks", site):
             return known
-        kernel_id, location_id = self._place_of_id[place]
-        location = catalogue.locations.get(location_id, Location())
-        kernel = catalogue.kernels.get(location.kernel or kernel_id, Kernel())
+        kernel, location = sampled_at(self._process.catalogue, *site[:2])
         path = sequence.text("mapping_paths", "GPU")
         mapping = sequence.intern("mappings", path, path_string_ids=[path])
         names = [
-            sequence.text("function_names", frame)
-            for frame in stack_of(kernel, location, stall_reason)
+            sequence.text("function_names", frame) for frame in _stack_of(kernel, location, site[2])
         ]
         frames = [
             sequence.intern("frames", name, function_name_id=name, mapping_id=mapping)
             for name in names
         ]
-        return sequence.intern("callstacks", (place, stall_reason), frame_ids=frames)
+        return sequence.intern("callstacks", site, frame_ids=frames)
 
     def _encode_thread(self, agent: int) -> bytes:
         tid = self._layout.sample_thread(agent)

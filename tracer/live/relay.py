@@ -117,7 +117,8 @@ class Relay:
         ]
         if not ours:
             return Trace()
-        return for_display(prepare(Trace(ours), dataclasses.replace(self._selection, ranks=())))
+        prepared = prepare(Trace(ours), dataclasses.replace(self._selection, ranks=()))
+        return for_display(prepared, whole=False)
 
     def _end(self, key: str) -> None:
         process = self._latest.pop(key)

@@ -13,7 +13,9 @@ from wavespan.stages.counter_attributes import with_counter_attributes
 from wavespan.stages.demangle import demangle
 from wavespan.stages.filters import select
 from wavespan.stages.gpu_ranges import with_gpu_ranges
+from wavespan.stages.sample_attributes import with_sample_attributes
 from wavespan.stages.selection import Selection
+from wavespan.stages.symbolise import symbolise
 
 _EVERYTHING = Selection()
 
@@ -24,14 +26,14 @@ def _rank_order(process: ProcessTrace) -> tuple[bool, int]:
 
 
 def prepare(trace: Trace, selection: Selection = _EVERYTHING, whole: bool = False) -> Trace:
-    """Names, wall clocks and rank order, and then the filters.
+    """Names, wall clocks and rank order, then the filters, and what PC samples point at.
 
     Hosts are aligned only in a `whole` trace: the pieces of a live one would each move differently.
     """
     trace = dataclasses.replace(trace, processes=sorted(trace.processes, key=_rank_order))
     trace = trace.mapped(demangle)
     trace = anchor_clocks(align_hosts(trace) if whole else trace, selection.anchor)
-    return select(trace, selection)
+    return select(trace, selection).mapped(symbolise)
 
 
 def read_prepared(paths: Sequence[Path], selection: Selection = _EVERYTHING) -> Trace:
@@ -39,6 +41,10 @@ def read_prepared(paths: Sequence[Path], selection: Selection = _EVERYTHING) -> 
     return prepare(read_inputs(paths), selection, whole=True)
 
 
-def for_display(trace: Trace) -> Trace:
-    """A prepared trace with what is only computed: busy time, GPU ranges and attributes."""
+def for_display(trace: Trace, whole: bool = True) -> Trace:
+    """A prepared trace with what is only computed: busy time, GPU ranges and attributes.
+
+    In a piece of a live capture, a kernel's PC samples may be yet to come, so none are counted.
+    """
+    trace = trace.mapped(with_sample_attributes) if whole else trace
     return trace.mapped(with_busy).mapped(with_gpu_ranges).mapped(with_counter_attributes)

@@ -11,6 +11,7 @@
   SERVICE(kernels)                 \
   SERVICE(kernel_source)           \
   SERVICE(forwarding)              \
+  SERVICE(sampling)                \
   SERVICE(dispatch)                \
   SERVICE(copy)                    \
   SERVICE(allocation)              \

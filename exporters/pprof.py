@@ -1,0 +1,139 @@
+"""PC samples as a pprof profile: kernels, inlined functions and lines, with the rest as labels."""
+
+import gzip
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from wavespan.exporters.options import ExportOptions, ExportReport
+from wavespan.exporters.otlp.wall_clock import WallClock
+from wavespan.exporters.output import atomic_output
+from wavespan.exporters.presentation.kernel_label import kernel_label
+from wavespan.exporters.presentation.labels import agent_name, choice_label, process_label
+from wavespan.exporters.presentation.samples import (
+    NO_SAMPLES,
+    Frame,
+    call_stack,
+    count_samples,
+    instruction_label,
+    sampled_at,
+)
+from wavespan.exporters.presentation.spans import clean
+from wavespan.schemas.records.sampling import PcSample, StallReason
+from wavespan.schemas.trace import ProcessTrace, Trace
+
+# The part of pprof's profile.proto that we write, as no Python package has it. Each field is
+# `name=number`, an int64 unless a type follows, and a list if it ends in `*`. Texts are indices.
+_MESSAGES = {
+    "Profile": "sample_type=1:ValueType* sample=2:Sample* mapping=3:Mapping* location=4:Location* "
+    "function=5:Function* string_table=6:string* time_nanos=9 duration_nanos=10 comment=13*",
+    "ValueType": "type=1 unit=2",
+    "Sample": "location_id=1* value=2* label=3:Label*",
+    "Label": "key=1 str=2",
+    "Mapping": "id=1 filename=5 has_functions=7 has_filenames=8 has_line_numbers=9 "
+    "has_inline_frames=10",
+    "Location": "id=1 mapping_id=2 address=3 line=4:Line*",
+    "Line": "function_id=1 line=2",
+    "Function": "id=1 name=2 system_name=3 filename=4",
+}
+
+
+def _new_profile() -> Any:
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="profile.proto", syntax="proto3")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for text in fields.split():
+            key, _, rest = text.removesuffix("*").partition("=")
+            number, _, kind = rest.partition(":")
+            field = message.field.add(name=key, number=int(number))
+            field.label = kinds.LABEL_REPEATED if text.endswith("*") else kinds.LABEL_OPTIONAL
+            if kind in _MESSAGES:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = kinds.TYPE_STRING if kind else kinds.TYPE_INT64
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Profile"))()
+
+
+class _Profile:
+    def __init__(self) -> None:
+        self.message = _new_profile()
+        self._strings: dict[str, int] = {}
+        self._functions: dict[tuple[str, str], int] = {}
+        self._locations: dict[tuple[Frame, ...], int] = {}
+        self.string("")
+        self.message.sample_type.add(type=self.string("samples"), unit=self.string("count"))
+        known = ("has_functions", "has_filenames", "has_line_numbers", "has_inline_frames")
+        self.message.mapping.add(id=1, filename=self.string("GPU"), **dict.fromkeys(known, 1))
+
+    def string(self, text: str) -> int:
+        if text not in self._strings:
+            self._strings[text] = len(self._strings)
+            self.message.string_table.append(clean(text))
+        return self._strings[text]
+
+    def _function(self, frame: Frame) -> int:
+        key = frame.function, frame.file
+        if key not in self._functions:
+            self._functions[key] = len(self._functions) + 1
+            self.message.function.add(
+                id=self._functions[key],
+                name=self.string(kernel_label(frame.function) if frame.function else frame.place),
+                system_name=self.string(frame.function),
+                filename=self.string(frame.file),
+            )
+        return self._functions[key]
+
+    def _location(self, frames: tuple[Frame, ...]) -> int:
+        if frames not in self._locations:
+            number = self._locations[frames] = len(self._locations) + 1
+            lines = [{"function_id": self._function(f), "line": f.line} for f in reversed(frames)]
+            # Perfetto's reader merges locations that share an address, so each gets a made-up one.
+            self.message.location.add(id=number, mapping_id=1, address=number, line=lines)
+        return self._locations[frames]
+
+    def add(self, process: ProcessTrace) -> None:
+        catalogue = process.catalogue
+        sites = count_samples(process, ("kernel", "location", "agent", "stall_reason"))
+        for (kernel_id, location_id, agent, stall), count in sites.items():
+            kernel, location = sampled_at(catalogue, kernel_id, location_id)
+            labels = {
+                "instruction": instruction_label(location),
+                "stall_reason": choice_label(StallReason, stall) if stall else "",
+                "gpu": agent_name(catalogue.agents[agent]) if agent else "",
+                "process": process_label(catalogue.process),
+            }
+            self.message.sample.add(
+                location_id=[self._location((*call_stack(kernel, location),))],
+                value=[count],
+                label=[
+                    {"key": self.string(key), "str": self.string(text)}
+                    for key, text in labels.items()
+                    if text
+                ],
+            )
+
+
+def export(trace: Trace, path: Path, options: ExportOptions) -> ExportReport:
+    """Notes and losses are the profile's comments."""
+    profile, report = _Profile(), ExportReport([path])
+    times: list[int] = []
+    for process in trace.processes:
+        if PcSample in process.events:
+            profile.add(process)
+            times += map(
+                WallClock(process.catalogue.clocks).unix, process.events[PcSample].window or ()
+            )
+    if times:
+        profile.message.time_nanos = min(times)
+        profile.message.duration_nanos = max(times) - min(times)
+    if not profile.message.sample:
+        report.notes.append(NO_SAMPLES)
+    losses = (f"loss: {reason}: {count:,}" for reason, count in trace.losses.items())
+    profile.message.comment.extend(map(profile.string, (*trace.notes, *report.notes, *losses)))
+    with atomic_output(path) as file:
+        file.write(gzip.compress(profile.message.SerializeToString(), mtime=0))
+    return report
