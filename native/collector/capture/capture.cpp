@@ -184,8 +184,6 @@ void after_fork_in_child() noexcept {
   after_fork_in_parent();
 }
 
-std::uint32_t generation() noexcept { return open_generation.load(std::memory_order_acquire); }
-
 void wake_housekeeper() noexcept { housekeeper.wake(); }
 
 }  // namespace wavespan::capture

@@ -4,6 +4,7 @@
 // Every function may be called from any thread at any time. With no capture open they do nothing.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -28,9 +29,14 @@ void before_fork() noexcept;
 void after_fork_in_parent() noexcept;
 void after_fork_in_child() noexcept;
 
+// Outside this folder, use generation().
+inline std::atomic<std::uint32_t> open_generation{0};
+
 // Different for each capture that this process opens, and 0 while none is open. Compare it with a
 // saved value to describe something once per capture.
-std::uint32_t generation() noexcept;
+inline std::uint32_t generation() noexcept {
+  return open_generation.load(std::memory_order_acquire);
+}
 
 }  // namespace wavespan::capture
 

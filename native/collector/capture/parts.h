@@ -1,17 +1,14 @@
 // How capture.cpp drives the parts of a capture. Services do not use this.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <string>
 
+#include "capture/capture.h"
 #include "capture/format.h"
 
 namespace wavespan::capture {
-
-// What generation() returns.
-inline std::atomic<std::uint32_t> open_generation{0};
 
 // Asks the housekeeping thread for more ready blocks.
 void wake_housekeeper() noexcept;

@@ -48,7 +48,7 @@ struct alignas(64) Writer {
 };
 
 std::atomic<Writer*> all_writers{nullptr};
-thread_local Writer* own_writer = nullptr;
+[[gnu::tls_model("initial-exec")]] thread_local Writer* own_writer = nullptr;
 pthread_key_t thread_end_key;
 pthread_once_t thread_end_once = PTHREAD_ONCE_INIT;
 bool has_thread_end_key = false;

@@ -66,7 +66,14 @@ class FlightList {
     if (filled_ == FlightGroup::kSize && !extend()) return {};
     return {&last_->flights[filled_], &last_->rows[filled_]};
   }
-  void commit() noexcept { last_->submitted.store(++filled_, std::memory_order_release); }
+  void commit() noexcept {
+    last_->submitted.store(++filled_, std::memory_order_release);
+    // The sweeping thread's core had the next place last. A row can straddle three cache lines.
+    const auto* row = reinterpret_cast<const char*>(last_->rows + filled_);
+    asm("prefetchw 64(%0); prefetchw 128(%0); prefetchw 32(%1)"
+        :
+        : "r"(row), "r"(last_->flights.data() + filled_));
+  }
 
   std::atomic<FlightGroup*> first{nullptr};
 

@@ -1,9 +1,11 @@
 #include "dispatch/interceptor.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "capture/capture.h"
+#include "dispatch/batch.h"
 #include "dispatch/completion.h"
 #include "dispatch/sampler.h"
 #include "dispatch/traced_queue.h"
@@ -16,7 +18,7 @@ namespace {
 
 using hsa::Packet;
 
-constexpr std::size_t kMostPacketsPerDispatch = 3;  // a marker, the dispatch, a barrier
+constexpr std::size_t kMostPacketsForOne = 4;  // a marker, the dispatch, a gate, a barrier
 
 capture::LossCounter unknown_packets{"unknown_packet"};
 capture::LossCounter unnamed_dispatches{"dispatch_of_unknown_kernel"};
@@ -24,93 +26,63 @@ capture::LossCounter untimed_dispatches{"dispatch_not_timed"};
 
 alignas(64) std::atomic<std::uint64_t> last_dispatch_id{0};
 
-std::uint8_t type_in_ring(const Packet& slot) {
-  return __atomic_load_n(&slot.header, __ATOMIC_ACQUIRE) & 0xFF;
-}
-
-// The packets of one call. They lie in the proxy ring, where they may wrap around its end, or else
-// in a buffer of the runtime or of another tool, which may have added packets of its own.
-class Batch {
- public:
-  Batch(const hsa::Queue& proxy, const Packet* packets, std::uint64_t count,
-        std::uint64_t first_index)
-      : proxy_(proxy),
-        packets_(packets),
-        count_(count),
-        next_index_(first_index),
-        in_ring_(packets >= proxy.ring && packets < proxy.ring + proxy.size),
-        before_wrap_(in_ring_ ? std::min<std::uint64_t>(count, proxy.ring + proxy.size - packets)
-                              : count) {}
-
-  [[nodiscard]] std::uint64_t size() const { return count_; }
-  [[nodiscard]] bool wraps() const { return before_wrap_ < count_; }
-  const Packet& operator[](std::uint64_t i) const {
-    return i < before_wrap_ ? packets_[i] : proxy_.ring[i - before_wrap_];
-  }
-
-  // The index at which the application wrote the i-th packet. Ask for each dispatch, in order.
-  std::uint64_t index_of_dispatch(std::uint64_t i) {
-    if (in_ring_) return next_index_ + i;
-    for (std::uint64_t skipped = 0; skipped < count_; ++skipped, ++next_index_) {
-      const Packet& original = proxy_.ring[next_index_ & (proxy_.size - 1)];
-      if (type_in_ring(original) == hsa::kInvalidPacket || original.is_dispatch()) break;
-    }
-    return next_index_++;
-  }
-
-  // A second write can overtake a first that found the hardware ring full, so for a batch that
-  // wraps this is the last resort.
-  void write_unchanged(hsa::PacketWriter write) const {
-    write(packets_, before_wrap_);
-    if (wraps()) write(proxy_.ring, count_ - before_wrap_);
-  }
-
- private:
-  const hsa::Queue& proxy_;
-  const Packet* packets_;
-  std::uint64_t count_;
-  std::uint64_t next_index_;
-  bool in_ring_;
-  std::uint64_t before_wrap_;
-};
-
 bool is_known(const Packet& packet) {
   if (packet.type() != hsa::kVendorPacket) return packet.type() <= hsa::kBarrierOrPacket;
   return packet.format == hsa::kMarkerFormat ||
          (packet.format >= hsa::kPm4Format && packet.format <= hsa::kExtendedDispatchFormat);
 }
 
-void let_pass(const Packet& packet) {
-  if (packet.completion != hsa::Signal{}) forwarding::forget_times(packet.completion);
+template <class AnyPacket>
+Packet* append(Packet* out, const AnyPacket& packet) {
+  std::memcpy(static_cast<void*>(out), &packet, sizeof *out);
+  return out + 1;
 }
 
-[[gnu::noinline]] kernels::Kernel learn_kernel(TracedQueue& queue, std::uint64_t address) {
+// No fences: a dispatch's own release fence has run by the time a barrier behind it completes.
+Packet* append_barrier(Packet* out, hsa::Signal awaited, hsa::Signal completion) {
+  hsa::BarrierPacket barrier;
+  barrier.awaited[0] = awaited;
+  barrier.completion = completion;
+  return append(out, barrier);
+}
+
+// When the GPU completes a packet that has the barrier bit, the application counts on all earlier
+// signals of the queue. So those that the host forwards have to come first.
+Packet* await_relays(TracedQueue& queue, Packet* out) {
+  if (!queue.has_relays) return out;
+  queue.has_relays = false;
+  const hsa::Signal gate = forwarding::gate_for(queue.proxy);
+  return gate != hsa::Signal{} ? append_barrier(out, gate, gate) : out;
+}
+
+[[gnu::cold, gnu::noinline]] kernels::Kernel learn_kernel(TracedQueue& queue,
+                                                          std::uint64_t address) {
   kernels::Kernel kernel;
   guarded([&] {
     if (const std::uint32_t epoch = kernels::epoch(); queue.epoch != epoch) {
-      queue.kernels_by_address.clear();
+      queue.kernels.clear();
       queue.id = agents::queue_id(queue.agent, queue.proxy.id);
       queue.epoch = epoch;
     }
     kernel = kernels::at_address(address);
-    queue.kernels_by_address[address] = kernel;
+    queue.kernels.add(address, kernel);
   });
   return kernel;
 }
 
-kernels::Kernel kernel_of(TracedQueue& queue, const Packet& packet) {
-  const auto known = queue.kernels_by_address.find(packet.kernel_object);
-  if (known != queue.kernels_by_address.end() && queue.epoch == kernels::epoch()) {
-    return known->second;
-  }
-  return learn_kernel(queue, packet.kernel_object);
+inline kernels::Kernel kernel_of(TracedQueue& queue, const Packet& packet) {
+  const kernels::Kernel* known = queue.kernels.find(packet.kernel_object);
+  return known != nullptr && queue.epoch == kernels::epoch()
+             ? *known
+             : learn_kernel(queue, packet.kernel_object);
 }
 
 // All but the id, which publishes the row.
-void fill_row(schema::Dispatch& row, const TracedQueue& queue, const Packet& packet,
-              const Launch& launch, kernels::Kernel kernel) {
+[[gnu::always_inline]] inline void fill_row(schema::Dispatch& row, const TracedQueue& queue,
+                                            const Packet& packet, const Launch& launch,
+                                            kernels::Kernel kernel) {
   launch.copy_to(row);
-  row.start = launch.time;
+  row.start = launch.time != 0 ? launch.time : boot_ns();
   row.collective = launch.collective;
   row.kernel = kernel.id;
   row.queue = queue.id;
@@ -144,15 +116,17 @@ void on_relayed_completion(hsa::Signal relay, hsa::Signal application, void* fli
 // Decides how the application's signal is passed on, and returns the signal for the dispatch, or
 // null if there is no way. A barrier packet needs no host thread, but holds up every later kernel
 // until this one ends: so it is for queues whose kernels wait for each other anyway.
-hsa::Signal arrange_forwarding(const TracedQueue& queue, Flight& flight, hsa::Signal application) {
+[[gnu::noinline]] hsa::Signal arrange_forwarding(TracedQueue& queue, Flight& flight,
+                                                 hsa::Signal application) {
   const auto by_barrier = [&] {
     flight.application_times = forwarding::redirect_dispatch_times(application, flight.signal);
     return flight.application_times != nullptr;
   };
   if (queue.in_order_streak == kStreakOfAnOrderedQueue && by_barrier()) return flight.signal;
   const forwarding::Relay relay(application, on_relayed_completion,
-                                reinterpret_cast<void*>(flight.signal));
+                                reinterpret_cast<void*>(flight.signal), &queue.proxy);
   flight.relayed = relay.signal() != hsa::Signal{};
+  queue.has_relays |= flight.relayed;
   if (flight.relayed) return relay.signal();
   static std::atomic<std::uint32_t> noted_in{0};
   if (!flight.in_order && noted_in.exchange(flight.generation) != flight.generation) {
@@ -169,13 +143,19 @@ DispatchSampler* sampler_of(const Agent& agent) {
   return sampler != nullptr && sampler->configured_on(agent) ? sampler : nullptr;
 }
 
-// Appends what replaces the dispatch, and returns the new end. Null if it is to pass unchanged.
-Packet* trace_dispatch(TracedQueue& queue, const Packet& packet, std::uint64_t index, Packet* out) {
-  const bool in_order = (packet.header & hsa::kBarrierBit) != 0;
+[[gnu::noinline]] Packet* append_marker(Packet* out, DispatchSampler& sampler, const Agent& agent,
+                                        schema::Dispatch dispatch, std::uint64_t id,
+                                        bool selected) {
+  dispatch.id = id;
+  return append(out, sampler.marker_for(agent, dispatch, selected));
+}
+
+// With the queue's lock.
+[[gnu::always_inline]] inline Packet* trace_dispatch(TracedQueue& queue, const Packet& packet,
+                                                     const Launch& launch, Packet* out) {
+  const bool in_order = packet.waits_for_earlier();
   queue.in_order_streak =
       in_order ? std::min(queue.in_order_streak + 1, kStreakOfAnOrderedQueue) : 0;
-  if (queue.closed || index < queue.written_off_below) return nullptr;
-  const Launch launch = queue.notes.take(index);
   const kernels::Kernel kernel = kernel_of(queue, packet);
   const bool recorded = kernel.selected && session::enabled(category::kKernel);
   DispatchSampler* sampler = sampler_of(queue.agent);
@@ -198,53 +178,72 @@ Packet* trace_dispatch(TracedQueue& queue, const Packet& packet, std::uint64_t i
   fill_row(*row, queue, packet, launch, kernel);
   if (recorded) capture::publish(*row, flight->id);
   if (sampler != nullptr) {
-    schema::Dispatch dispatch = *row;
-    dispatch.id = flight->id;
-    const hsa::MarkerPacket marker = sampler->marker_for(queue.agent, dispatch, kernel.selected);
-    std::memcpy(static_cast<void*>(out++), &marker, sizeof marker);
+    out = append_marker(out, *sampler, queue.agent, *row, flight->id, kernel.selected);
   }
   *out = packet;
   out++->completion = signal;
   if (flight->application_times != nullptr) {
-    // No fences: the dispatch's own release fence has run by then.
-    *out = {};
-    out->header = hsa::kBarrierAndPacket | hsa::kBarrierBit;
-    out++->completion = packet.completion;
+    out = append_barrier(await_relays(queue, out), {}, packet.completion);
   }
   queue.flights.commit();
   completion::expect_work();
   return out;
 }
 
-// Returns how many packets are in `queue.rewritten`.
-std::uint64_t rewrite(TracedQueue& queue, Batch& batch, bool tracing) {
-  Packet* out = queue.rewritten.data();
-  bool locked = false;
-  for (std::uint64_t i = 0; i < batch.size(); ++i) {
-    const Packet& packet = batch[i];
-    Packet* end = nullptr;
-    if (tracing && packet.is_dispatch()) {
-      const std::uint64_t index = batch.index_of_dispatch(i);
-      if (queue.notes.wanted(index)) {
-        locked = locked || queue.lock.lock();
-        if (locked) end = trace_dispatch(queue, packet, index, out);
-      }
-    } else if (!is_known(packet) && session::recording(kDispatchCategories)) {
-      unknown_packets.add();
-    }
-    if (end == nullptr) {
-      let_pass(packet);
-      *out = packet;
-      end = out + 1;
-    }
-    out = end;
-  }
-  if (locked) queue.lock.unlock();
-  return out - queue.rewritten.data();
+[[gnu::noinline]] Packet* pass_with_signal(TracedQueue& queue, const Packet& packet, Packet* out) {
+  forwarding::forget_times(packet.completion);
+  Packet* end = packet.waits_for_earlier() ? await_relays(queue, out) : out;
+  return end != out ? append(end, packet) : nullptr;
 }
 
-bool make_room(std::vector<Packet>& buffer, std::size_t packets) {
-  return packets <= buffer.size() || guarded([&] { buffer.resize(packets); });
+// Appends what replaces the packet, and returns the new end. Null if it is to pass unchanged.
+[[gnu::always_inline]] inline Packet* rewrite(TracedQueue& queue, const Packet& packet,
+                                              std::uint64_t index, Packet* out) {
+  if (!packet.is_dispatch()) {
+    if (!is_known(packet) && session::recording(kDispatchCategories)) unknown_packets.add();
+  } else if (const Launch* launch =
+                 session::enabled(kDispatchCategories) ? queue.notes.launch_of(index) : nullptr;
+             launch != nullptr && queue.lock.lock()) {
+    const bool is_open = !queue.closed && index >= queue.written_off_below;
+    Packet* end = is_open ? trace_dispatch(queue, packet, *launch, out) : nullptr;
+    if (index != LaunchNotes::kNoIndex) queue.notes.set_read_below(index + 1);
+    queue.lock.unlock();
+    if (end != nullptr) return end;
+  }
+  return packet.completion != hsa::Signal{} ? pass_with_signal(queue, packet, out) : nullptr;
+}
+
+[[gnu::noinline]] void intercept_one(TracedQueue& queue, const Packet& packet, std::uint64_t index,
+                                     hsa::PacketWriter write) {
+  std::array<Packet, kMostPacketsForOne> out;
+  const Packet* end = rewrite(queue, packet, index, out.data());
+  queue.notes.set_read_below(index + 1);
+  if (end == nullptr) return write(&packet, 1);
+  write(out.data(), end - out.data());
+}
+
+[[gnu::noinline]] void intercept_batch(TracedQueue& queue, const Packet* packets,
+                                       std::uint64_t count, std::uint64_t first_index,
+                                       hsa::PacketWriter write) {
+  Batch batch(queue.proxy, packets, count, first_index, queue.notes.read_below());
+  const bool tracing = session::enabled(kDispatchCategories);
+  const std::size_t room = count * kMostPacketsForOne;
+  if ((tracing || queue.has_relays || batch.wraps()) &&
+      (room <= queue.rewritten.size() || guarded([&] { queue.rewritten.resize(room); }))) {
+    Packet* out = queue.rewritten.data();
+    for (std::uint64_t i = 0; i < count; ++i) {
+      Packet* end = rewrite(queue, batch[i], batch.index_of(i), out);
+      out = end != nullptr ? end : append(out, batch[i]);
+    }
+    queue.notes.set_read_below(batch.end_index());
+    return write(queue.rewritten.data(), out - queue.rewritten.data());
+  }
+  for (std::uint64_t i = 0; i < count; ++i) {
+    forwarding::forget_times(batch[i].completion);
+    if (tracing && batch[i].is_dispatch()) untimed_dispatches.add();
+  }
+  queue.notes.set_read_below(batch.end_index());
+  batch.write_unchanged(write);
 }
 
 }  // namespace
@@ -252,18 +251,16 @@ bool make_room(std::vector<Packet>& buffer, std::size_t packets) {
 void intercept_packets(const Packet* packets, std::uint64_t count, std::uint64_t first_index,
                        void* traced_queue, hsa::PacketWriter write) {
   auto& queue = *static_cast<TracedQueue*>(traced_queue);
-  Batch batch(queue.proxy, packets, count, first_index);
-  const bool tracing = session::enabled(kDispatchCategories);
-  if ((tracing || batch.wraps()) && make_room(queue.rewritten, count * kMostPacketsPerDispatch)) {
-    const std::uint64_t rewritten = rewrite(queue, batch, tracing);
-    write(queue.rewritten.data(), rewritten);
-    return;
+  if (count != 1 || packets != &queue.proxy.ring[first_index & (queue.proxy.size - 1)]) {
+    return intercept_batch(queue, packets, count, first_index, write);
   }
-  for (std::uint64_t i = 0; i < count; ++i) {
-    let_pass(batch[i]);
-    if (tracing && batch[i].is_dispatch()) untimed_dispatches.add();
+  // A dormant or paused process spends only this on most packets.
+  if (packets->completion == hsa::Signal{} &&
+      (!session::enabled(kDispatchCategories) || queue.notes.launch_of(first_index) == nullptr)) {
+    queue.notes.set_read_below(first_index + 1);
+    return write(packets, 1);
   }
-  batch.write_unchanged(write);
+  intercept_one(queue, *packets, first_index, write);
 }
 
 void write_off_waiting_dispatches(TracedQueue& queue) noexcept {
@@ -272,19 +269,19 @@ void write_off_waiting_dispatches(TracedQueue& queue) noexcept {
   const std::uint64_t read_index = hsa::queue_load_read_index_scacquire(&proxy);
   const std::uint64_t end_index =
       std::min(hsa::queue_load_write_index_relaxed(&proxy), read_index + proxy.size);
-  // The runtime moves the read index late, so some were passed on: their notes are taken.
-  for (std::uint64_t index = std::max(read_index, queue.written_off_below); index < end_index;
-       ++index) {
+  // The runtime moves the read index late, so some above it may have been passed on.
+  std::uint64_t index = std::max({read_index, queue.notes.read_below(), queue.written_off_below});
+  for (; index < end_index; ++index) {
     const Packet& packet = proxy.ring[index & (proxy.size - 1)];
-    if (type_in_ring(packet) == hsa::kInvalidPacket || !packet.is_dispatch() ||
-        !queue.notes.wanted(index)) {
-      continue;
-    }
+    const Launch* launch =
+        is_ready(packet) && packet.is_dispatch() ? queue.notes.launch_of(index) : nullptr;
+    if (launch == nullptr) continue;
     const kernels::Kernel kernel = kernel_of(queue, packet);
     if (!kernel.selected) continue;
     schema::Unfinished row;
-    fill_row(row, queue, packet, queue.notes.take(index), kernel);
+    fill_row(row, queue, packet, *launch, kernel);
     row.id = new_dispatch_id();
+    row.end = boot_ns();
     capture::write(row);
   }
   queue.written_off_below = end_index;

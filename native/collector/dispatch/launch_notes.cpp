@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <new>
 
 #include "hsa/functions.h"
@@ -18,8 +17,9 @@ std::uint64_t key_of(const hsa::Queue* queue) { return reinterpret_cast<std::uin
 void note(const hsa::Queue* queue, std::uint64_t first_index, std::uint64_t end_index) {
   const auto* entry = notes_by_queue.find(key_of(queue));
   LaunchNotes* notes = entry != nullptr ? entry->load(std::memory_order_acquire) : nullptr;
-  if (notes != nullptr && end_index > first_index)
+  if (notes != nullptr && end_index > first_index) {
     notes->write(first_index, end_index - first_index);
+  }
 }
 
 template <const auto& kFunction>
@@ -27,8 +27,9 @@ hsa::Hook<kFunction> next;
 
 template <const auto& kFunction>
 std::uint64_t add_index(const hsa::Queue* queue, std::uint64_t count) {
+  if (!session::enabled(kDispatchCategories)) return next<kFunction>(queue, count);
   const std::uint64_t first = next<kFunction>(queue, count);
-  if (session::enabled(kDispatchCategories)) note(queue, first, first + count);
+  note(queue, first, first + count);
   return first;
 }
 
@@ -91,25 +92,35 @@ LaunchNotes::~LaunchNotes() {
 void LaunchNotes::stop_listening() noexcept {
   auto* entry = notes_by_queue.find(key_of(&queue_));
   LaunchNotes* self = this;
-  if (entry != nullptr && entry->compare_exchange_strong(self, nullptr))
+  if (entry != nullptr && entry->compare_exchange_strong(self, nullptr)) {
     notes_by_queue.erase(entry);
+  }
+}
+
+// Null if the slot is so far ahead that both of its places may be in use.
+inline LaunchNotes::Note* LaunchNotes::place_for(std::uint64_t index) noexcept {
+  const std::uint64_t ahead = index - read_below();
+  if (ahead < kRecent) return &recent_[index % kRecent];
+  return ahead < backlog_size_ ? &backlog_[index & (backlog_size_ - 1)] : nullptr;
 }
 
 void LaunchNotes::write(std::uint64_t first_index, std::uint64_t count) noexcept {
-  const bool wanted = context::wanted(kDispatchCategories);
-  // Every note below the read index has been read, so its place is free.
-  const std::uint64_t read_index = hsa::queue_load_read_index_scacquire(&queue_);
-  const std::uint64_t end_index = std::min(first_index + count, read_index + backlog_size_);
-  Launch launch = wanted ? context::launch(count) : Launch{};
-  for (std::uint64_t index = first_index; index < end_index; ++index) {
-    Note& note = index - read_index < kRecent ? recent_[index % kRecent]
-                                              : backlog_[index & (backlog_size_ - 1)];
-    if (wanted) {
-      (void)note.tag.load(std::memory_order_acquire);  // after its last reader
-      note.launch = launch;
-      if (launch.ordinal != 0) ++launch.ordinal;
+  const std::uint64_t end_index = first_index + count;
+  if (!context::wanted(kDispatchCategories)) {
+    for (std::uint64_t index = first_index; index != end_index; ++index) {
+      Note* note = place_for(index);
+      if (note == nullptr) return;
+      note->tag.store(tag_of(index), std::memory_order_release);
     }
-    note.tag.store(tag_of(index) | (wanted ? kWanted : 0), std::memory_order_release);
+    return;
+  }
+  Launch launch = context::launch(count);
+  for (std::uint64_t index = first_index; index != end_index; ++index) {
+    Note* note = place_for(index);
+    if (note == nullptr) return;
+    note->launch = launch;
+    note->tag.store(tag_of(index) | kWanted, std::memory_order_release);
+    if (launch.ordinal != 0) ++launch.ordinal;
   }
 }
 

@@ -16,6 +16,9 @@ inline constexpr Categories kDispatchCategories = category::kKernel | category::
 
 class LaunchNotes {
  public:
+  // The index of a packet that was never in the ring.
+  static constexpr std::uint64_t kNoIndex = std::uint64_t{1} << 62;
+
   // Hooks the functions that move a queue's write index.
   static void patch_runtime();
 
@@ -29,21 +32,27 @@ class LaunchNotes {
   // On the launching thread.
   void write(std::uint64_t first_index, std::uint64_t count) noexcept;
 
-  // Whether the packet was launched while its thread's work was to be recorded. One without a note,
-  // whose producer moved the index by itself, goes by the session's present state.
-  [[nodiscard]] bool wanted(std::uint64_t index) noexcept {
-    const Note* note = find(index);
-    return note != nullptr ? (note->tag.load(std::memory_order_relaxed) & kWanted) != 0
-                           : context::wanted(kDispatchCategories);
+  // Null if the packet was launched while its thread's work was not to be recorded. One without a
+  // note, whose producer moved the index by itself, goes by the session's present state, and its
+  // launch is empty. The answer is valid until the packet counts as read.
+  [[nodiscard]] const Launch* launch_of(std::uint64_t index) const noexcept {
+    static constexpr Launch kUnknown;
+    const Note* note = &recent_[index % kRecent];
+    std::uint64_t tag = note->tag.load(std::memory_order_acquire);
+    if ((tag & ~kWanted) != tag_of(index)) {
+      note = &backlog_[index & (backlog_size_ - 1)];
+      tag = note->tag.load(std::memory_order_acquire);
+    }
+    if ((tag & ~kWanted) == tag_of(index)) return (tag & kWanted) != 0 ? &note->launch : nullptr;
+    return context::wanted(kDispatchCategories) ? &kUnknown : nullptr;
   }
 
-  // For a wanted packet, which is not wanted again.
-  Launch take(std::uint64_t index) noexcept {
-    Note* note = find(index);
-    if (note == nullptr) return {0, 0, boot_ns(), {}, 0, 0, 0};
-    const Launch launch = note->launch;
-    note->tag.store(tag_of(index), std::memory_order_release);
-    return launch;
+  // The interceptor is done with the packets below this index, so their notes' places are free.
+  [[nodiscard]] std::uint64_t read_below() const noexcept {
+    return read_below_.load(std::memory_order_acquire);
+  }
+  void set_read_below(std::uint64_t index) noexcept {
+    read_below_.store(index, std::memory_order_release);
   }
 
  private:
@@ -56,21 +65,15 @@ class LaunchNotes {
 
   static std::uint64_t tag_of(std::uint64_t index) noexcept { return (index + 1) << 1; }
 
-  Note* find(std::uint64_t index) noexcept {
-    const auto is_for_index = [&](const Note& note) {
-      return (note.tag.load(std::memory_order_acquire) & ~kWanted) == tag_of(index);
-    };
-    if (Note& note = recent_[index % kRecent]; is_for_index(note)) return &note;
-    Note& note = backlog_[index & (backlog_size_ - 1)];
-    return is_for_index(note) ? &note : nullptr;
-  }
+  Note* place_for(std::uint64_t index) noexcept;
 
   const hsa::Queue& queue_;
-  // Without backlog only these few are used, and they stay in the cache.
-  std::array<Note, kRecent> recent_{};
+  std::atomic<std::uint64_t> read_below_{0};
   // Twice the ring, as producers reserve slots before they are free. Mostly untouched pages.
   std::size_t backlog_size_;
   Note* backlog_;
+  // Without backlog only these few are used, and they stay in the cache.
+  std::array<Note, kRecent> recent_{};
 };
 
 }  // namespace wavespan

@@ -10,6 +10,7 @@
 #include "hsa/functions.h"
 #include "loading/libraries.h"
 #include "session/service.h"
+#include "signals/forwarding.h"
 #include "support/forever.h"
 
 namespace wavespan {
@@ -20,6 +21,7 @@ capture::LossCounter untraced_queues{"queue_not_traced"};
 hsa::Hook<hsa::queue_create> next_create;
 hsa::Hook<hsa::queue_intercept_create> next_intercept_create;
 hsa::Hook<hsa::amd_queue_create> next_amd_create;
+hsa::Hook<hsa::counted_queue_acquire> next_acquire;
 hsa::Hook<hsa::queue_destroy> next_destroy;
 hsa::Hook<hsa::profiling_set_profiler_enabled> next_set_profiling;
 
@@ -160,6 +162,7 @@ hsa::Status destroy_queue(hsa::Queue* proxy) {
   if (!hsa::usable() || proxy == nullptr) return next_destroy(proxy);
   if (is_shared_cooperative(proxy)) return hsa::kSuccess;
   const std::unique_ptr<TracedQueue> queue = completion::remove(proxy);
+  forwarding::forget_queue(*proxy);
   const hsa::Status status = next_destroy(proxy);
   if (queue) completion::collect_for_the_last_time(*queue);
   return status;
@@ -205,6 +208,14 @@ hsa::Status create_queues(hsa::Agent agent, hsa::QueueRequest* requests, std::ui
   return first_failure;
 }
 
+// The runtime makes these queues itself, and offers no way to intercept them.
+template <class... Arguments>
+hsa::Status acquire_counted_queue(Arguments... arguments) {
+  const hsa::Status status = next_acquire(arguments...);
+  if (status == hsa::kSuccess) count_untraced_queue();
+  return status;
+}
+
 // Without profiling, the GPU writes no times.
 hsa::Status set_profiling(hsa::Queue* proxy, int enabled) {
   const bool must_stay_on = enabled == 0 && hsa::usable() && completion::find(proxy) != nullptr;
@@ -227,6 +238,7 @@ class DispatchService final : public Service {
     next_intercept_create.install(create_intercept_queue);
     next_create.install(create_queue);
     next_amd_create.install(create_queues);
+    next_acquire.install(acquire_counted_queue);
   }
 
   void gpu_started(const Settings& /*settings*/) override {

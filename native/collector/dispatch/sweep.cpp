@@ -166,7 +166,9 @@ void write_off_flights(TracedQueue& queue, Hardware hardware) noexcept {
       const Flight& flight = group->flights[i];
       reusable &= hardware == Hardware::kStopped && !flight.relayed;
       if (flight.recorded && flight.generation == capture::generation()) {
-        capture::write(group->rows[i]);
+        schema::Unfinished row = group->rows[i];
+        row.end = boot_ns();
+        capture::write(row);
       }
       capture::retire(group->rows[i]);
     });

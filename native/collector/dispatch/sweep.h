@@ -19,7 +19,7 @@ SweepResult sweep(TracedQueue& queue, Reach reach) noexcept;
 
 enum class Hardware : std::uint8_t { kStopped, kMayStillRun };
 
-// Records what is in flight as unfinished for good. No flight may be added to the queue afterwards.
+// Records what is in flight as unfinished, up to now. No flight may be added afterwards.
 void write_off_flights(TracedQueue& queue, Hardware hardware) noexcept;
 
 }  // namespace wavespan

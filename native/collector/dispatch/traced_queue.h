@@ -4,13 +4,12 @@
 
 #include <atomic>
 #include <cstdint>
-#include <unordered_map>
 #include <vector>
 
 #include "dispatch/flights.h"
+#include "dispatch/kernel_cache.h"
 #include "dispatch/launch_notes.h"
 #include "gpu/agents.h"
-#include "gpu/kernels.h"
 #include "hsa/abi.h"
 #include "support/clock.h"
 
@@ -21,17 +20,18 @@ namespace wavespan {
 class QueueLock {
  public:
   // False if it is not free in time: exit() may have interrupted this very thread.
-  bool lock() noexcept {
-    if (!held_.exchange(true, std::memory_order_acquire)) return true;
+  bool lock() noexcept { return !held_.exchange(true, std::memory_order_acquire) || wait(); }
+  void unlock() noexcept { held_.store(false, std::memory_order_release); }
+
+ private:
+  [[gnu::cold, gnu::noinline]] bool wait() noexcept {
     for (const std::int64_t deadline = boot_ns() + kNsPerSecond; boot_ns() < deadline;) {
       sched_yield();
       if (!held_.exchange(true, std::memory_order_acquire)) return true;
     }
     return false;
   }
-  void unlock() noexcept { held_.store(false, std::memory_order_release); }
 
- private:
   std::atomic<bool> held_{false};
 };
 
@@ -43,7 +43,9 @@ struct TracedQueue {
   const Agent& agent;
   LaunchNotes notes;
   FlightList flights;
-  std::vector<hsa::Packet> rewritten;  // the interceptor's output
+  // These are the interceptor's alone.
+  std::vector<hsa::Packet> rewritten;  // its output for a batch
+  bool has_relays = false;             // that no later packet waits for yet
 
   QueueLock lock;  // guards what follows, and adding flights
   bool closed = false;
@@ -51,7 +53,7 @@ struct TracedQueue {
   std::uint32_t in_order_streak = 0;    // dispatches since the last without the barrier bit
   std::uint32_t epoch = 0;              // of the two below
   std::uint32_t id = 0;
-  std::unordered_map<std::uint64_t, kernels::Kernel> kernels_by_address;
+  KernelCache kernels;
 };
 
 }  // namespace wavespan

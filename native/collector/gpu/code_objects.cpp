@@ -29,7 +29,8 @@ capture::LossCounter unreadable_code{"code_object_without_elf"};
 struct State {
   std::mutex mutex;
   std::map<std::uint64_t, CodeObjectLoad> loads;  // by base
-  std::map<std::pair<std::size_t, std::size_t>, std::weak_ptr<CodeObject>> by_hash_and_size;
+  // Unloaded ones stay, without their texts: loading one again must not grow the capture.
+  std::map<std::pair<std::size_t, std::size_t>, std::shared_ptr<CodeObject>> by_hash_and_size;
   std::size_t kept_bytes = 0;
   std::uint32_t last_id = 0;
 };
@@ -93,12 +94,13 @@ void track(hsa::Executable executable, hsa::LoadedCodeObject loaded) {
   {
     auto& state = forever<State>();
     const std::lock_guard lock(state.mutex);
-    std::weak_ptr<CodeObject>& known = state.by_hash_and_size[{hash, elf.size()}];
-    if (!elf.empty()) load.code = known.lock();
-    if (!load.code) {
-      known = load.code = std::make_shared<CodeObject>(
-          CodeObject{++state.last_id, std::move(uri), elf.size(), hash, {}, 0, 0});
+    std::shared_ptr<CodeObject>& known = state.by_hash_and_size[{hash, elf.size()}];
+    if (!known || elf.empty()) {
+      known =
+          std::make_shared<CodeObject>(CodeObject{++state.last_id, {}, elf.size(), hash, {}, 0, 0});
     }
+    load.code = known;
+    if (known->loads == 0) known->uri = std::move(uri);
     if (load.code->elf.empty() && worth_keeping(state, *load.code)) {
       load.code->elf = elf;
       state.kept_bytes += elf.size();
@@ -126,7 +128,8 @@ void forget(hsa::Executable executable) {
     state.loads.erase(load.base);
     if (--load.code->loads == 0) {
       state.kept_bytes -= load.code->elf.size();
-      state.by_hash_and_size.erase({load.code->hash, load.code->bytes});
+      std::string().swap(load.code->elf);
+      std::string().swap(load.code->uri);
     }
   }
 }

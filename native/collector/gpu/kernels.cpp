@@ -117,8 +117,6 @@ class KernelsService final : public Service {
     auto& state = forever<State>();
     const std::lock_guard lock(state.mutex);
     state.symbols.erase(load.executable);
-    auto& known = state.by_code_object_and_address;
-    known.erase(known.lower_bound({load.code->id, 0}), known.lower_bound({load.code->id + 1, 0}));
     ++kernels::detail::epoch;
   }
 } service;

@@ -76,12 +76,22 @@ struct Packet {
   Signal completion;
 
   [[nodiscard]] std::uint8_t type() const { return header & 0xFF; }
+  [[nodiscard]] bool waits_for_earlier() const { return (header & kBarrierBit) != 0; }
   [[nodiscard]] bool is_dispatch() const {
     return type() == kDispatchPacket ||
            (type() == kVendorPacket && format == kExtendedDispatchFormat);
   }
 };
 static_assert(sizeof(Packet) == 64);
+
+struct BarrierPacket {
+  std::uint16_t header = kBarrierAndPacket | kBarrierBit;  // and no fences
+  std::uint16_t reserved[3] = {};
+  Signal awaited[5] = {};
+  std::uint64_t unused = 0;
+  Signal completion{};
+};
+static_assert(sizeof(BarrierPacket) == sizeof(Packet));
 
 struct Queue {
   std::uint32_t type;

@@ -25,6 +25,9 @@ inline constexpr QueueCreation queue_create{Table::kCore, 7};
 inline constexpr QueueCreation queue_intercept_create{Table::kAmd, 37};
 inline constexpr Function<Status(Agent, QueueRequest*, std::uint32_t count)> amd_queue_create{
     Table::kAmd, 86};
+inline constexpr Function<Status(Agent, std::uint32_t type, std::uint32_t priority,
+                                 QueueErrorHandler, void* error_data, std::uint64_t flags, Queue**)>
+    counted_queue_acquire{Table::kAmd, 76};
 inline constexpr Function<Status(Queue*)> queue_destroy{Table::kCore, 9};
 inline constexpr Function<Status(Queue*, PacketHandler, void*)> queue_intercept_register{
     Table::kAmd, 38};

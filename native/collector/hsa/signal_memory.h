@@ -8,10 +8,12 @@ namespace wavespan::hsa {
 
 inline SignalMemory& memory_of(Signal signal) { return *reinterpret_cast<SignalMemory*>(signal); }
 
-// For a signal of ours, which starts at 1.
-inline bool has_completed(Signal signal) {
-  return __atomic_load_n(&memory_of(signal).value, __ATOMIC_ACQUIRE) < 1;
+inline std::int64_t value_of(Signal signal) {
+  return __atomic_load_n(&memory_of(signal).value, __ATOMIC_ACQUIRE);
 }
+
+// For a signal of ours, which starts at 1.
+inline bool has_completed(Signal signal) { return value_of(signal) < 1; }
 
 inline Interval ticks_of(Signal signal) {
   const SignalMemory& memory = memory_of(signal);

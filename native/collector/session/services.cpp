@@ -10,6 +10,7 @@
   SERVICE(code_objects)            \
   SERVICE(kernels)                 \
   SERVICE(kernel_source)           \
+  SERVICE(signal_times)            \
   SERVICE(forwarding)              \
   SERVICE(sampling)                \
   SERVICE(dispatch)                \

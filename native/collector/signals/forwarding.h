@@ -5,11 +5,15 @@
 #include <cstdint>
 
 #include "hsa/abi.h"
+#include "session/categories.h"
 
 namespace wavespan::forwarding {
 
+inline constexpr Categories kCategories = category::kKernel | category::kPcSample | category::kCopy;
+
 // Forwarding on the host: the runtime's handler thread waits for a pooled signal with an interrupt.
-// That signal is null if none is left; else submit the work with it, or cancel().
+// That signal is null if none is left; else submit the work with it, or cancel(). Work that
+// finished before later work did is forwarded before it.
 class Relay {
  public:
   // Runs on the handler thread just before the application's signal is decremented, while `own`
@@ -17,7 +21,8 @@ class Relay {
   using Finished = void (*)(hsa::Signal own, hsa::Signal application, void* data);
 
   // `application` may be null. It is forwarded whatever becomes of the session meanwhile.
-  Relay(hsa::Signal application, Finished finished, void* data) noexcept;
+  Relay(hsa::Signal application, Finished finished, void* data,
+        const hsa::Queue* queue = nullptr) noexcept;
 
   [[nodiscard]] hsa::Signal signal() const noexcept;
   // For work that was not submitted after all: nothing is called and nothing is forwarded.
@@ -28,6 +33,12 @@ class Relay {
  private:
   Slot* slot_ = nullptr;
 };
+
+// A signal that drops to zero once the queue's relays so far are forwarded, or null if they are.
+// Submit one barrier packet that both waits for it and completes it.
+hsa::Signal gate_for(const hsa::Queue& queue) noexcept;
+// For a queue about to be destroyed: the next one at its address must not wait for its relays.
+void forget_queue(const hsa::Queue& queue) noexcept;
 
 // Forwarding by a barrier packet leaves the barrier's times in the application's signal. So, for as
 // long as that signal stands for the dispatch, its times are looked up here.

@@ -1,30 +1,15 @@
-#include "signals/forwarding.h"
-
-#include <sched.h>
-
+// Has the application's timing queries answer with the times that a signal of ours received.
 #include <atomic>
-#include <deque>
-#include <mutex>
 
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
 #include "session/service.h"
 #include "session/session.h"
-#include "support/clock.h"
-#include "support/forever.h"
+#include "signals/forwarding.h"
 #include "support/handle_table.h"
 
 namespace wavespan {
 namespace forwarding {
-
-struct Relay::Slot {
-  hsa::Signal own{};
-  hsa::Signal application{};
-  Finished finished = nullptr;
-  void* data = nullptr;
-  Slot* next_free = nullptr;
-  std::atomic<bool> armed{false};  // orders the fields above for the handler thread
-};
 
 struct DispatchTimes {
   // Our signal while it holds the times, kKept once they are below, or 0.
@@ -38,17 +23,8 @@ struct DispatchTimes {
 namespace {
 
 using forwarding::DispatchTimes;
-using forwarding::Relay;
 
-// A process has 4096 interrupt events, and the runtime busy-polls once they run out.
-constexpr std::size_t kMostRelays = 2048;
 constexpr std::uint64_t kKept = 1;
-
-struct Relays {
-  std::mutex mutex;
-  std::deque<Relay::Slot> slots;
-  Relay::Slot* first_free = nullptr;
-};
 
 struct SignalTimes {
   DispatchTimes dispatch;
@@ -57,7 +33,6 @@ struct SignalTimes {
 };
 
 HandleTable<SignalTimes, 11> times_by_signal;
-std::atomic<hsa::Signal> being_forwarded{};
 
 hsa::Hook<hsa::profiling_get_dispatch_time> next_dispatch_time;
 hsa::Hook<hsa::profiling_get_async_copy_time> next_copy_time;
@@ -67,44 +42,6 @@ std::uint64_t key_of(hsa::Signal signal) { return static_cast<std::uint64_t>(sig
 
 SignalTimes* times_of(hsa::Signal signal) {
   return signal == hsa::Signal{} ? nullptr : times_by_signal.find(key_of(signal));
-}
-
-Relay::Slot* take_slot() {
-  auto& relays = forever<Relays>();
-  const std::lock_guard lock(relays.mutex);
-  if (Relay::Slot* slot = relays.first_free) {
-    relays.first_free = slot->next_free;
-    return slot;
-  }
-  hsa::Signal signal{};
-  if (relays.slots.size() == kMostRelays ||
-      hsa::amd_signal_create(1, 0, nullptr, 0, &signal) != hsa::kSuccess) {
-    return nullptr;
-  }
-  relays.slots.emplace_back().own = signal;
-  return &relays.slots.back();
-}
-
-void give_back(Relay::Slot& slot) {
-  hsa::rearm(slot.own);
-  auto& relays = forever<Relays>();
-  const std::lock_guard lock(relays.mutex);
-  slot.next_free = relays.first_free;
-  relays.first_free = &slot;
-}
-
-bool on_completion(std::int64_t /*value*/, void* data) {
-  auto& slot = *static_cast<Relay::Slot*>(data);
-  if (slot.armed.exchange(false)) {
-    slot.finished(slot.own, slot.application, slot.data);
-    if (slot.application != hsa::Signal{}) {
-      being_forwarded = slot.application;
-      hsa::signal_subtract_screlease(slot.application, 1);
-      being_forwarded = hsa::Signal{};
-    }
-  }
-  give_back(slot);
-  return false;
 }
 
 // False if the signal holds its own times.
@@ -138,22 +75,12 @@ hsa::Status get_copy_time(hsa::Signal signal, hsa::Interval* ns) {
 
 hsa::Status destroy_signal(hsa::Signal signal) {
   forwarding::forget_times(signal);
-  // The runtime still uses a signal for a moment after the application has seen it drop.
-  if (being_forwarded == signal && signal != hsa::Signal{} && hsa::usable()) {
-    const std::int64_t deadline = boot_ns() + kNsPerSecond;
-    while (being_forwarded == signal && boot_ns() < deadline) sched_yield();
-  }
   return next_signal_destroy(signal);
 }
 
-class ForwardingService final : public Service {
+class SignalTimesService final : public Service {
   void patch_runtime() override {
-    if (!session::may_need(category::kKernel | category::kPcSample | category::kCopy)) return;
-    // An earlier round's signals went with its runtime, whose handler thread has ended.
-    auto& relays = forever<Relays>();
-    const std::lock_guard lock(relays.mutex);
-    relays.slots.clear();
-    relays.first_free = nullptr;
+    if (!session::may_need(forwarding::kCategories)) return;
     times_by_signal.clear();
     next_dispatch_time.install(get_dispatch_time);
     next_copy_time.install(get_copy_time);
@@ -163,34 +90,9 @@ class ForwardingService final : public Service {
 
 }  // namespace
 
-Service& forwarding_service() { return service; }
+Service& signal_times_service() { return service; }
 
 namespace forwarding {
-
-Relay::Relay(hsa::Signal application, Finished finished, void* data) noexcept {
-  guarded([&] { slot_ = take_slot(); });
-  if (slot_ == nullptr) return;
-  slot_->application = application;
-  slot_->finished = finished;
-  slot_->data = data;
-  slot_->armed = true;
-  forget_times(application);
-  if (hsa::signal_async_handler(slot_->own, hsa::kConditionLess, 1, on_completion, slot_) !=
-      hsa::kSuccess) {
-    give_back(*slot_);
-    slot_ = nullptr;
-  }
-}
-
-hsa::Signal Relay::signal() const noexcept { return slot_ != nullptr ? slot_->own : hsa::Signal{}; }
-
-void Relay::cancel() noexcept {
-  if (slot_ == nullptr) return;
-  const hsa::Signal own = slot_->own;
-  slot_->armed = false;
-  slot_ = nullptr;
-  hsa::signal_subtract_screlease(own, 1);  // a handler can only be removed by running it
-}
 
 DispatchTimes* redirect_dispatch_times(hsa::Signal application, hsa::Signal own) noexcept {
   SignalTimes* times = times_by_signal.find_or_add(key_of(application));
