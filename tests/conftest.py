@@ -50,6 +50,13 @@ def gpu(request, tmp_path):
         yield virtual_gpu
 
 
+@pytest.fixture(params=[None, "address", "thread"])
+def any_gpu(request, tmp_path):
+    """A `gpu` without a sanitizer, and with each."""
+    with VirtualGpu(tmp_path, sanitizer=request.param) as virtual_gpu:
+        yield virtual_gpu
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """The corpus's runs by name."""
