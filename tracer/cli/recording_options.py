@@ -174,6 +174,11 @@ loading_options = _stacked(
         help="Where kernel times come from: the HSA queues, or HIP's own records. auto takes the "
         "queues, except on runtimes where that is unsafe.",
     ),
+    click.option(
+        "--hsa-signals",
+        is_flag=True,
+        help="Record HSA calls, and also those on signals and queue indices, which are very many.",
+    ),
 )
 """Options that take effect when the collector loads. Put them below `recording_options`."""
 
@@ -197,6 +202,8 @@ def _take_settings(options: dict[str, Any], default_ring: int) -> Settings:
         trace.append("pc_sample")
     if options["telemetry_ms"]:
         trace.append("telemetry")
+    if hsa_signals := take("hsa_signals", False):
+        trace.append("hsa")
     ring, buffer, spool = take("ring"), take("buffer"), take("spool")
     if ring and buffer is not None:
         raise click.UsageError("--ring drops the oldest data and --buffer the newest: choose one.")
@@ -212,6 +219,7 @@ def _take_settings(options: dict[str, Any], default_ring: int) -> Settings:
         spool=Path(spool).absolute() if spool else None,
         dormant=take("dormant", False),
         source=take("source", None) or "",
+        hsa_signals=hsa_signals,
         pc_sampling_method=method,
         pc_sampling_interval=interval,
         pc_sampling_agents=agents,

@@ -30,6 +30,7 @@ class Settings:
     kernel_exclude: str = ""
     marker: str = ""
     source: str = ""
+    hsa_signals: bool = False
     pc_sampling_method: str = ""
     pc_sampling_interval: int = 0  # µs or cycles, by method
     pc_sampling_agents: tuple[int, ...] = ()

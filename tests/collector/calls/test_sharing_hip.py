@@ -1,0 +1,84 @@
+"""HIP's calls beside another profiler, across attaches, and under the sanitizers."""
+
+from collections import Counter
+
+import pytest
+
+from support.calls import Outputs, hip_program
+from support.gpu import VirtualGpu
+from support.puppet import attach, detach, eventually
+from wavespan.schemas.records import Dispatch
+
+LAUNCH = "hipModuleLaunchKernel"
+
+
+def test_the_callback_is_left_to_another_profiler_and_taken_back_after(gpu):
+    program = hip_program(gpu, RIVAL_FIRST=1)
+    program.do("expect-heard 5")
+    program.do("launch 10")
+    program.do("expect-heard 11")
+    program.do("rival 0")
+    eventually(lambda: program.do("launch 1") and Outputs(gpu.capture).calls(LAUNCH))
+    program.do("rival 1")
+    program.do("launch 20")
+    kernels = program.do("expect-heard 21")
+    (warning,) = program.end().splitlines()
+    assert "another profiler (hip_orders)" in warning
+    out = Outputs(gpu.capture)
+    assert len(out.rows(Dispatch)) == kernels
+    assert len([note for note in out.summary["notes"] if "another profiler" in note]) == 1
+
+
+def test_with_a_table_both_profilers_see_every_call(gpu):
+    program = hip_program(gpu, OFFER_TABLE=1, RIVAL_FIRST=1)
+    program.do("launch 10")
+    program.do("expect-heard 16")
+    assert program.end() == ""
+    assert len(Outputs(gpu.capture).calls()) == 16
+
+
+@pytest.mark.parametrize(("source", "table"), [("queues", 1), ("hip", None)])
+def test_each_attach_has_its_own_calls_with_their_names_and_streams(gpu, tmp_path, source, table):
+    program = hip_program(gpu, "--dormant", f"--source={source}", OFFER_TABLE=table)
+    for count in (30, 7):
+        program.do("launch 5")
+        attacher = attach(gpu, program.pid, tmp_path / str(count))
+        program.do(f"launch {count}")
+        detach(attacher)
+        out = Outputs(tmp_path / str(count))
+        calls = Counter((call.name, call.stream.number) for call in out.calls())
+        assert calls == {(LAUNCH, 1): count, ("hipStreamSynchronize", 1): 1}
+        launches = [call.correlation for call in out.calls(LAUNCH)]
+        assert [kernel.correlation for kernel in out.rows(Dispatch)] == launches
+    assert program.end() == ""
+
+
+def test_a_kernel_that_hip_never_reports_is_counted(gpu):
+    program = hip_program(gpu, "--source=hip", "--trace=kernel", "--kernel-exclude=beta")
+    program.do("graph 6 1")
+    program.do("leave")
+    program.end()
+    out = Outputs(gpu.capture)
+    assert out.summary["losses"] == {"launch_not_reported_by_hip": 1}
+    assert out.summary["counts"] == {"kernel": 3}
+    assert {kernel.thread for kernel in out.rows(Dispatch)} == {program.pid}
+
+
+@pytest.mark.parametrize(("sanitizer", "table"), [("address", 1), ("thread", None)])
+def test_threads_make_streams_and_launch_while_sessions_come_and_go(tmp_path, sanitizer, table):
+    with VirtualGpu(tmp_path, sanitizer=sanitizer) as gpu:
+        program = hip_program(gpu, "--dormant", "--source=hip", OFFER_TABLE=table, VGPU_LOG=None)
+        program.do("threads 4")
+        for name in ("first", "second"):
+            attacher = attach(gpu, program.pid, tmp_path / name, "--trace=default,hsa")
+            enough = program.do("count") + 400
+            eventually(lambda enough=enough: program.do("count") >= enough)
+            detach(attacher)
+        assert program.end() == ""
+    out = Outputs(tmp_path / "second")
+    launches = {call.correlation: call for call in out.calls(LAUNCH)}
+    tied = [kernel for kernel in out.rows(Dispatch) if kernel.correlation in launches]
+    assert len(tied) >= 200
+    for kernel in tied:
+        call = launches[kernel.correlation]
+        assert (kernel.thread, kernel.stream) == (call.thread, call.stream)
