@@ -84,6 +84,12 @@ def test_rccl_reaches_every_output(ranks):
     assert not [note for note in out.summary["notes"] if "RCCL" in note]
 
 
+def test_an_rccl_without_a_table_is_named_in_a_note(gpu):
+    standin = library("rccl_standin", soname="librccl.so.1")
+    gpu.record("sh", "-c", f'LD_PRELOAD="$LD_PRELOAD:{standin}" exec "$0"', program("agents"))
+    assert any("RCCL was loaded" in note for note in Outputs(gpu.capture).summary["notes"])
+
+
 def test_media_calls_pass_unchanged_and_reach_every_output(gpu):
     gpu.record(program("media"), flags=["--trace", "rocdecode,rocjpeg"])
     out = Outputs(gpu.capture)

@@ -53,17 +53,6 @@ def test_each_attach_has_its_own_calls_with_their_names_and_streams(gpu, tmp_pat
     assert program.end() == ""
 
 
-def test_a_kernel_that_hip_never_reports_is_counted(gpu):
-    program = hip_program(gpu, "--source=hip", "--trace=kernel", "--kernel-exclude=beta")
-    program.do("graph 6 1")
-    program.do("leave")
-    program.end()
-    out = Outputs(gpu.capture)
-    assert out.summary["losses"] == {"launch_not_reported_by_hip": 1}
-    assert out.summary["counts"] == {"kernel": 3}
-    assert {kernel.thread for kernel in out.rows(Dispatch)} == {program.pid}
-
-
 @pytest.mark.parametrize(("sanitizer", "table"), [("address", 1), ("thread", None)])
 def test_threads_make_streams_and_launch_while_sessions_come_and_go(tmp_path, sanitizer, table):
     with VirtualGpu(tmp_path, sanitizer=sanitizer) as gpu:

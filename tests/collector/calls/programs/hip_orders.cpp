@@ -138,6 +138,23 @@ void replay_graph(long size, long replays) {
   kernels += size * replays;
 }
 
+// A copy engine's work lies between its kernels.
+void replay_copying_graph() {
+  constexpr size_t kBytes = 2 << 20;
+  HipHandle graph, runnable;
+  void *device, *pinned;
+  OK(hipMalloc(&device, kBytes));
+  OK(hipHostMalloc(&pinned, kBytes, 0));
+  OK(hipStreamBeginCapture(first, 0));
+  for (int i = 0; i < 4; i++) {
+    if (i == 2) OK(hipMemcpyAsync(device, pinned, kBytes, kHostToDevice, first));
+    launch(alpha, first, 5 * kMs);
+  }
+  OK(hipStreamEndCapture(first, &graph));
+  OK(hipGraphInstantiate(&runnable, graph, nullptr, nullptr, 0));
+  OK(hipGraphLaunch(runnable, first));
+}
+
 void launch_and_wait(long count) {
   for (long i = 0; i < count; i++) launch(alpha, first);
   OK(hipStreamSynchronize(first));
@@ -181,6 +198,14 @@ int main(int, char** argv) {
     } else if (order == "graph") {
       const long size = number();
       replay_graph(size, number());
+    } else if (order == "copying-graph") {
+      replay_copying_graph();
+    } else if (order == "wait") {
+      OK(hipDeviceSynchronize());
+    } else if (order == "push") {
+      reinterpret_cast<int (*)(const char*)>(dlsym(RTLD_DEFAULT, "roctxRangePushA"))("step");
+    } else if (order == "pop") {
+      reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "roctxRangePop"))();
     } else if (order == "streams") {
       short_lived_streams(number(), 1);
     } else if (order == "wait-per-thread") {
