@@ -16,7 +16,9 @@ SANITIZERS = pytest.mark.parametrize("sanitizer", [None, "address", "thread"])
 
 
 def command(gpu, scenario, roctx="new", binding="linked"):
-    stand_in = library(f"roctx_{roctx}", soname=SONAMES[roctx])
+    # ThreadSanitizer has to see the library's own lock around the hand-over of its tables.
+    flags = ["-fsanitize=thread"] if gpu.sanitizer == "thread" else []
+    stand_in = library(f"roctx_{roctx}", soname=SONAMES[roctx], flags=flags)
     return gpu.program("marked"), scenario, code_object(), stand_in, binding
 
 
