@@ -1,6 +1,8 @@
 // A HIP program shaped like a small language model answering requests on up to two GPUs.
 // Each request uploads weights while the prompt runs kernel by kernel, then replays a graph for
 // every token. Usage: llm kernels.hip
+#include <pthread.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -22,6 +24,9 @@ int hiprtcCompileProgram(HipHandle, int option_count, const char** options);
 int hiprtcGetLoweredName(HipHandle, const char* expression, const char** symbol);
 int hiprtcGetCodeSize(HipHandle, size_t*);
 int hiprtcGetCode(HipHandle, char*);
+// Weak, so that the program needs no ROCTx library: a tracer brings them.
+__attribute__((weak)) int roctxRangePushA(const char* text);
+__attribute__((weak)) int roctxRangePop();
 }
 
 #define CHECK(call) check((call), #call)
@@ -53,6 +58,19 @@ void check(int status, const char* call) {
   _Exit(1);
 }
 
+// Names a stretch of the timeline, and the kernels launched in it.
+class Range {
+ public:
+  explicit Range(const std::string& text) {
+    if (roctxRangePushA != nullptr) roctxRangePushA(text.c_str());
+  }
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+  ~Range() {
+    if (roctxRangePop != nullptr) roctxRangePop();
+  }
+};
+
 struct Code {
   std::vector<char> image;
   const char* symbols[kKernelCount];
@@ -60,6 +78,7 @@ struct Code {
 
 // Compiles for the first GPU.
 Code compile(const char* path) {
+  const Range range("compile the kernels");
   std::ifstream file(path);
   std::string source(std::istreambuf_iterator<char>(file), {});
   HipHandle program;
@@ -101,8 +120,10 @@ class Replica {
   }
 
   void serve() {
+    pthread_setname_np(pthread_self(), ("replica " + std::to_string(device_)).c_str());
     CHECK(hipSetDevice(device_));
     for (int request = 0; request < kRequests; request++) {
+      const Range range("request " + std::to_string(request + 1));
       read_prompt();
       for (int token = 0; token < kTokens - 3 * ((request + device_) % 2); token++) write_token();
     }
@@ -111,15 +132,18 @@ class Replica {
 
  private:
   void read_prompt() {
+    const Range range("prompt");
     for (int layer = 0; layer < kLayers; layer++) {
       CHECK(hipMemcpyAsync(weights_, host_, kWeightBytes, kHostToDevice, upload_));
       CHECK(hipEventRecord(uploaded_, upload_));
       CHECK(hipStreamWaitEvent(compute_, uploaded_, 0));
       run_layer(true);
     }
+    CHECK(hipStreamSynchronize(compute_));
   }
 
   void write_token() {
+    const Range range("token");
     CHECK(hipGraphLaunch(token_graph_, compute_));
     CHECK(hipMemcpyAsync(host_, out_, kActivationBytes / 8, kDeviceToHost, compute_));
     CHECK(hipStreamSynchronize(compute_));
@@ -163,6 +187,7 @@ int main(int argc, char** argv) {
   CHECK(hipGetDeviceCount(&devices));
   std::vector<Replica> replicas;
   for (int device = 0; device < std::min(devices, 2); device++) {
+    const Range range("load the model");
     HipHandle module;
     CHECK(hipSetDevice(device));
     int status = hipModuleLoadData(&module, code.image.data());
