@@ -57,8 +57,7 @@ def export(trace: Trace, path: Path, options: ExportOptions) -> ExportReport:
     """Write the trace so that reading it back gives the same records, notes and losses."""
     first, *others = trace.processes or [ProcessTrace(Catalogue())]
     catalogue = first.catalogue.copy()  # a section is the only place for what concerns them all
-    for note in trace.input_notes:
-        catalogue.note(note)
+    catalogue.notes = list(dict.fromkeys([*trace.input_notes, *catalogue.notes]))
     for reason, count in trace.input_losses.items():
         catalogue.count_loss(reason, count)
     processes = [dataclasses.replace(first, catalogue=catalogue), *others]

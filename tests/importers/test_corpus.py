@@ -5,12 +5,10 @@ from collections import Counter
 
 import pyarrow as pa
 
-from support.cli import wavespan
 from support.corpus import each_run
 from support.records import records
 from support.trace_processor import open_trace
 from wavespan.exporters.options import ExportOptions
-from wavespan.exporters.wspan import export
 from wavespan.importers import read_inputs
 from wavespan.importers.kernel_names import without_kd
 from wavespan.schemas.records import (
@@ -27,6 +25,8 @@ from wavespan.schemas.records import (
 )
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.host import Api
+from wavespan.stages.pipeline import read_prepared
+from wavespan.stages.writing import write
 
 CALL_CATEGORIES = [api.label for api in Api if api not in (Api.FRAMEWORK, Api.PYTHON)]
 
@@ -74,25 +74,6 @@ def test_records_match_the_manifest(corpus_run):
         assert totals[without_kd(top["name"])] == max(totals.values()) == top["ns"]
 
 
-@each_run()
-def test_perfetto_shows_what_the_manifest_says(corpus_run, tmp_path):
-    wavespan("convert", corpus_run.path, "-o", tmp_path / "t.pftrace")
-    opened, expected = open_trace(tmp_path / "t.pftrace"), corpus_run.expected
-
-    def total(value, *categories):
-        listed = ", ".join(map(repr, categories))
-        return opened.value(f"select coalesce({value}, 0) from slice where category in ({listed})")
-
-    fills = expected.get("memsets", 0) + expected.get("ops_by_type", {}).get("FillBuffer", 0)
-    assert total("count(*)", "kernel") == expected["dispatches"] - expected["untimed"]
-    assert total("sum(dur)", "kernel") == expected["kernel_ns"]
-    assert total("count(*)", "copy") == expected["copies"] + fills
-    assert total("count(*)", *CALL_CATEGORIES) == expected["api_calls"]
-    assert total("count(*)", "marker") == expected["markers"]
-    assert total("count(*)", "loss") == 0
-    assert opened.value("select count(*) from perf_sample") == expected["pc_samples"]
-
-
 def contents(trace):
     """Each process's catalogue and rows. Rows that start and end together have no order."""
     processes = []
@@ -106,8 +87,44 @@ def contents(trace):
     return processes, set(trace.notes)
 
 
+def assert_perfetto_shows(opened, expected):
+    def total(value, *categories):
+        listed = ", ".join(map(repr, categories))
+        return opened.value(f"select coalesce({value}, 0) from slice where category in ({listed})")
+
+    fills = expected.get("memsets", 0) + expected.get("ops_by_type", {}).get("FillBuffer", 0)
+    assert total("count(*)", "kernel") == expected["dispatches"] - expected["untimed"]
+    assert total("sum(dur)", "kernel") == expected["kernel_ns"]
+    assert total("count(*)", "copy") == expected["copies"]
+    assert total("count(*)", "fill") == fills
+    assert total("count(*)", *CALL_CATEGORIES) == expected["api_calls"]
+    assert total("count(*)", "marker") == expected["markers"]
+    assert total("count(*)", "loss") == 0
+    assert opened.value("select count(*) from perf_sample") == expected["pc_samples"]
+    kernels = "from slice where category = 'kernel'"
+    if top := expected["top_kernel"]:
+        queues = opened.value(
+            "select count(distinct gpu.name || queue.name) from track queue"
+            " join track gpu on gpu.id = queue.parent_id"
+            f" where queue.id in (select track_id {kernels})"
+        )
+        assert queues == expected["agent_queue_pairs"]
+        (largest,) = opened.query(
+            f"select count(*) as calls, sum(dur) as ns {kernels} group by"
+            " coalesce(extract_arg(arg_set_id, 'debug.kernel'), name) order by ns desc limit 1"
+        )
+        assert largest == {"calls": top["calls"], "ns": top["ns"]}
+
+
 @each_run()
-def test_packing_keeps_every_record(corpus_run, tmp_path):
-    original = read_inputs([corpus_run.path])
-    export(original, tmp_path / "t.wspan", ExportOptions())
-    assert contents(read_inputs([tmp_path / "t.wspan"])) == contents(original)
+def test_perfetto_shows_the_manifests_figures_and_the_same_after_packing(corpus_run, tmp_path):
+    direct, capture, again = (tmp_path / name for name in ("a.pftrace", "t.wspan", "b.pftrace"))
+    original = read_prepared([corpus_run.path])
+    write(original, direct, ExportOptions())
+    assert_perfetto_shows(open_trace(direct), corpus_run.expected)
+
+    write(original, capture, ExportOptions())
+    packed = read_prepared([capture])
+    assert contents(packed) == contents(original)
+    write(packed, again, ExportOptions())
+    assert again.read_bytes() == direct.read_bytes()

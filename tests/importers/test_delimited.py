@@ -12,7 +12,7 @@ from wavespan.importers import read_inputs, source
 from wavespan.importers.delimited import table
 from wavespan.importers.delimited.cells import integer, real
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.records import Dispatch, Marker, Untimed
+from wavespan.schemas.records import CounterValue, Dispatch, Marker, Untimed
 
 HEADER, *ROWS = csv.reader(io.StringIO(KERNELS))
 
@@ -91,6 +91,22 @@ def test_gives_what_the_clean_file_gives(read, data):
 def test_what_is_ruined_is_named(read, data, message):
     with pytest.raises(InputError, match=f"run.csv, {message}"):
         read(data)
+
+
+def test_spaces_around_a_domain_do_not_turn_a_marker_into_a_call(read):
+    trace = read(f'{CALL_HEADER}" MARKER_CORE_API "," step ",7,7,1,{T},{T + 5}\n')
+    assert records(trace, Marker, "text") == [(" step ",)]
+
+
+def test_calls_cannot_be_told_from_markers_without_their_domain(read):
+    with pytest.raises(InputError, match="line 1: the column Domain is missing"):
+        read(CALL_HEADER.replace("Domain", "Other") + f"HIP,hipFree,7,7,1,{T},{T + 5}\n")
+
+
+@pytest.mark.parametrize("title", ["SQ_WAVES", "sq_waves", "Sq Waves"])
+def test_a_counter_keeps_its_name_in_an_edited_header(read, title):
+    trace = read(f"dispatch_id,gpu_id,kernel_name,{title},VALUBusy\n0,1,k,64,2\n")
+    assert sorted(records(trace, CounterValue, "name")) == [("SQ_WAVES",), ("VALUBusy",)]
 
 
 def test_a_file_cut_anywhere_in_its_last_row_keeps_the_others(read):

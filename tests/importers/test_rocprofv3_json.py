@@ -164,6 +164,13 @@ def test_bad_and_unknown_records_are_counted(read):
     assert "hip_graph" in trace.notes[0]
 
 
+def test_whole_numbers_may_have_been_saved_with_a_point(read):
+    written = entry(kernel_dispatch=[record(dispatch_info=INFO)])
+    clean = records(read(written), Dispatch)
+    with_points = json.loads(json.dumps(written), parse_int=float)
+    assert records(read(with_points), Dispatch) == clean
+
+
 def test_rounded_times_are_refused(read):
     rounded = record(dispatch_info=INFO) | {"start_timestamp": "8.1097E+14"}
     with pytest.raises(InputError, match="none of its 1 records has sound times"):

@@ -1,11 +1,14 @@
 from support.records import records
 from support.rocpd import T, write_tables
 from wavespan.importers import read_inputs
-from wavespan.schemas.records import Copy, Dispatch, Marker, Telemetry
-from wavespan.schemas.records.driver import Metric
+from wavespan.schemas.records import Call, Copy, CounterValue, Dispatch, KfdEvent, Marker, Telemetry
+from wavespan.schemas.records.driver import KfdEventType, Metric
 from wavespan.schemas.records.gpu import Direction
+from wavespan.schemas.records.host import Api
 
 STRINGS = ["hipLaunchKernel", "KernelExecution", "gemm", "Barrier", "UserMarker", "FillBuffer"]
+STRINGS += ["MEMORY_COPY_HOST_TO_DEVICE", "Memcpy", "hipMemcpyDeviceToHost", "kfd_page_fault"]
+STRINGS += ["RocprofDataSource::buffer_callback", "SQ_WAVES", "hip", "torch", "aten::mm", "rpd"]
 SECOND = 1 << 32
 
 
@@ -44,6 +47,38 @@ def test_processes_that_appended_to_one_file(tmp_path):
     assert records(trace, Marker, "text", "thread") == [("step", 21)]
     assert records(trace, Copy, "direction") == [(Direction.FILL,)]
     assert records(trace, Telemetry, "metric", "value") == [(Metric.SHADER_CLOCK, 8e8)]
+    assert trace.losses == {"unsupported_record": 1}
+
+
+def test_a_file_of_the_tracer_that_builds_on_rocprofiler_sdk(tmp_path):
+    id_of = {string: number for number, string in enumerate(STRINGS, 1)}
+    calls = [("hip", "hipLaunchKernel"), ("torch", "aten::mm")]
+    calls += [("rpd", "RocprofDataSource::buffer_callback")]
+    tables = {
+        "string": [{"string": string} for string in STRINGS],
+        "api": [
+            {"pid": 10, "start": T, "end": T + 5, "domain_id": id_of[at], "apiName_id": id_of[name]}
+            for at, name in calls
+        ],
+        "op": [
+            operation("KernelExecution"),
+            operation("MEMORY_COPY_HOST_TO_DEVICE"),
+            operation("Memcpy", description_id=id_of["hipMemcpyDeviceToHost"]),
+            operation("kfd_page_fault", queueId=-2),
+        ],
+        "api_ops": [{"api_id": 1, "op_id": 1}],
+        "kernelapi": [{"api_ptr_id": 1, "gridX": 256, "workgroupX": 64}],
+        "counter": [{"op_id": op, "name_id": id_of["SQ_WAVES"], "value": 4.5} for op in (1, 9)],
+    }
+    trace = read_inputs([write_tables(tmp_path / "t.rpd", tables)])
+    (kernel,) = records(trace, Dispatch)
+    assert kernel.grid_x == 256
+    assert records(trace, Call, "api") == [(Api.HIP,), (Api.FRAMEWORK,), (Api.OTHER,)]
+    directions = [copy.direction for copy in records(trace, Copy)]
+    assert directions == [Direction.HOST_TO_DEVICE, Direction.DEVICE_TO_HOST]
+    assert records(trace, KfdEvent, "event") == [(KfdEventType.PAGE_FAULT,)]
+    values = records(trace, CounterValue, "dispatch", "start", "kernel", "name", "value")
+    assert values == [(kernel.id, kernel.start, kernel.kernel, "SQ_WAVES", 4.5)]
     assert trace.losses == {"unsupported_record": 1}
 
 

@@ -1,5 +1,6 @@
 """Many processes and hosts on one timeline."""
 
+import dataclasses
 import json
 import re
 
@@ -13,7 +14,9 @@ from support.sketches import Sketch, trace_of
 from support.trace_processor import open_trace
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.wspan import export
+from wavespan.importers import read_inputs
 from wavespan.schemas.records import Clock, Collective, Copy, Dispatch, Ending, Untimed
+from wavespan.stages.hosts import hosts_of, moved
 from wavespan.stages.pipeline import prepare
 
 US, MS, S = 10**3, 10**6, 10**9
@@ -145,6 +148,16 @@ def test_without_wall_clock_or_collectives_hosts_end_together_and_share_one_anch
     assert firsts == [50 * S, 49 * S]
     assert "error is unknown" in trace.notes[1]
     assert trace.processes[0].catalogue.clocks == trace.processes[1].catalogue.clocks
+
+
+def test_real_ranks_of_one_host_are_found_again_after_being_moved_apart(corpus):
+    trace = read_inputs(sorted(corpus["rpd/mixtral-8-ranks"].path.iterdir())[:3])
+    truth, (host,) = [each.window.first for each in trace.processes], hosts_of(trace.processes)
+    for n, process in enumerate(trace.processes):
+        trace.processes[n] = moved(process, dataclasses.replace(host, key=f"host {n}"), n * 999 * S)
+    trace = prepare(trace, whole=True)
+    errors = [each.window.first - first for each, first in zip(trace.processes, truth, strict=True)]
+    assert max(map(abs, errors)) < US < stated_error(trace) < 12 * US
 
 
 def write_csv(path, uptime):

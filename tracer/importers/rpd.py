@@ -1,6 +1,7 @@
 """rocmProfileData's `.rpd`: one SQLite file, to which any number of processes append."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -11,16 +12,19 @@ from wavespan.importers.imported import ImportedProcess, file_by_file, read_each
 from wavespan.importers.query import Columns, Query, or_none, picked, translated
 from wavespan.importers.source import Source
 from wavespan.importers.values import MALFORMED, Fields, integer, small, text
-from wavespan.importers.vocabulary import direction_of, is_collective
+from wavespan.importers.vocabulary import api_of, direction_of, is_collective, kfd_event_of
 from wavespan.schemas.arrow import Array
-from wavespan.schemas.records.driver import Metric, Telemetry
-from wavespan.schemas.records.gpu import Copy, Dispatch
+from wavespan.schemas.records.driver import KfdEvent, Metric, Telemetry
+from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch
 from wavespan.schemas.records.host import Api, Call, Collective, Marker
 from wavespan.schemas.records.identity import Process
 from wavespan.schemas.spill import Spill
 from wavespan.schemas.trace import Trace
 
 _KERNEL_TYPES = ("KernelExecution", "Task")  # a task is a kernel that a graph launched
+_COPY_TYPE = re.compile("copy|fill|memory_copy|memcpy|memset", re.IGNORECASE)
+# With rocprofiler-sdk as its source, the tracer times itself under this name.
+_SDK_OVERHEAD = "RocprofDataSource::buffer_callback"
 _MARKER = "UserMarker"
 _SESSION_BITS = 32  # each process's ids are offset by a multiple of 2^32
 _METRICS = {  # with the factor to our unit
@@ -53,6 +57,7 @@ class _File:
             functools.partial(database.text, "rocpd_string")
         )
         self._pid_of_session: dict[int, int] = {}
+        self._traced_by_sdk: set[ImportedProcess] = set()
         self.processes: dict[int, ImportedProcess] = {}
 
     def _process(self, pid: int) -> ImportedProcess:
@@ -64,6 +69,9 @@ class _File:
         """The pid for a row that names none."""
         return self._pid_of_session.get(row_id >> _SESSION_BITS, next(iter(self.processes), 0))
 
+    def _owners(self, row_ids: Array) -> Array:
+        return translated(self._owner, row_ids >> _SESSION_BITS << _SESSION_BITS)
+
     def _by_process(self, batch: Columns) -> Iterator[tuple[ImportedProcess, Columns]]:
         for pid in np.unique(batch["pid"]).tolist():
             yield self._process(pid), picked(batch, batch["pid"] == pid)
@@ -72,15 +80,18 @@ class _File:
         matching: Array = translated(lambda number: test(self._string(number)), strings) != 0
         return matching
 
-    def _api(self, name: int) -> int:
-        """The file names no library. Its tracer is one for HIP, and times itself too."""
-        return api_of_function(self._string(name)) or Api.HIP
+    def _api(self, name: int, domain: int) -> int:
+        """Schema 2 names no library. Its tracer is one for HIP, and times itself too."""
+        library = self._string(domain) or "hip"
+        known = api_of_function(self._string(name)) or api_of(library)
+        return Api.FRAMEWORK if library == "torch" else known
 
     def add_calls(self) -> None:
         query = Query(self._database, "rocpd_api")
         call = query.table
         wanted = {name: call[name] for name in ("pid", "start", "end")}
         wanted |= {"thread": call["tid"], "correlation": call["id"], "name": call["apiName_id"]}
+        wanted["domain"] = call["domain_id"]
         wanted["bytes"] = query.join("rocpd_copyapi", call["id"], "api_ptr_id")["size"]
         for rows in query.columns(wanted):
             for process, batch in self._by_process(rows):
@@ -91,7 +102,9 @@ class _File:
 
     def _add_calls_of(self, process: ImportedProcess, batch: Columns) -> None:
         moves = self._where(is_collective, batch["name"])
-        batch["api"] = translated(self._api, batch["name"])
+        if self._where(_SDK_OVERHEAD.__eq__, batch["name"]).any():
+            self._traced_by_sdk.add(process)
+        batch["api"] = translated(self._api, batch["name"], batch["domain"])
         batch["name"] = translated(lambda name: process.name(self._string(name)), batch["name"])
         process.add_columns(Call, batch, ~moves)
         process.add_columns(Collective, batch, moves)
@@ -140,8 +153,7 @@ class _File:
             wanted[f"grid_{axis}"] = launch[f"grid{axis.upper()}"]
             wanted[f"workgroup_{axis}"] = launch[f"workgroup{axis.upper()}"]
         for rows in query.columns(wanted):
-            sessions = rows["id"] >> _SESSION_BITS << _SESSION_BITS
-            rows["pid"] = np.where(rows["pid"] < 0, translated(self._owner, sessions), rows["pid"])
+            rows["pid"] = np.where(rows["pid"] < 0, self._owners(rows["id"]), rows["pid"])
             for process, batch in self._by_process(rows):
                 self._add_operations_of(process, batch, streams)
 
@@ -159,15 +171,18 @@ class _File:
 
         batch["stream"] = translated(stream, batch["stream"])
         kernels = self._where(_KERNEL_TYPES.__contains__, batch["type"])
-        copies = self._where(lambda name: name.startswith(("Copy", "Fill")), batch["type"])
+        copies = self._where(lambda name: bool(_COPY_TYPE.match(name)), batch["type"])
+        events = self._where(lambda name: name.startswith("kfd_"), batch["type"])
+        self._add_driver_events(process, picked(batch, events))
         self._add_dispatches(process, picked(batch, kernels))
         self._add_copies(process, picked(batch, copies))
-        kinds, counts = np.unique(batch["type"][~kernels & ~copies], return_counts=True)
+        kinds, counts = np.unique(batch["type"][~(kernels | copies | events)], return_counts=True)
         for kind, count in zip(kinds.tolist(), counts.tolist(), strict=True):
             process.count_unsupported(self._string(kind), count)
 
     def _add_dispatches(self, process: ImportedProcess, batch: Columns) -> None:
         in_items = self._where(takes_grid_in_items, batch["function"])
+        in_items |= process in self._traced_by_sdk  # which reads the grid from the packet
         for axis in "xyz":
             grid = batch[f"grid_{axis}"] * np.where(in_items, 1, batch[f"workgroup_{axis}"])
             batch[f"grid_{axis}"] = np.where(grid >> 32 == 0, grid, 0)
@@ -177,8 +192,36 @@ class _File:
 
     def _add_copies(self, process: ImportedProcess, batch: Columns) -> None:
         batch["agent"] = translated(process.gpu, batch["gpu"])
-        batch["direction"] = translated(lambda n: direction_of(self._string(n)), batch["type"])
+        batch["direction"] = translated(self._direction, batch["type"], batch["kernel"])
         process.add_columns(Copy, batch)
+
+    def _direction(self, kind: int, description: int) -> int:
+        return direction_of(self._string(kind)) or direction_of(self._string(description))
+
+    def _add_driver_events(self, process: ImportedProcess, batch: Columns) -> None:
+        columns = (batch[name].tolist() for name in ("start", "end", "gpu", "type", "kernel"))
+        for start, end, gpu, kind, description in zip(*columns, strict=True):
+            event, detail = kfd_event_of(self._string(kind)), self._string(description)
+            process.append(KfdEvent(start, end, detail=detail, agent=process.gpu(gpu), event=event))
+
+    def add_counter_values(self) -> None:
+        query = Query(self._database, "rocpd_counter")
+        op = query.join("rocpd_op", query.table["op_id"])
+        wanted = {"start": op["start"], "end": op["end"], "dispatch": op["id"], "gpu": op["gpuId"]}
+        wanted |= {"kernel": op["description_id"], "name": query.table["name_id"]}
+        for rows in query.columns(wanted, {"value": query.table["value"]}):
+            rows["pid"] = self._owners(rows["dispatch"])
+            for process, batch in self._by_process(rows):
+                self._add_counter_values_of(process, batch)
+
+    def _add_counter_values_of(self, process: ImportedProcess, batch: Columns) -> None:
+        found = batch["dispatch"] != 0
+        process.count_unsupported("counter value of no dispatch", int((~found).sum()))
+        kept = picked(batch, found)
+        kept["name"] = translated(lambda n: process.name(self._string(n)), kept["name"])
+        kept["kernel"] = translated(lambda n: process.kernel(self._string(n)), kept["kernel"])
+        kept["agent"] = translated(process.gpu, kept["gpu"])
+        process.add_columns(CounterValue, kept)
 
     def add_readings(self) -> None:
         for row in self._database.rows("rocpd_monitor"):
@@ -206,6 +249,7 @@ def _read_file(source: Source, spill: Spill) -> Trace:
         file.add_calls()
         file.add_markers()
         file.add_operations()
+        file.add_counter_values()
         file.add_readings()
     return trace_of(source, file.processes.values())
 

@@ -22,7 +22,7 @@ def integer(value: Any, default: int = 0) -> int:
         for key in _WRAPPER_KEYS:
             if type(inner := value.get(key)) is int:
                 return inner
-            if isinstance(inner, str):
+            if inner is not None and not isinstance(inner, dict):
                 return integer(inner, default)
         return default
     if value is None or value == "":

@@ -54,7 +54,7 @@ def is_collective(function: str) -> bool:
 def direction_of(name: str) -> Direction:
     """For `HOST_TO_DEVICE`, `MEMORY_COPY_HOST_TO_DEVICE` or `CopyHostToDevice`."""
     letters = name.upper().replace("_", "")
-    if "FILL" in letters:
+    if "FILL" in letters or "MEMSET" in letters:
         return Direction.FILL
     matching = (way for way in Direction if way.name.replace("_", "") in letters)
     return next(matching, Direction.UNKNOWN)

@@ -218,6 +218,8 @@ class Table:
                 rows.arrays[name] = np.full(rows.count, blank)
                 if wanted.holds in _TEXTS:
                     rows.texts[name] = [""]
+            elif wanted.holds is Holds.TEXT:  # spaces that an editor left
+                rows.texts[name] = [text.strip() for text in rows.texts[name]]
             elif wanted.bits < 64 and rows.count and int(rows[name].max()) >> wanted.bits:
                 fits = rows[name] < 1 << wanted.bits
                 if wanted.holds is Holds.ID:

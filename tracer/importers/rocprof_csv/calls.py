@@ -12,7 +12,7 @@ from wavespan.schemas.records.host import Call, Collective, Marker
 _FIELDS = {**TIMES, **THREAD, **CORRELATION}
 _COLUMNS = {
     **_FIELDS,
-    "domain": Column(("Domain",), Holds.TEXT),
+    "domain": Column(("Domain",), Holds.TEXT, required=True),
     "function": Column(("Function",), Holds.FREE_TEXT, required=True),
 }
 

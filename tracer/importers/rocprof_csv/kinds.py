@@ -40,6 +40,7 @@ _SIGNATURES = (
     (Kind.CALLS, "domain function correlationid"),
     (Kind.CALLS, "domain function starttimestamp"),
     (Kind.CALLS, "domain processid starttimestamp"),
+    (Kind.CALLS, "function processid starttimestamp"),
     (Kind.LEGACY_OPERATIONS, "domain operation starttimestamp"),
     (Kind.KERNELS, "kernelname starttimestamp"),
     (Kind.KERNELS, "kernelname kind agentid"),

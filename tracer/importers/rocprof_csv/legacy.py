@@ -52,6 +52,13 @@ def _counter_titles(layout: Layout) -> list[str]:
     return sorted(filter(_COUNTER_TITLE.fullmatch, titles))
 
 
+def _counter_name(title: str) -> str:
+    """Hardware counters are spelt like `SQ_WAVES`, whatever an editor made of the header."""
+    words = title.replace("_", " ").split()
+    edited = len(words) > 1 and (title.islower() or title.istitle())
+    return "_".join(words).upper() if edited else title
+
+
 def read_dispatches(file: File, into: CsvSet) -> None:
     """Read the main table."""
     counters = {f"counter.{title}": title for title in _counter_titles(file.layout)}
@@ -67,7 +74,8 @@ def read_dispatches(file: File, into: CsvSet) -> None:
         add_dispatches(process, rows, without_times(rows), "launch")
         common = {"dispatch": rows["id"], "agent": agents_of(process, rows)}
         for name, title in counters.items():
-            add_counter_values(process, rows, name=process.name(title), value=rows[name], **common)
+            counter = process.name(_counter_name(title))
+            add_counter_values(process, rows, name=counter, value=rows[name], **common)
 
 
 def read_operations(file: File, into: CsvSet) -> None:

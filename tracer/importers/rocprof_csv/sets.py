@@ -25,7 +25,8 @@ def set_name(path: Path) -> str | None:
 
 def _role(file: File) -> tuple[Kind, str]:
     """A set has one file for each. Calls have a file per library."""
-    domain = next(file.layout.first_cells("domain"), "") if file.kind is Kind.CALLS else ""
+    by_domain = file.kind is Kind.CALLS and "domain" in file.layout.columns
+    domain = next(file.layout.first_cells("domain"), "") if by_domain else ""
     kind = Kind.KERNELS if file.kind is Kind.LEGACY_DISPATCHES else file.kind
     return kind, domain.partition("_")[0]
 

@@ -12,7 +12,7 @@ from wavespan.importers.vocabulary import pci_address
 from wavespan.schemas.records.identity import Agent, Device, Kernel, Process
 from wavespan.schemas.spill import Spill
 
-_DEVICES = {"1": Device.CPU, "CPU": Device.CPU, "2": Device.GPU, "GPU": Device.GPU}
+_DEVICES = {1: Device.CPU, "CPU": Device.CPU, 2: Device.GPU, "GPU": Device.GPU}
 
 
 def program_name(command: str) -> str:
@@ -38,7 +38,8 @@ class SdkProcess(ImportedProcess):
 
     def describe_agent(self, number: int, agent: Fields) -> None:
         """Enter an agent under the number by which records refer to it."""
-        device = _DEVICES.get(text(agent.get("type", "GPU")), Device.OTHER)
+        kind = agent.get("type", "GPU")
+        device = _DEVICES.get(small(kind) or text(kind), Device.OTHER)
         place = sum(known.device == device for known in self.catalogue.agents.values())
         gpu, bus = device == Device.GPU, small(agent.get("location_id"))
         described = Agent(
