@@ -1,5 +1,6 @@
 """`record --otlp`, `attach --otlp` and `send --follow`, with the real collector and runtime."""
 
+import os
 import signal
 import threading
 
@@ -121,6 +122,22 @@ def test_a_sidecar_resumes_where_it_stopped(gpu):
         return sorted((s.message.trace_id, s.message.span_id) for s in spans)
 
     assert places(live) == places(spans_of(receiver.accepted()))
+
+
+def test_a_sidecar_filters_and_ends_the_run_of_a_killed_process(gpu):
+    with http_receiver() as receiver:
+        flags = ("--endpoint", receiver.url, "--kernel-include", "beta")
+        sidecar = gpu.start(WAVESPAN, "send", "--follow", gpu.capture, *flags)
+        puppet = Puppet.recorded(gpu)
+        puppet.do("launch 10")
+        wait_until(lambda: any(b"raw" in x.read_bytes() for x in gpu.capture.glob(".otlp-*.json")))
+        puppet.do("grow 5")
+        wait_for_kernels(receiver, 5)
+        os.killpg(puppet.process.pid, signal.SIGKILL)
+        (run,) = wait_until(lambda: spans_of(receiver.accepted(), "run"))
+        sidecar.terminate()
+        ended(sidecar)
+    assert (len(kernel_ids(receiver)), run["wavespan.unfinished"]) == (5, True)
 
 
 def test_attach_can_send_metrics_only(gpu):

@@ -115,9 +115,16 @@ class Relay:
             and process.catalogue.process.rank
             in (self._selection.ranks or (process.catalogue.process.rank,))
         ]
-        if not ours:
+        changed = []
+        for process in ours:
+            key = process_key(process.catalogue)
+            if process.events or process.catalogue.ending or key not in self._latest:
+                changed.append(process)
+            else:  # preparing an idle process's thousands of kernels would cost CPU for nothing
+                self._latest[key] = process
+        if not changed:
             return Trace()
-        prepared = prepare(Trace(ours), dataclasses.replace(self._selection, ranks=()))
+        prepared = prepare(Trace(changed), dataclasses.replace(self._selection, ranks=()))
         return for_display(prepared, whole=False)
 
     def _end(self, key: str) -> None:

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -114,7 +115,8 @@ const Target& target() noexcept {
   static constexpr Target kNoTarget;
   static std::atomic<const Target*> known{nullptr};
   if (known.load(std::memory_order_acquire) == nullptr) {
-    if (!guarded([] { known = new Target(find_target()); })) return kNoTarget;
+    if (!guarded([] { known = std::make_unique<Target>(find_target()).release(); }))
+      return kNoTarget;
   }
   return *known.load(std::memory_order_acquire);
 }

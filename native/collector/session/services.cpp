@@ -25,12 +25,12 @@
   SERVICE(rccl)                    \
   SERVICE(rocdecode)               \
   SERVICE(rocjpeg)                 \
-  SERVICE(hsa_calls)               \
   SERVICE(ranges)                  \
   SERVICE(marker_selection)        \
   SERVICE(gpu_names)               \
   SERVICE(roctx)                   \
   SERVICE(python_context)          \
+  SERVICE(hsa_calls)               \
   // end of the list
 // clang-format on
 

@@ -6,8 +6,10 @@ from collections import Counter
 import pytest
 
 import wavespan
+from support import cli
 from support.gpu import CLOCK_SLACK_NS, VirtualGpu
 from support.programs import code_object, library
+from support.trace_processor import open_trace
 from wavespan.launch.environment import collector_variables
 from wavespan.launch.settings import Settings
 
@@ -60,6 +62,22 @@ def test_each_call_counts_once_and_ranges_own_their_kernels(gpu, roctx, binding)
     }
     ran = [row["end"] - row["start"] for row in gpu.kernels() if row["name"].startswith("alpha")]
     assert ranges["forward"]["kernel_ns"] == pytest.approx(sum(ran), abs=CLOCK_SLACK_NS)
+
+
+def test_perfetto_shows_a_range_on_its_thread_and_around_its_kernels(gpu, tmp_path):
+    collect(gpu, command(gpu, "steps"))
+    cli.wavespan("convert", gpu.capture, "-o", tmp_path / "t.pftrace")
+    opened = open_trace(tmp_path / "t.pftrace")
+
+    def extents(name):
+        rows = opened.query(
+            f"select ts, ts + dur as end from slice where name = '{name}' order by ts"
+        )
+        return [(row["ts"], row["end"]) for row in rows]
+
+    alphas, ranges = extents("alpha"), extents("forward")
+    assert ranges[1::2] == [(alphas[0][0], alphas[2][1]), (alphas[3][0], alphas[5][1])]
+    assert len(ranges) == 4
 
 
 def test_a_marker_selects_what_any_thread_does_inside_it(gpu):
