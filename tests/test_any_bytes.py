@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import gzip
 import io
 import json
 import os
@@ -115,6 +116,12 @@ def test_parquet(capture, tmp_path):
     assert {("kernel", TEXT), ("marker", TEXT), ("hip", TEXT)} <= names
 
 
+def test_pprof(capture, tmp_path):
+    profile = gzip.decompress(converted(capture, tmp_path / "t.pprof").read_bytes())
+    assert TEXT.encode() in profile
+    assert RAW not in profile
+
+
 def test_json_of_a_converted_capture(capture, tmp_path):
     summary = json.loads(harmless("summary", converted(capture, tmp_path / "t.wspan"), "--json"))
     assert {row["name"] for row in summary["kernels"] + summary["ranges"]} == {TEXT}
@@ -123,6 +130,7 @@ def test_json_of_a_converted_capture(capture, tmp_path):
 def test_terminal_tables(capture):
     assert "\\x1b[2J" in harmless("summary", capture, *(f"--section={name}" for name in SECTIONS))
     assert "\\u202e" in harmless("diff", capture, capture)
+    assert "\\u202e" in harmless("hotspots", capture)
     harmless("summary", capture, "--marker", "none such", status=2)
 
 

@@ -6,7 +6,7 @@ from wavespan.exporters.presentation import labels
 from wavespan.exporters.presentation.metrics import reading_of
 from wavespan.exporters.presentation.spans import clean
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.records.driver import KfdEventType
+from wavespan.schemas.records.driver import KfdEventType, Metric
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.identity import Agent, Device, Name, Queue, Stream, Thread
 
@@ -35,11 +35,13 @@ class _Section(enum.IntEnum):
 
 _DRIVER_TRACKS: dict[int, tuple[int, str]] = {
     KfdEventType.PAGE_MIGRATION: (0, "Page migrations"),
+    KfdEventType.UNMAP: (0, "Page migrations"),
     KfdEventType.PAGE_FAULT: (1, "Page faults"),
     KfdEventType.QUEUE_EVICTION: (2, "Evictions"),
     KfdEventType.QUEUE_RESCHEDULED: (2, "Evictions"),
 }
 _OTHER_DRIVER_TRACK = (3, "Driver events")
+_CEILINGS = (Metric.VRAM_TOTAL, Metric.GTT_TOTAL, Metric.POWER_CAP)  # solid bars, so they go last
 
 
 def _describe(agent: Agent) -> str:
@@ -157,7 +159,8 @@ class Layout:
         """One of an agent's sensors."""
         group = self._tree.child(self.agent(agent), "Telemetry", _Section.TELEMETRY.rank())
         reading = reading_of(metric)
-        return self._tree.counter(group, reading.name, metric, reading.unit)
+        rank = metric + _SECTION_SIZE * (metric in _CEILINGS)
+        return self._tree.counter(group, reading.name, rank, reading.unit)
 
     def hardware_counter(self, agent: int, name: int) -> int:
         """One of an agent's hardware counters."""

@@ -12,6 +12,7 @@ import pytest
 
 from support.cli import WAVESPAN, wavespan
 from support.timelines import every_kind
+from wavespan.exporters import MODULE_OF_SUFFIX
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.output import atomic_output
 from wavespan.schemas.arrow import make_batch
@@ -52,7 +53,7 @@ def room_for(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.parametrize("suffix", [".pftrace", ".pftrace.gz", ".jsonl", ".parquet", ".wspan"])
+@pytest.mark.parametrize("suffix", MODULE_OF_SUFFIX)
 def test_a_disk_that_fills_up(folder, tmp_path, suffix):
     write(every_kind(), tmp_path / "in.wspan", ExportOptions())
     command = ("convert", tmp_path / "in.wspan", "-o", folder / f"t{suffix}")

@@ -88,7 +88,7 @@ def spliced(dice, data):
 
 def retyped(dice, data):
     """CSV or JSON with some of its values replaced."""
-    for _ in some(dice):
+    for _ in range(dice.choice((1, 3, 10, 40))):
         if token := _TOKEN.search(data, dice.randrange(len(data) + 1)):
             near = int(token[0]) if token[0].isdigit() and len(token[0]) < 30 else 0
             number = str(integer(dice, near)).encode()

@@ -37,11 +37,11 @@ from wavespan.schemas.wspan.blocks import frame, scan
 from wavespan.schemas.wspan.writer import SectionWriter
 from wavespan.stages.pipeline import for_display, read_prepared
 
-_LARGEST_SAMPLE_BYTES = 1_300_000
 _PARSERS = {
     ".pftrace": lambda path: pb.Trace.FromString(path.read_bytes()),
     ".jsonl": lambda path: [otlp.parse("traces", line) for line in _first_lines(path)],
     ".parquet": lambda path: pq.read_table(path).validate(full=True),
+    ".pprof": lambda path: gzip.decompress(path.read_bytes()),
     ".wspan": lambda path: read_inputs([path]),
 }
 _FILTERS = [[]] * 6 + [["--last", "5us"], ["--marker", "step"], ["--kernel-include", "m"]]
@@ -60,9 +60,11 @@ def _run(*args):
 
 def _use(dice, source):
     """Do one of the things that a user might."""
-    verb = dice.choice((".pftrace", ".pftrace", *_PARSERS, "summary", "summary", "protobuf"))
-    if verb == "summary":
-        _run("summary", source, *dice.choice(([], ["--json"])), *dice.choice(_FILTERS))
+    verb = dice.choice(
+        (".pftrace", ".pftrace", *_PARSERS, "summary", "summary", "hotspots", "protobuf")
+    )
+    if verb in ("summary", "hotspots"):
+        _run(verb, source, *dice.choice(([], ["--json"])), *dice.choice(_FILTERS))
     elif verb == "protobuf":
         with contextlib.suppress(InputError):
             _parse_otlp(for_display(read_prepared([source])), PROTOBUF)
@@ -192,18 +194,19 @@ def raw(dice, folder):
 
 @cache
 def _sample_runs():
-    """The files of each small run in the corpus, by format."""
+    """For each format, the runs of the corpus, with weights that favour the quick ones."""
     formats = {}
     for name, run in sorted(corpus.runs().items()):
         files = sorted(path for path in run.path.rglob("*") if path.is_file())
-        if sum(path.stat().st_size for path in files) <= _LARGEST_SAMPLE_BYTES:
-            formats.setdefault(name.split("/")[0], []).append((run.path, files))
+        size = sum(path.stat().st_size for path in files)
+        formats.setdefault(name.split("/")[0], {})[run.path, tuple(files)] = 1 / size
     return list(formats.values())
 
 
 def importers(dice, folder):
     """Another profiler's real files, one of them changed."""
-    root, files = dice.choice(dice.choice(_sample_runs()))
+    runs = dice.choice(_sample_runs())
+    ((root, files),) = dice.choices(list(runs), list(runs.values()))
     source = shutil.copytree(root, folder / "input", copy_function=shutil.copyfile)
     (chosen,) = dice.choices(files, [path.stat().st_size ** 0.5 for path in files])
     path, data = source / chosen.relative_to(root), chosen.read_bytes()

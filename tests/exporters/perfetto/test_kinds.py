@@ -20,6 +20,7 @@ from support.trace_processor import ENGINES
 from wavespan.analysis.summary import summarise
 from wavespan.exporters.presentation.kinds import SPAN_KINDS
 from wavespan.schemas import records as r
+from wavespan.schemas.records.driver import Metric
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.host import Api
 from wavespan.stages.pipeline import for_display
@@ -231,6 +232,17 @@ def test_categories_are_counted_as_in_the_summary(tmp_path):
     summary = summarise(trace)
     assert found == Counter(summary["counts"]) + Counter(kernel=len(summary["unfinished"]))
     assert (found["fill"], found["other"]) == (1, 2)
+
+
+def test_constant_readings_come_last(tmp_path):
+    builder = process()
+    for metric in (Metric.VRAM_USED, Metric.VRAM_TOTAL, Metric.POWER):
+        builder.append(r.Telemetry(T, 1.0, 1, metric))
+    rows = written(trace_of(builder), tmp_path / "t.pftrace").query(
+        "select name from counter_track where type glob '*track_event*'"
+        " order by extract_arg(source_arg_set_id, 'sibling_order_rank')"
+    )
+    assert [row["name"] for row in rows] == ["VRAM used", "Power", "VRAM total"]
 
 
 def test_records_that_refer_to_nothing(tmp_path):
