@@ -91,9 +91,11 @@ class _Words:
 
 
 def _numbers(values: Mapping[int, int], dtype: type) -> Callable[[Array], pa.Array]:
+    """Numbers by id. A negative one is unknown."""
     table: Array = np.zeros(max(values, default=0) + 1, dtype)
     known = np.zeros(len(table), np.bool_)
-    table[list(values)], known[list(values)] = list(values.values()), True
+    table[list(values)] = list(values.values())
+    known[list(values)] = table[list(values)] >= 0
     return lambda ids: nullable(table[ids], known[ids])
 
 
@@ -118,8 +120,7 @@ class _Flattener:
         agents = each(catalogue.agents, agent_name)
         self._agent_of_queue = _Words(each(catalogue.queues, lambda q: agents.get(q.agent, "")))
         self._instructions = _Words(each(catalogue.locations, lambda at: at.instruction))
-        offsets = {n: at.offset for n, at in catalogue.locations.items() if at.offset >= 0}
-        self._offsets = _numbers(offsets, np.int64)
+        self._offsets = _numbers(each(catalogue.locations, lambda at: at.offset), np.int64)
         self._resolvers: dict[str, Callable[[Array], pa.Array]] = {
             "kernel": _Words(each(catalogue.kernels, lambda kernel: kernel.name or kernel.symbol)),
             "queue": _numbers(each(catalogue.queues, lambda queue: queue.number), np.uint64),

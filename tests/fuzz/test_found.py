@@ -3,11 +3,14 @@
 import json
 import math
 
+import pyarrow.parquet as pq
 import pytest
 
 from support.cli import wavespan
 from support.timelines import T, process, trace_of
+from support.trace_processor import open_trace
 from wavespan.exporters.options import ExportOptions
+from wavespan.importers import read_inputs
 from wavespan.schemas import records as r
 from wavespan.schemas.records.driver import Metric
 from wavespan.stages.writing import write
@@ -41,3 +44,21 @@ def test_readings_that_are_not_finite(tmp_path, values):
         *(r.CounterValue(T, T + 1, 1, value, 1, 1, 1) for value in values),
     )
     assert through_every_output(source)["counts"] == {"kernel": 1, "telemetry": 2, "counter": 2}
+
+
+def test_the_last_location_has_no_offset(tmp_path):
+    locations = (r.Location(1, offset=8), r.Location(2, offset=-1))
+    samples = (r.PcSample(T + n, location=n, kernel=1, agent=1) for n in (1, 2))
+    through_every_output(capture_of(tmp_path, *locations, *samples))
+    assert pq.read_table(tmp_path / "t.parquet")["offset"].to_pylist() == [8, None]
+
+
+@pytest.mark.parametrize("time", [2**63 - 1, -(2**63)])
+def test_a_loss_and_an_ending_at_impossible_times(tmp_path, time):
+    loss = r.Loss(id=1, count=3, reason="buffer_full", start=T, end=time)
+    source = capture_of(tmp_path, r.Dispatch(T, T + 1, kernel=1, queue=1), loss, r.Ending(time, 0))
+    assert through_every_output(source)["losses"] == {"buffer_full": 3}
+    (process,) = read_inputs([source]).processes
+    assert process.catalogue.ending.time == 0
+    slices = open_trace(tmp_path / "t.pftrace").slices()
+    assert max(each["ts"] + each["dur"] for each in slices) == T + 1

@@ -48,10 +48,15 @@ def enter_damage(catalogue: Catalogue, section: Section, file_name: str) -> None
 
 
 def _mend(catalogue: Catalogue) -> None:
-    """Order the clocks, and clear references to entries that were lost."""
+    """Order the clocks, and clear impossible times and references to entries that were lost."""
     usable = (c for c in catalogue.clocks if max(abs(c.boot), abs(c.unix)) < LATEST_TIME_NS)
     by_time = {clock.boot: clock for clock in usable}
     catalogue.clocks = [by_time[time] for time in sorted(by_time)]
+    for key, loss in catalogue.losses.items():
+        if not all(0 <= time < LATEST_TIME_NS for time in (loss.start, loss.end)):
+            catalogue.losses[key] = dataclasses.replace(loss, start=0, end=0)
+    if catalogue.ending and not 0 <= catalogue.ending.time < LATEST_TIME_NS:
+        catalogue.ending = dataclasses.replace(catalogue.ending, time=0)
     for table, name in (("queues", "agent"), ("kernels", "code_object"), ("locations", "kernel")):
         known = getattr(catalogue, _TABLE_OF_COLUMN[name])
         for entry in list(getattr(catalogue, table).values()):
