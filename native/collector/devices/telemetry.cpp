@@ -84,7 +84,7 @@ std::string device_folder(const Agent& gpu) {
 }
 
 std::string monitor_folder(const std::string& device) {
-  const std::string parent = device + "hwmon/";
+  std::string parent = device + "hwmon/";
   const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(parent.c_str()), closedir);
   while (const dirent* entry = entries ? readdir(entries.get()) : nullptr) {
     if (entry->d_name[0] != '.') return parent + entry->d_name + "/";
