@@ -63,6 +63,13 @@ def test_the_kernel_filter_leaves_samples_out(gpu):
     assert run.stored
 
 
+def test_kernels_launched_while_paused_leave_no_samples(gpu):
+    run = Run.recorded(gpu, "rings 30 pause rings 70 resume rings 30", flags=FAST)
+    paused = range(256 * 121, 256 * 401)
+    assert tally(run.stored) == tally(row for row in run.logged if row["grid"] not in paused)
+    assert len(run.logged) > len(run.stored) > 0
+
+
 def test_overflow_is_counted_and_what_was_delivered_is_kept(gpu):
     flags = ["--pc-sampling-interval", "20000", "--pc-sampling-agents", "0"]
     run = Run.recorded(gpu, "overlap", flags=flags, VGPU_PCS_WAVES=9000)

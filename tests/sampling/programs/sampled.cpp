@@ -120,8 +120,8 @@ int main(int, char** argv) {
     } else if (order == "requeue") {
       for (Gpu& gpu : gpus) gpu.make_queues();
     } else if (order == "pause" || order == "resume") {
-      const char* name = order == "pause" ? "roctxProfilerPause" : "roctxProfilerResume";
-      reinterpret_cast<int (*)(uint64_t)>(dlsym(RTLD_DEFAULT, name))(0);
+      const char* name = order == "pause" ? "wavespan_python_pause" : "wavespan_python_resume";
+      reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, name))();
     } else if (order == "fragment") {
       buffers = fragment(first.agent);
     } else if (order == "check") {
