@@ -1,6 +1,6 @@
 from support.records import records
 from support.rocpd import T, write_tables
-from wavespan.importers import read_inputs
+from wavespan.importers import database, read_inputs
 from wavespan.schemas.records import Call, Copy, CounterValue, Dispatch, KfdEvent, Marker, Telemetry
 from wavespan.schemas.records.driver import KfdEventType, Metric
 from wavespan.schemas.records.gpu import Direction
@@ -80,6 +80,26 @@ def test_a_file_of_the_tracer_that_builds_on_rocprofiler_sdk(tmp_path):
     values = records(trace, CounterValue, "dispatch", "start", "kernel", "name", "value")
     assert values == [(kernel.id, kernel.start, kernel.kernel, "SQ_WAVES", 4.5)]
     assert trace.losses == {"unsupported_record": 1}
+
+
+def test_joins_use_an_index_even_where_columns_have_no_declared_type(tmp_path, monkeypatch):
+    count, thousands_of_steps = 1000, []
+
+    def connect(*arguments, plain=database._connect):
+        connection = plain(*arguments)
+        connection.set_progress_handler(lambda: thousands_of_steps.append(None), 1000)
+        return connection
+
+    monkeypatch.setattr(database, "_connect", connect)
+    tables = {
+        "string": [{"string": string} for string in STRINGS],
+        "api": [{"pid": 10, "start": T, "end": T + 5, "apiName_id": 1}] * count,
+        "op": [operation("KernelExecution")] * count,
+        "api_ops": [{"api_id": n, "op_id": n} for n in range(1, count + 1)],
+    }
+    trace = read_inputs([write_tables(tmp_path / "t.rpd", tables)])
+    assert len(set(records(trace, Dispatch, "correlation"))) == count
+    assert len(thousands_of_steps) * 1000 < count**2
 
 
 def test_a_real_file_has_shapes_and_sizes(corpus):

@@ -59,7 +59,8 @@ class Query:
         joined = Table(alias, [] if key == MISSING else self._database.columns(table))
         if column not in joined:
             return Table(alias, [])
-        self._joins.append(f"LEFT JOIN {quoted(table)} {alias} ON {joined[column]} = {key}")
+        # Without `+`, a key of another declared type rules out any index: hours, for a big table.
+        self._joins.append(f"LEFT JOIN {quoted(table)} {alias} ON {joined[column]} = +{key}")
         if column == "id" and key in self._stored:
             self._locate(table, joined, self._stored[key][0])
         return joined
