@@ -1,0 +1,150 @@
+"""What the collector costs the program that it is in, on the virtual GPU.
+
+The baselines are the virtual GPU's small tracer: with a new signal and an async handler for each
+dispatch, as in AMD's tools, and with bare interception, which records nothing.
+"""
+
+import json
+import re
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from harness import Figure, Sample, Setting, interleaved, once
+from support.collector import tracing
+from support.gpu import VirtualGpu
+from support.programs import code_object, program
+from support.puppet import Puppet, kernels_in, puppet_command
+from toolchain import proof_tool
+from wavespan.importers import read_inputs
+
+Variables = Mapping[str, object]
+
+# For tests/support/include/measure.h: batches, kernels in each, their length in ns, pause in µs.
+_BURSTS = (300, 100, 100, 2000)
+_BACKLOG = (10, 2000, 20_000, 5000)
+_NO_LOG = {"VGPU_LOG": None}
+
+# What is level, for instructions, which do not vary, as for time.
+_LEVEL = 1.05
+_LAUNCH_TARGETS = {
+    "untraced": None,
+    "kernels only": 1.15,
+    "default categories": 1.3,
+    "paused": _LEVEL,
+    "dormant": _LEVEL,
+}
+
+
+def _ways(gpu: VirtualGpu) -> dict[str, Variables]:
+    kernels = tracing(gpu)
+    default = kernels | {"WAVESPAN_TRACE": None}
+    return {
+        "untraced": {},
+        "bare": {"HSA_TOOLS_LIB": proof_tool(), "PROOF_MODE": "passthrough"},
+        "handler": {"HSA_TOOLS_LIB": proof_tool(), "PROOF_MODE": "handler"},
+        "kernels only": kernels,
+        "default categories": default,
+        "paused": default | {"WAVESPAN_PAUSED": 1},
+        "dormant": default | {"WAVESPAN_DORMANT": 1},
+    }
+
+
+def _cpu_ns(gpu: VirtualGpu, command: tuple[object, ...], way: str, *threads: str) -> float:
+    shutil.rmtree(gpu.capture, ignore_errors=True)
+    result = gpu.run(*command, **_ways(gpu)[way], **_NO_LOG)
+    if gpu.capture.exists() and (losses := read_inputs([gpu.capture]).losses):
+        raise RuntimeError(f"the collector did less than its work: {losses}")
+    return float(sum(json.loads(result.stdout)[key] for key in threads))
+
+
+def bench_dispatch(setting: Setting) -> Iterator[Figure]:
+    with VirtualGpu(setting.folder) as gpu:
+        for title, load, share in (("bursts of 100", _BURSTS, 5), ("2,000 queued", _BACKLOG, 15)):
+            cost = partial(_cpu_ns, gpu, (program("overhead"), code_object(), *load))
+            ways = ("untraced", "bare", "handler", "kernels only")
+            taken = interleaved(
+                {way: partial(cost, way, "submit_ns", "other_ns") for way in ways},
+                setting.scaled(15, least=3),
+            )
+            _, bare, handler, ours = (taken[way] - taken["untraced"] for way in ways)
+            what = f"Added CPU per dispatch, all threads, {title}"
+            yield Figure(f"{what}: bare interception", bare, "ns")
+            yield Figure(f"{what}: a signal and a handler each", handler, "ns")
+            yield Figure(f"{what}: wavespan", ours, "ns")
+            yield Figure(f"{what}: share of the handler's", ours / handler, "", at_most=1 / share)
+
+
+def _against_bare(measure: str, unit: str, taken: Mapping[str, Sample]) -> Iterator[Figure]:
+    what = f"{measure} of a HIP launch on its thread"
+    yield Figure(f"{what}: bare interception", taken["bare"], unit)
+    for way, target in _LAUNCH_TARGETS.items():
+        yield Figure(f"{what}: {way}", taken[way] / taken["bare"], "x", at_most=target)
+
+
+def bench_launch_time(setting: Setting) -> Iterator[Figure]:
+    with VirtualGpu(setting.folder) as gpu:
+        cost = partial(_cpu_ns, gpu, (program("hip_overhead"), code_object(), *_BURSTS))
+        measures = {way: partial(cost, way, "submit_ns") for way in ("bare", *_LAUNCH_TARGETS)}
+        yield from _against_bare("CPU", "ns", interleaved(measures, setting.scaled(30, least=3)))
+
+
+def bench_launch_instructions(setting: Setting) -> Iterator[Figure]:
+    counter = program(Path(__file__).with_name("programs") / "hip_instructions.cpp")
+    with VirtualGpu(setting.folder) as gpu:
+
+        def count(way: str) -> float:
+            return float(gpu.run(counter, code_object(), **_ways(gpu)[way], **_NO_LOG).stdout)
+
+        measures = {way: partial(count, way) for way in ("bare", *_LAUNCH_TARGETS)}
+        yield from _against_bare("Instructions", "", interleaved(measures, setting.scaled(3)))
+
+
+def _resident_megabytes(pid: int) -> float:
+    (kibibytes,) = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kibibytes) * 1024 / 1e6
+
+
+def _cpu_seconds(pid: int, named: str = "") -> float:
+    """Of the process's threads whose name starts like this."""
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    chosen = (each for each in threads if (each / "comm").read_text().startswith(named))
+    return sum(int((each / "schedstat").read_text().split()[0]) for each in chosen) / 1e9
+
+
+def bench_sustained(setting: Setting) -> Iterator[Figure]:
+    rounds, each = 10, setting.scaled(2_000_000, least=200_000)
+    with VirtualGpu(setting.folder) as gpu:
+        untraced = Puppet(gpu.start(*puppet_command(gpu), **_NO_LOG))
+        untraced.do(f"launch {each}")
+        own_megabytes = _resident_megabytes(untraced.pid)
+        untraced.end()
+
+        puppet = Puppet.recorded(gpu, **_NO_LOG)
+        puppet.do(f"launch {each}")
+        packer_before = _cpu_seconds(puppet.process.pid)
+        rates, megabytes = [], []
+        for _ in range(rounds):
+            began = time.monotonic()
+            total = puppet.do(f"launch {each}")
+            rates.append(each / (time.monotonic() - began))
+            megabytes.append(_resident_megabytes(puppet.pid) - own_megabytes)
+        packer_ns = (_cpu_seconds(puppet.process.pid) - packer_before) / (rounds * each) * 1e9
+
+        def idle_percent() -> float:
+            before = _cpu_seconds(puppet.pid, "wavespan-")
+            time.sleep(1)
+            return (_cpu_seconds(puppet.pid, "wavespan-") - before) * 100
+
+        idle = interleaved({"idle": idle_percent}, setting.scaled(10, least=3))["idle"]
+        puppet.end()
+        missing = total - kernels_in(gpu.capture).total()
+    yield Figure("Sustained `record`", Sample(tuple(rates)), "dispatches/s", at_least=1e6)
+    yield Figure(f"Dispatches missing, of {total:,}", once(missing), "", at_most=0)
+    yield Figure("CPU per dispatch of `record`'s packer, meanwhile", once(packer_ns), "ns")
+    yield Figure("The collector's peak memory, meanwhile", once(max(megabytes)), "MB", at_most=64)
+    growth = megabytes[-1] - megabytes[rounds // 2 - 1]
+    yield Figure("Its growth in the second half", once(growth), "MB", at_most=2)
+    yield Figure("The collector's CPU while the program idles", idle, "% of a core", at_most=0.2)
