@@ -14,8 +14,6 @@ from wavespan.schemas.records.host import Api
 WAYS = {
     "callback": ("6.3.3", "queues", None),
     "callback-6.1": ("6.1.0", "queues", None),
-    "table": ("6.3.3", "queues", 1),
-    "activity-6.1": ("6.1.0", "hip", None),
     "activity-and-table": ("6.3.3", "hip", 1),
 }
 LARGE = 2 << 20

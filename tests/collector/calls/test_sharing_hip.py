@@ -29,17 +29,11 @@ def test_the_callback_is_left_to_another_profiler_and_taken_back_after(gpu):
     assert len([note for note in out.summary["notes"] if "another profiler" in note]) == 1
 
 
-def test_with_a_table_both_profilers_see_every_call(gpu):
-    program = hip_program(gpu, OFFER_TABLE=1, RIVAL_FIRST=1)
-    program.do("launch 10")
-    program.do("expect-heard 16")
-    assert program.end() == ""
-    assert len(Outputs(gpu.capture).calls()) == 16
-
-
 @pytest.mark.parametrize(("source", "table"), [("queues", 1), ("hip", None)])
 def test_each_attach_has_its_own_calls_with_their_names_and_streams(gpu, tmp_path, source, table):
-    program = hip_program(gpu, "--dormant", f"--source={source}", OFFER_TABLE=table)
+    program = hip_program(
+        gpu, "--dormant", f"--source={source}", OFFER_TABLE=table, RIVAL_FIRST=table
+    )
     for count in (30, 7):
         program.do("launch 5")
         attacher = attach(gpu, program.pid, tmp_path / str(count))
@@ -50,6 +44,8 @@ def test_each_attach_has_its_own_calls_with_their_names_and_streams(gpu, tmp_pat
         assert calls == {(LAUNCH, 1): count, ("hipStreamSynchronize", 1): 1}
         launches = [call.correlation for call in out.calls(LAUNCH)]
         assert [kernel.correlation for kernel in out.rows(Dispatch)] == launches
+    if table:  # which leaves the callback to another profiler, and that has heard every call
+        program.do(f"expect-heard {5 + 6 + 31 + 6 + 8}")
     assert program.end() == ""
 
 
