@@ -189,6 +189,14 @@ class Archive:
                 if events := self._take(block):
                     yield events, block.sources
 
+    def first_section(self) -> Section | None:
+        """From the first intact block alone, without the catalogue. For an archive not read yet."""
+        with contextlib.suppress(FileNotFoundError), self._file.descriptor() as descriptor:
+            for block in scan(descriptor, 0):
+                if block.payload is not None:
+                    return self._section_of(block)
+        return None
+
     def _section_of(self, block: Block) -> Section:
         header = block.header
         if header.kind == SECTION_KIND:

@@ -43,9 +43,8 @@ def is_converted(source: Source) -> bool:
     """Whether `convert` wrote the file, so that its original may lie beside it."""
     if source.gzipped or _in_spool(source.path):
         return False
-    archive = Archive(source.path)
-    next(archive.advance(), None)
-    return any(section.is_converted for section in archive.sections)
+    first = Archive(source.path).first_section()
+    return first is not None and first.is_converted
 
 
 def _read_file(archive: Archive, spill: Spill, hold_open: bool = False) -> Trace:
