@@ -34,7 +34,7 @@ SOURCES := $(call find_files,$(wildcard tracer schemas exporters native/collecto
 PYTHON_FILES = $(call find_files,$(FILES),-name '*.py')
 NATIVE_FILES = $(call find_files,$(FILES),-name '*.cpp' -o -name '*.h')
 
-.PHONY: bench build demo fuzz soak test test-packaging wheel lint lint-python lint-native format lock clean always
+.PHONY: bench build demo fuzz soak test test-packaging wheel lint lint-python lint-native format reference lock clean always
 
 build: build/installed
 
@@ -81,6 +81,10 @@ lint-native: build
 format: .venv/synced
 	@$(if $(PYTHON_FILES),ruff check -q --fix-only $(PYTHON_FILES) && ruff format $(PYTHON_FILES))
 	@$(if $(NATIVE_FILES),clang-format -i $(NATIVE_FILES))
+
+reference: build
+	python schemas/generate.py tables docs/record-kinds.md
+	python tools/cli_reference.py docs/cli.md
 
 lock: | $(UV)
 	$(UV) pip compile -q --universal --python-version 3.10 --all-extras --group dev \
