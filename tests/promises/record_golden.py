@@ -12,13 +12,14 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from parts import part
 from support.cli import WAVESPAN, wavespan
 from support.collector import tracing
 from support.gpu import VirtualGpu
 from support.programs import code_object, library, program
 from support.promises import PROMISES, content_of
 from support.puppet import eventually
-from support.sampled import FAST, hot_code
+from support.sampled import FAST
 from support.timelines import every_kind
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.wspan import export
@@ -47,7 +48,8 @@ def record_all(gpu, captures):
     record("timeline", ["--trace=all"], training, code_object("training"), VGPU_GPUS=1)
     record("collectives", [], collectives, code_object(), arguments=[0], VGPU_GPUS=1, RANK=0)
     record("media", ["--trace=rocdecode,rocjpeg"], program("media"))
-    record("samples", FAST, program("sampled"), *hot_code(), input="rings 5")
+    hot = code_object("hot", debug=True, flags=[f"-fdebug-prefix-map={part('llvm')}=llvm"])
+    record("samples", FAST, program("sampled"), hot, hot, input="rings 5")
 
     killed = captures / "killed"
     variables = {**tracing(gpu), "WAVESPAN_OUTPUT": killed, "WAVESPAN_RING": 1 << 20}

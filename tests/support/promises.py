@@ -28,7 +28,7 @@ from wavespan.schemas.records import STORED_KINDS
 PROMISES = ROOT / "tests" / "promises"
 SURFACE = PROMISES / "surface.json"
 #: Their keys are data, such as a loss's reason.
-_OPEN_ENDED = ("losses", "stall_reasons")
+_OPEN_ENDED = ("losses", "stalls")
 
 
 def unpack_golden(name, folder):
@@ -63,7 +63,9 @@ def _plain(value):
 
 def _python_names(loaded):
     functions = {name: getattr(package, name) for name in package.__all__}
-    functions |= {f"load().{name}": getattr(loaded, name) for name in ("table", "batches", "summary")}
+    functions |= {
+        f"load().{name}": getattr(loaded, name) for name in ("table", "batches", "summary")
+    }
     yield from (f"load().{name}" for name in ("notes", "losses") if hasattr(loaded, name))
     for name, function in functions.items():
         parameters = inspect.signature(function).parameters.values()
