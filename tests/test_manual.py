@@ -21,6 +21,14 @@ CLI_PAGE = ROOT / "docs" / "cli.md"
 VERBS = "|".join(cli.list_commands(None))
 #: These wait for a browser, a target or a cluster. They are parsed here, and run by other tests.
 NEED_A_PEER = {"open", "attach", "--follow", "--scheduler"}
+PLACEHOLDERS = {
+    "PID": "1",
+    "DIR": "run",
+    "FILE": "run.pftrace",
+    "gemm": "smooth",
+    "/shared/": "",
+    "/traces": "traces",
+}
 CAPTURES = ("run", "before", "after", "out", "job", "flight", "traces", "profiles/one")
 DATABASES = ("4711_results.db", "results/4711_results.db", "rocprofv3-output/4711_results.db")
 
@@ -35,12 +43,13 @@ def command_lines():
 @pytest.fixture(scope="module")
 def capture(tmp_path_factory):
     with VirtualGpu(tmp_path_factory.mktemp("manual")) as gpu:
-        return Run.recorded(gpu, "rings 20", flags=FAST).capture
+        return Run.recorded(gpu, "rings 20", flags=FAST, RANK=0).capture
 
 
 @pytest.mark.parametrize("line", command_lines())
 def test_each_command_works(line, capture, gpu, monkeypatch, request):
-    line = line.replace("PID", "1").replace(" /shared/", " ").replace(" /traces", " traces")
+    for example, ours in PLACEHOLDERS.items():
+        line = line.replace(f" {example}", f" {ours}")
     verb, *arguments = words = shlex.split(line)
     if NEED_A_PEER & set(words):
         monkeypatch.chdir(gpu.folder)

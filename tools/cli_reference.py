@@ -30,7 +30,8 @@ _WAVESPAN_COMPLETE=fish_source wavespan | source
 
 def page() -> str:
     """The whole page, as Markdown."""
-    root = click.Context(cli, info_name="wavespan", terminal_width=100, max_content_width=100)
+    settings = {**cli.context_settings, "terminal_width": 100, "max_content_width": 100}
+    root = click.Context(cli, info_name="wavespan", **settings)
     sections = [_OPENING]
     for verb in cli.list_commands(root):
         command = cli.get_command(root, verb)
