@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from support.cli import WAVESPAN, wavespan, wavespan_process
-from support.gpu import VirtualGpu
 from support.puppet import (
     Puppet,
     attach,
@@ -182,39 +181,39 @@ def test_descriptors_that_the_program_took_over_are_left_to_it(gpu):
     puppet = dormant(gpu)
     client = Client(puppet.pid)
     assert client.ask(f"start OUTPUT={gpu.capture}") == "ok"
+    puppet.do("launch 20000")  # by which time the server waits for the next request
     puppet.do("close_all")
-    client.stream.close()
     assert "closed the control socket" in puppet.process.stderr.readline()
-    assert puppet.do("launch 3") == 3
+    eventually(lambda: read_inputs([gpu.capture]).processes[0].catalogue.ending.orderly)
+    client.stream.close()
+    assert puppet.do("launch 3") == 20_003
     puppet.end()
 
 
-@pytest.mark.parametrize("sanitizer", [None, "address", "thread"])
-def test_attach_cycles_beside_launches_and_forks(tmp_path, sanitizer):
-    with VirtualGpu(tmp_path, sanitizer=sanitizer) as gpu:
-        puppet = dormant(gpu)
+def test_attach_cycles_beside_launches_and_forks(any_gpu, tmp_path):
+    puppet = dormant(any_gpu)
 
-        def cycle(folder, *orders):
-            connection = Connection.to(puppet.pid, socket_paths(puppet.pid))
-            connection.start(Settings(output=folder))
-            for order in orders:
-                puppet.do(order)
-            time.sleep(0.02)
-            connection.ask_to_stop()
-            connection.wait_until_stopped()
-            connection.close()
+    def cycle(folder, *orders):
+        connection = Connection.to(puppet.pid, socket_paths(puppet.pid))
+        connection.start(Settings(output=folder))
+        for order in orders:
+            puppet.do(order)
+        time.sleep(0.02)
+        connection.ask_to_stop()
+        connection.wait_until_stopped()
+        connection.close()
 
-        puppet.do("busy")
-        for _ in range(12):
-            cycle(tmp_path / "racing", "fork")
-        total = puppet.do("calm")
-        for _ in range(3):
-            cycle(tmp_path / "exact", "threads 250", "fork")
-        last = Connection.to(puppet.pid, socket_paths(puppet.pid))
-        last.start(Settings(output=tmp_path / "until-exit"))
-        puppet.do("launch 10")
-        assert puppet.end() == ""
-        last.close()
+    puppet.do("busy")
+    for _ in range(12):
+        cycle(tmp_path / "racing", "fork")
+    total = puppet.do("calm")
+    for _ in range(3):
+        cycle(tmp_path / "exact", "threads 250", "fork")
+    last = Connection.to(puppet.pid, socket_paths(puppet.pid))
+    last.start(Settings(output=tmp_path / "until-exit"))
+    puppet.do("launch 10")
+    assert puppet.end() == ""
+    last.close()
     racing, exact = read_inputs([tmp_path / "racing"]), read_inputs([tmp_path / "exact"])
     assert len(racing.processes) == 12
     assert 0 < kernels_in(tmp_path / "racing")["alpha"] <= total

@@ -28,6 +28,8 @@ namespace {
 constexpr int kBacklog = 8;
 constexpr std::int64_t kJoinTimeoutNs = 5 * kNsPerSecond;
 constexpr std::int64_t kAcceptRetryNs = kNsPerSecond / 4;
+// poll() goes by number, so it never tells of a socket whose number the application has reused.
+constexpr int kOwnershipCheckMs = 500;
 
 enum class State : std::uint8_t { kOff, kStarting, kServing };
 
@@ -83,7 +85,8 @@ void serve(Worker& worker) {
       warn_once("the application closed the control socket, so it can no longer be attached to");
       break;
     }
-    if (poll(watched.data(), watched.size(), -1) < 0 && errno != EINTR) break;
+    const int timeout_ms = conversation ? kOwnershipCheckMs : -1;
+    if (poll(watched.data(), watched.size(), timeout_ms) < 0 && errno != EINTR) break;
     if ((watched[0].revents & POLLHUP) != 0) break;  // from shut_down()
     // The client first, so that one who has left does not turn the next away.
     if (conversation && watched[1].revents != 0) {
