@@ -1,6 +1,5 @@
 """`record` as a parent: the program should not be able to tell that it is there."""
 
-import ast
 import fcntl
 import os
 import pty
@@ -99,15 +98,6 @@ def test_a_closed_standard_error_does_not_change_the_status(gpu):
     command = gpu.record_command("sh", "-c", "exit 5")
     assert subprocess.run(command, stderr=writer, check=False).returncode == 5
     os.close(writer)
-
-
-def test_the_program_starts_before_anything_heavy_is_imported(gpu):
-    script = "from wavespan.cli import main; import os, sys\n"
-    script += "os.fork = lambda: sys.exit(print(sorted(sys.modules)))\nmain()"
-    loaded = ast.literal_eval(run(sys.executable, "-c", script, "record", "true").stdout)
-    heavy = {"numpy", "pyarrow", "rich", "google", "opentelemetry", "zstandard", "cffi", "urllib3"}
-    assert "wavespan.launch.application" in loaded
-    assert not heavy.intersection(loaded)
 
 
 def test_it_returns_when_the_program_does_and_leaves_daemons_alone(gpu):

@@ -23,6 +23,7 @@ from support.puppet import (
 from wavespan.importers import read_inputs
 from wavespan.launch.processes import is_running, status_of
 from wavespan.schemas.records import Dispatch
+from wavespan.schemas.wspan.blocks import scan
 
 #: The collector promises what finished 10 ms ago. A loaded machine may not run it that soon.
 SWEEP_SECONDS = 0.5
@@ -47,9 +48,10 @@ def test_it_packs_and_says_what_it_recorded(gpu):
 
 
 @pytest.mark.parametrize(("ending", "status"), [("kill", -9), ("exit", 7), ("segv", -11)])
-def test_a_sudden_end_loses_nothing(gpu, ending, status):
+def test_a_sudden_end_loses_nothing(any_gpu, ending, status):
+    gpu = any_gpu
     puppet = Puppet.recorded(gpu, **NO_LOG)
-    puppet.do("launch 10000")
+    puppet.do("threads 1250")
     time.sleep(SWEEP_SECONDS)
     if ending == "kill":
         os.kill(puppet.pid, signal.SIGKILL)
@@ -60,6 +62,8 @@ def test_a_sudden_end_loses_nothing(gpu, ending, status):
     (process,) = read_inputs([gpu.capture]).processes
     assert kernels_of(process) == {"alpha": 10_000}
     assert not process.catalogue.ending.orderly
+    (note,) = (note for note in process.catalogue.notes if "unfinished" in note)
+    assert "last 10 ms" in note
 
 
 def test_killing_record_too_loses_nothing_and_pack_finishes_its_work(gpu):
@@ -73,6 +77,19 @@ def test_killing_record_too_loses_nothing_and_pack_finishes_its_work(gpu):
     assert "packed 1 process" in wavespan("pack", gpu.capture).stderr
     assert is_packed(gpu.capture)
     assert kernels_in(gpu.capture) == {"alpha": 10_000}
+
+
+def test_a_capture_cut_at_any_byte_of_its_last_blocks_keeps_the_earlier_ones(gpu):
+    gpu.record(*puppet_command(gpu), input="launch 10000", flags=["--trace", "kernel"], **NO_LOG)
+    (path,) = gpu.capture.glob("*.wspan")
+    with path.open("rb") as file:
+        (events,) = (block for block in scan(file.fileno()) if block.header.kind == Dispatch.KIND)
+    for size in range(path.stat().st_size - 1, events.end - 2, -1):
+        os.truncate(path, size)
+        (process,) = read_inputs([path]).processes
+        assert kernels_of(process).total() == (10_000 if size >= events.end else 0)
+        assert any("cut short" in note for note in process.catalogue.notes)
+    assert read_inputs([path]).losses.keys() == {"capture_cut_short"}
 
 
 def test_the_program_carries_on_when_its_capture_is_deleted(gpu):

@@ -46,8 +46,10 @@ def test_the_libraries_need_only_the_c_library(wheel, tmp_path, name):
 def test_an_install_records_converts_and_sends(source, wheel, gpu, rotel, tmp_path):
     uv, venv = os.environ["UV"], tmp_path / "venv"
     run(uv, "venv", "--python", sys.executable, venv)
-    requirement = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
-    run(uv, "pip", "install", requirement, VIRTUAL_ENV=venv, cwd=tmp_path, timeout=600)
+    # The wheel has the optimised code, which takes much longer to compile.
+    from_git = (f"git+{ROOT.as_uri()}", "-Csetup-args=-Doptimization=0")
+    requirement = [wheel] if source == "wheel" else from_git
+    run(uv, "pip", "install", *requirement, VIRTUAL_ENV=venv, cwd=tmp_path, timeout=600)
 
     def wavespan(*args):
         return gpu.run(venv / "bin" / "wavespan", *args, cwd=tmp_path)

@@ -90,6 +90,7 @@ int main(int, char** argv) {
     } else if (order == "exit") {
       _exit(7);
     } else if (order == "segv") {
+      signal(SIGSEGV, SIG_DFL);  // a sanitizer has a handler
       raise(SIGSEGV);
     } else {
       return 2;

@@ -1,0 +1,54 @@
+"""Nobody waits for NumPy or Arrow before a help text, a completion or the traced program."""
+
+import sys
+
+import pytest
+
+from support.cli import run
+from wavespan.cli import cli
+
+VERBS = cli.list_commands(None)
+
+
+def imported_by(script, *arguments, **variables):
+    """The modules that a script loads until it exits or calls `report`, bar the standard library."""
+    prelude = """
+import atexit, os, sys
+before = set(sys.modules)
+def report():
+    print(*set(sys.modules) - before, file=sys.stderr, flush=True)
+    os._exit(0)
+atexit.register(report)
+from wavespan.cli import cli, main
+"""
+    result = run(sys.executable, "-c", prelude + script, *arguments, **variables)
+    names = result.stderr.splitlines()[-1].split()
+    return {name for name in names if name.partition(".")[0] not in sys.stdlib_module_names}
+
+
+def packages(modules):
+    return {name.partition(".")[0] for name in modules}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{}, {"_WAVESPAN_COMPLETE": "bash_complete", "COMP_WORDS": "wavespan ", "COMP_CWORD": 1}],
+)
+def test_the_list_of_verbs_imports_none_of_them(variables):
+    modules = imported_by("main()", "--help", **variables)
+    assert packages(modules) == {"click", "wavespan"}
+    assert not modules & {f"wavespan.cli.{verb}" for verb in VERBS}
+
+
+def test_the_verbs_import_only_click_until_they_run():
+    modules = imported_by("for verb in sys.argv[1:]: cli.get_command(None, verb)", *VERBS)
+    assert modules >= {f"wavespan.cli.{verb}" for verb in VERBS}
+    assert packages(modules) == {"click", "wavespan"}
+
+
+@pytest.mark.parametrize("flags", [[], ["--dormant"], ["--trace", "all", "--pc-sampling"]])
+def test_record_imports_only_click_before_the_program_starts(tmp_path, flags):
+    script = "from wavespan.launch.application import Application\n"
+    script += "Application.start = lambda *_: report()\nmain()\nos._exit(1)"
+    modules = imported_by(script, "record", "-o", tmp_path, *flags, "true")
+    assert packages(modules) == {"click", "wavespan"}
