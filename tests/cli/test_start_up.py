@@ -11,7 +11,7 @@ VERBS = cli.list_commands(None)
 
 
 def imported_by(script, *arguments, **variables):
-    """The modules that a script loads until it exits or calls `report`, bar the standard library."""
+    """What a script imports until it exits or calls `report`, bar the standard library."""
     prelude = """
 import atexit, os, sys
 before = set(sys.modules)
