@@ -47,6 +47,8 @@ GEMM_ARGS = {
     "stream": 1,
     "launch_thread": 100,
     "launch_delay_ns": 800,
+    "pc_samples": 3,
+    "stall_reason": "waitcnt",
 }
 SOFTMAX_ARGS = {
     "kernel": "softmax",
@@ -56,6 +58,7 @@ SOFTMAX_ARGS = {
     "stream": 2,
     "launch_thread": 100,
     "launch_delay_ns": 2000,
+    "pc_samples": 1,
     **NO_MEMORY,
 }
 COPY_ARGS = {
