@@ -25,7 +25,7 @@ namespace {
 constexpr std::int64_t kNever = INT64_MAX;
 constexpr std::int64_t kNsPerMs = 1'000'000;
 constexpr std::uint64_t kLongestMs = std::uint64_t{1} << 40;  // 34 years: no overflow in ns
-constexpr std::chrono::seconds kExitPatience{5};
+constexpr std::chrono::seconds kLockPatience{5};
 
 struct State {
   std::timed_mutex mutex;
@@ -121,7 +121,7 @@ void finish_at_exit() {
   control::shut_down();
   auto& state = forever<State>();
   // Bounded, as a signal handler may have called exit() on the very thread that holds the lock.
-  const std::unique_lock lock(state.mutex, std::chrono::system_clock::now() + kExitPatience);
+  const std::unique_lock lock(state.mutex, std::chrono::system_clock::now() + kLockPatience);
   if (!lock) return;
   state.exiting = true;
   stop_locked(state);
@@ -154,12 +154,19 @@ void after_fork_in_child() {
 }
 
 // Takes the session's lock, which from now on is also held across fork.
-std::unique_lock<std::timed_mutex> lock_state() {
+template <class... Deadline>
+std::unique_lock<std::timed_mutex> lock_state(Deadline... deadline) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   auto& state = forever<State>();
   pthread_once(&once,
                [] { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); });
-  return std::unique_lock(state.mutex);
+  return std::unique_lock(state.mutex, deadline...);
+}
+
+// For what a library's constructor can reach. It holds the dynamic loader's lock, which the holder
+// of ours may be waiting for, so this one gives up.
+std::unique_lock<std::timed_mutex> try_lock_state() {
+  return lock_state(std::chrono::system_clock::now() + kLockPatience);
 }
 
 void activate_locked(State& state) {
@@ -185,8 +192,7 @@ void activate_locked(State& state) {
 
 void detail::activate_once() noexcept {
   guarded([] {
-    const auto lock = lock_state();
-    activate_locked(forever<State>());
+    if (const auto lock = try_lock_state()) activate_locked(forever<State>());
   });
 }
 
@@ -284,8 +290,12 @@ void runtime_unloading() noexcept {
 void library_offered(const LibraryTables& library) noexcept {
   guarded([&] {
     if (!may_need(~Categories{0})) return;
-    const auto lock = lock_state();
-    services::tell(&Service::patch_library, library);
+    if (const auto lock = try_lock_state()) {
+      services::tell(&Service::patch_library, library);
+    } else {
+      warn_once("the calls of %s are not recorded: it was loaded while the collector was busy.",
+                std::string(library.name).c_str());
+    }
   });
 }
 
