@@ -72,7 +72,7 @@ lint: lint-python lint-native
 lint-python: build
 	@$(if $(PYTHON_FILES),ruff check $(PYTHON_FILES) && ruff format --check $(PYTHON_FILES))
 	@mypy -p wavespan | sed -E 's,^[^:]*site-packages/wavespan/,tracer/,; s,^tracer/(schemas|exporters)/,\1/,'
-	@mypy --no-error-summary tools
+	@mypy --no-error-summary tools benchmarks examples
 
 lint-native: build
 	@$(if $(NATIVE_FILES),clang-format --dry-run --Werror $(NATIVE_FILES))

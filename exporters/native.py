@@ -10,8 +10,8 @@ import cffi
 import numpy as np
 import pyarrow as pa
 
-from wavespan.exporters.presentation.spans import Column, Type, text_offsets
-from wavespan.schemas.arrow import Array
+from wavespan.exporters.presentation.spans import Column, Type
+from wavespan.schemas.arrow import Array, text_offsets
 from wavespan.schemas.errors import OutputError
 
 ffi = cffi.FFI()

@@ -85,6 +85,11 @@ def column(batch: pa.RecordBatch, name: str) -> Array:
     return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
 
 
+def text_offsets(values: pa.Array) -> Array:
+    """Where each text of a string or binary column begins, and where the last ends."""
+    return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, values.offset * 4)
+
+
 def ends_of(batch: pa.RecordBatch) -> Array:
     """The end times; an instant ends when it starts."""
     return column(batch, "end" if "end" in batch.schema.names else "start")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wavespan.exporters import native
-from wavespan.exporters.presentation.spans import Column, Spans, Table, Type, numbers, text_offsets
-from wavespan.schemas.arrow import Array
+from wavespan.exporters.presentation.spans import Column, Spans, Table, Type, numbers
+from wavespan.schemas.arrow import Array, text_offsets
 
 from .identity import Contexts
 from .options import Policy

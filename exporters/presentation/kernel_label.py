@@ -3,6 +3,7 @@
 import re
 
 LONGEST_LABEL = 64
+_TAIL = 20
 _READ_CHARACTERS = 4096  # what tells kernels apart comes early
 
 _NAMESPACE = re.compile(r"\b\w+::")
@@ -44,7 +45,10 @@ def _from_mangled(symbol: str) -> str:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
+    """Cut in the middle, as generated kernels' names often differ only at their ends."""
+    if len(text) <= LONGEST_LABEL:
+        return text
+    return f"{text[: LONGEST_LABEL - _TAIL - 1]}…{text[-_TAIL:]}"
 
 
 def kernel_label(name: str) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import ATTRIBUTE_PREFIX, Array
+from wavespan.schemas.arrow import ATTRIBUTE_PREFIX, Array, text_offsets
 
 Value = str | bool | int | float
 
@@ -88,11 +88,6 @@ def numbers(key: str, values: Array, present: Array | None = None) -> Column:
     if kind is Type.DOUBLE:
         values = values.astype(np.float64, copy=False)
     return Column(key, kind, values, present)
-
-
-def text_offsets(values: pa.Array) -> Array:
-    """Where each string of an Arrow array begins in its data buffer, and where the last ends."""
-    return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, values.offset * 4)
 
 
 def texts(key: str, values: pa.Array) -> Column:

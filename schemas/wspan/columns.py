@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import zstandard
 
-from ..arrow import Array
+from ..arrow import Array, text_offsets
 from .blocks import DamageError
 
 _HEADER = struct.Struct("<BBQI")  # transform, planes, base, bytes that follow
@@ -48,11 +48,6 @@ def pack_numbers(values: Array, differences: bool, compressor: zstandard.ZstdCom
         parts.append(stream.flush() if last else stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
     data = b"".join(parts)
     return _HEADER.pack(transform, planes, int(base), len(data)) + data
-
-
-def text_offsets(values: pa.Array) -> Array:
-    """Where each text of a string or binary column begins, and where the last ends."""
-    return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, values.offset * 4)
 
 
 def pack_texts(values: pa.Array, compressor: zstandard.ZstdCompressor) -> bytes:

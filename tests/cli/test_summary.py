@@ -3,10 +3,11 @@
 import csv
 import io
 import json
+import re
 
 import pytest
 
-from support.cli import wavespan, wavespan_process
+from support.cli import WAVESPAN, run, wavespan, wavespan_process
 from support.sketches import kernel_csv
 from support.timelines import every_kind
 from wavespan.analysis.summary import summarise
@@ -60,3 +61,26 @@ def test_every_section_fits_the_terminal(capsys, monkeypatch, width):
 def test_every_list_of_the_json_is_a_section():
     lists = {key for key, value in summarise(every_kind()).items() if isinstance(value, list)}
     assert lists == {*SECTIONS, "notes"}
+
+
+def test_names_that_differ_only_at_their_ends_are_told_apart(tmp_path):
+    names = [f"_matmul_{'bf16x' * 30}{tile}" for tile in ("16x128", "16x256")]
+    run = kernel_csv(tmp_path / "k.csv", *((name, 900) for name in names))
+    shown = wavespan("summary", run, "--section", "kernels", COLUMNS=80).stdout
+    assert re.findall(r"^_matmul_\S*…\S*(16x\d+)", shown, re.M) == ["16x128", "16x256"]
+
+
+def test_untimed_kernels_show_no_time_and_come_by_calls(corpus):
+    run = corpus["rocprof-legacy/v1-counters-no-timestamps"].path
+    assert " ns" not in wavespan("summary", run).stdout
+    calls = [
+        row["calls"] for row in json.loads(wavespan("summary", run, "--json").stdout)["kernels"]
+    ]
+    assert calls == sorted(calls, reverse=True) != sorted(calls)
+
+
+@pytest.mark.parametrize("flag", ["--json", "--csv", "--top=1"])
+def test_a_full_disk_under_the_output_gets_one_message(odd_run, flag):
+    result = run("sh", "-c", '"$@" >/dev/full', "sh", WAVESPAN, "summary", odd_run, flag, status=1)
+    assert result.stderr.splitlines()[-1].endswith("No space left on device.")
+    assert "Traceback" not in result.stderr

@@ -85,6 +85,12 @@ def test_queues_from_descriptors_are_traced_and_counted_ones_are_reported(gpu):
     assert trace.losses == {"queue_not_traced": 1}
 
 
+def test_a_batch_of_copies_passes_unchanged_and_is_counted(gpu):
+    variables = tracing(gpu, other_runtime()) | {"WAVESPAN_TRACE": "copy"}
+    gpu.run(program("launches"), "newer_copies", **variables, AS_AMD_FUNCTIONS=87)
+    assert read_inputs([gpu.capture]).losses == {"copy_batch_not_traced": 1}
+
+
 @pytest.mark.every_rocm
 def test_the_cooperative_queue_is_shared_and_traced(gpu):
     gpu.run(program("launches"), "cooperative", code_object(), **tracing(gpu))

@@ -18,7 +18,7 @@ from support.programs import code_object, program
 from support.records import records
 from toolchain import ROCM_RELEASES
 from wavespan.importers import read_inputs
-from wavespan.schemas.records import Dispatch, Unfinished
+from wavespan.schemas.records import Copy, Dispatch, Unfinished
 
 
 def assert_told_the_truth(gpu, output):
@@ -46,6 +46,13 @@ def test_hip_events_have_their_kernels_times(gpu, traced):
     command = (program("hip_launches"), "timed_by_events", code_object())
     output = gpu.run(*command, **tracing(gpu) if traced else {}).stdout
     assert list(map(float, output.split())) == pytest.approx([2] * 5, abs=0.004)
+
+
+def test_a_copy_completes_while_a_host_function_blocks_the_handler_thread(any_gpu):
+    command = (any_gpu.program("hip_launches"), "copy_during_host_function", code_object())
+    any_gpu.run(*command, **tracing(any_gpu) | {"WAVESPAN_TRACE": "kernel,copy"})
+    trace = faithful_trace(any_gpu)
+    assert [copy.bytes for copy in records(trace, Copy)] == [8 << 20]
 
 
 @pytest.mark.every_rocm

@@ -105,7 +105,3 @@ class VirtualGpu:
         """Return the kernels of the program's own queues, in start order."""
         rows = (row for row in self.truth("kernel") if row["name"] != RUNTIME_BLIT)
         return sorted(rows, key=lambda row: row["start"])
-
-    def clear_truth(self):
-        for log in self._scratch.glob("truth-*.jsonl"):
-            log.unlink()

@@ -29,7 +29,7 @@ def sanitized_package(sanitizer, library="libwavespan.so"):
     build.parent.mkdir(exist_ok=True)
     with open(f"{build}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        options = [f"-Db_sanitize={CHECKS[sanitizer]}", "-Db_lundef=false", "-Doptimization=1"]
+        options = [f"-Db_sanitize={CHECKS[sanitizer]}", "-Db_lundef=false", "-Doptimization=0"]
         run("meson", "setup", "--reconfigure", "-Dcpp_args=-g1", *options, build, ROOT, **tools)
         run("ninja", "-C", build, library, **tools)
         installed = Path(find_spec("wavespan").origin).parent

@@ -53,4 +53,4 @@ def kernel_figures(trace: Trace) -> tuple[list[Row], list[Work]]:
         for name, row in durations.rows().items()
         if row["calls"] or untimed[name]
     ]
-    return rows, works
+    return sorted(rows, key=lambda row: (-row["total_ns"], -row["calls"])), works

@@ -38,7 +38,7 @@ def range_notes(trace: Trace, rows: list[Row]) -> list[str]:
     if rows and unplaced:
         notes.append(
             f"Kernels whose launch is not in the input ({unplaced:,}) count in no range. "
-            "Trace HIP calls too, to place them."
+            "To place a kernel, the HIP call that launched it has to be traced too."
         )
     return notes
 

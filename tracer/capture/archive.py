@@ -248,8 +248,8 @@ class Archive:
         self._catalogue_bytes += block.header.rows * _ENTRY_BYTES + text_bytes(block.content)
         if self._catalogue_bytes > max(_FREE_CATALOGUE_BYTES, _MOST_EXPANSION * block.end):
             raise InputError(
-                f"{self.name}: its names expand to over {_MOST_EXPANSION} times its size, which "
-                "is the limit. Record or convert it again."
+                f"{self.name}: block {block.header.number} takes its names to over "
+                f"{_MOST_EXPANSION} times its size, which is the limit. Record or convert it again."
             )
 
     def _take_catalogue(self, section: Section, layout: KindLayout, block: Block) -> None:

@@ -1,5 +1,6 @@
 """The `wavespan` command. Each verb is a module here with a click command named `command`."""
 
+import errno
 import importlib
 import os
 import sys
@@ -30,6 +31,14 @@ _VERBS = {
 }
 
 
+def _drop_unwritten_output() -> None:
+    """Or Python tries again at exit, and complains a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 class _Verbs(click.Group):
     """Loads a verb only when it is used, and turns our errors into messages and exit codes."""
 
@@ -57,10 +66,20 @@ class _Verbs(click.Group):
         from wavespan.cli.terminal import say
 
         try:
-            return super().invoke(ctx)
+            result = super().invoke(ctx)
+            if sys.stdout:
+                sys.stdout.flush()  # so that a full disk shows here
+            return result
         except WavespanError as error:
             say(f"error: {error}")
             ctx.exit(error.exit_code)
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise  # click ends quietly
+            where = f" ({error.filename})" if error.filename else ""
+            say(f"error: cannot go on: {error.strerror or error}{where}.")
+            _drop_unwritten_output()
+            ctx.exit(1)
         except KeyboardInterrupt:
             say("interrupted")
             ctx.exit(130)

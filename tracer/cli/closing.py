@@ -4,7 +4,7 @@ import shlex
 from contextlib import suppress
 
 from wavespan.analysis.units import size_text
-from wavespan.cli.terminal import say
+from wavespan.cli.terminal import counted, say
 from wavespan.launch.outcome import Outcome
 from wavespan.launch.recording import Recording
 from wavespan.launch.settings import Settings
@@ -14,12 +14,6 @@ def tell(message: str) -> None:
     """Like `say`, where a closed terminal or pipe must not change the outcome."""
     with suppress(OSError):
         say(message)
-
-
-def counted(number: int, noun: str) -> str:
-    """Such as `1 copy` or `1,200 processes`."""
-    plural = {"copy": "copies", "process": "processes"}.get(noun, f"{noun}s")
-    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def report(recording: Recording, quiet: bool = False) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from wavespan.cli.terminal import printable, say
+from wavespan.cli.terminal import counted, printable, say
 from wavespan.cli.values import DURATION, MOMENT, PATTERN
 from wavespan.stages.selection import Anchor, Selection
 
@@ -107,6 +107,8 @@ def selection_options(verb: Verb) -> Verb:
         chosen = Selection(**{name: options.pop(name) for name in names})
         if chosen.last_ns is not None and (chosen.from_ns, chosen.to_ns) != (None, None):
             raise click.UsageError("give either --last, or --from and --to.")
+        if chosen.last_ns == 0:
+            raise click.UsageError("--last needs a length above 0, such as 10s.")
         if chosen.to_ns is not None and chosen.to_ns < (chosen.from_ns or 0):
             raise click.UsageError("--to is before --from. Both count from the first event.")
         verb(selection=chosen, **options)
@@ -120,17 +122,7 @@ def selection_options(verb: Verb) -> Verb:
 input_paths = click.argument(
     "inputs", metavar="INPUT...", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
-"""Adds INPUT..., as `inputs`, for a verb that calls `read_prepared` itself."""
-
-
-def trace_inputs(verb: Verb) -> Verb:
-    """Add INPUT... and the filters, and pass the verb the prepared `trace`."""
-
-    @functools.wraps(verb)
-    def with_trace(inputs: tuple[Path, ...], selection: Selection, **options: Any) -> None:
-        verb(trace=read_trace(inputs, selection), **options)
-
-    return input_paths(selection_options(with_trace))
+"""Adds INPUT..., as `inputs`."""
 
 
 def read_trace(inputs: Iterable[Path], selection: Selection) -> "Trace":
@@ -147,4 +139,4 @@ def show_remarks(notes: Iterable[str], losses: Mapping[str, int]) -> None:
     for note in dict.fromkeys(notes):
         say(f"note: {printable(note)}")
     for reason, count in losses.items():
-        say(f"loss: {printable(reason)}: {count:,} record{'s' * (count != 1)}")
+        say(f"loss: {printable(reason)}: {counted(count, 'record')}")

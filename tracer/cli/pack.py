@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from wavespan.analysis.units import size_text
-from wavespan.cli.closing import counted
-from wavespan.cli.terminal import say
+from wavespan.cli.terminal import counted, say
 from wavespan.cli.values import SIZE
 from wavespan.launch.folders import make_writable
 from wavespan.launch.recording import STEP_SECONDS, block_stop_signals

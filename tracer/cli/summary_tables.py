@@ -5,7 +5,7 @@ from typing import Any
 
 from wavespan.analysis.units import duration_text, size_text
 from wavespan.cli.tables import Column, print_line, print_table
-from wavespan.cli.terminal import printable
+from wavespan.cli.terminal import counted, printable
 
 Summary = Mapping[str, Any]
 
@@ -161,20 +161,16 @@ SECTIONS: dict[str, tuple[str, list[Column]]] = {
 _DULL_IF_ALL_ZERO = ("communication_ns", "overlap_ns")
 
 
-def _counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
 def _headline(summary: Summary) -> list[str]:
     processes = summary["processes"]
     lines = [
-        f"{_counted(summary['counts'].get('kernel', 0), 'kernel')} "
-        f"on {_counted(len(summary['agents']), 'GPU')}, "
-        f"from {_counted(len(processes), 'process', 'processes')}"
+        f"{counted(summary['counts'].get('kernel', 0), 'kernel')} "
+        f"on {counted(len(summary['agents']), 'GPU')}, "
+        f"from {counted(len(processes), 'process')}"
         + (f", over {duration_text(summary['duration_ns'])}." if summary["duration_ns"] else ".")
     ]
     if cut_short := sum(process["orderly"] is False for process in processes):
-        lines.append(f"{_counted(cut_short, 'capture')} did not end in order: killed, or running.")
+        lines.append(f"{counted(cut_short, 'capture')} did not end in order: killed, or running.")
     if late := summary["straggler"]:
         who = f"process {late['pid']}" if late["rank"] is None else f"rank {late['rank']}"
         what = (
@@ -193,6 +189,16 @@ def _adds_something(summary: Summary, section: str) -> bool:
     return len(summary[section]) > (section in ("processes", "categories"))
 
 
+def _without_unmeasured(row: Mapping[str, Any], summary: Summary) -> Mapping[str, Any]:
+    """In an input with untimed dispatches, a sum of no times is not a measured zero."""
+    if not summary["untimed"]:
+        return row
+    sums = ("total_ns", "busy_ns", "compute_ns")
+    if any(row.get(key) for key in sums):
+        return row
+    return {**row, **dict.fromkeys((*sums, "share", "idle_ns", "busy_share"))}
+
+
 def print_summary(summary: Summary, sections: Sequence[str], top: int) -> None:
     """Print the sections asked for, or else all that have something to say."""
     for line in _headline(summary):
@@ -202,6 +208,8 @@ def print_summary(summary: Summary, sections: Sequence[str], top: int) -> None:
         if not rows:
             print_line(f"\n{title}: none.")
             continue
+        if section in ("kernels", "agents", "queues", "categories", "processes"):
+            rows = [_without_unmeasured(row, summary) for row in rows]
         dull = [key for key in _DULL_IF_ALL_ZERO if not any(row.get(key) for row in rows)]
         if len(summary["processes"]) == 1 and section == "queues":
             dull += ["pid", "rank"]

@@ -64,7 +64,9 @@ def print_table(title: str, columns: Sequence[Column], rows: Rows, top: int = 0)
     def cell(column: Column, text: str) -> str:
         room = widths[column] - cell_len(text)
         if room < 0:
-            return set_cell_size(text, widths[column] - 1) + "…"
+            # Generated kernels' names often differ only at their ends.
+            tail = set_cell_size(text[::-1], (widths[column] - 1) // 2)[::-1]
+            return set_cell_size(text, widths[column] - 1 - cell_len(tail)) + "…" + tail
         return text + " " * room if column.text else " " * room + text
 
     def line(texts: Sequence[str]) -> str:

@@ -13,6 +13,12 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as `1 copy` or `1,200 processes`."""
+    plural = {"copy": "copies", "process": "processes"}.get(noun, f"{noun}s")
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
 def say(message: str) -> None:
     """Write to standard error, which keeps standard output for results."""
     click.echo("wavespan: " + "\n".join(map(printable, message.split("\n"))), err=True)

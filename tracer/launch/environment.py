@@ -50,6 +50,8 @@ def collector_variables(settings: Settings, inherited: Mapping[str, str]) -> dic
         "HSA_TOOLS_LIB": " ".join([collector, *others("HSA_TOOLS_LIB", r'(?:"[^"]*"|\\.|[^ ])+')]),
         # Without it, AMD's builds skip every other tool once rocprofiler-sdk is active.
         "HSA_TOOLS_ROCPROFILER_V1_TOOLS": "1",
+        # With it, HIP would ring the hardware's doorbell, and intercepted queues would never move.
+        "DEBUG_CLR_DIRECT_DOORBELL": "",
         **{f"WAVESPAN_{key}": value for key, value in settings.by_key().items()},
     }
     return {name: value for name, value in variables.items() if value or name in inherited}

@@ -193,7 +193,9 @@ def of_categories(process: ProcessTrace, categories: tuple[str, ...]) -> Process
 def _by_rank(trace: Trace, ranks: tuple[int, ...]) -> Trace:
     present = sorted({process.catalogue.process.rank for process in trace.processes} - {-1})
     if set(ranks).isdisjoint(present):
-        found = f"Its ranks run from {present[0]} to {present[-1]}." if present else "It has none."
+        if not present:
+            raise InputError("no process of the input has a rank. Leave out --rank.")
+        found = f"Its ranks run from {present[0]} to {present[-1]}."
         raise InputError(f"the input has no rank {ranks[0]}. {found}")
     kept = [process for process in trace.processes if process.catalogue.process.rank in ranks]
     return dataclasses.replace(trace, processes=kept)

@@ -58,6 +58,9 @@ inline constexpr Function<Status(const PitchedPointer* to, const Dimensions*,
                                  const Dimensions* range, Agent, CopyDirection, std::uint32_t count,
                                  const Signal* after, Signal completion)>
     memory_async_copy_rect{Table::kAmd, 40};
+// After ROCm 7.2. It is only passed on, so its arguments are the registers that can hold them.
+inline constexpr Function<Status(void*, void*, void*, void*, void*, void*)> memory_async_batch_copy{
+    Table::kAmd, 78};
 inline constexpr Function<Status(const void*, PointerInfo*, void* (*)(std::size_t), std::uint32_t*,
                                  Agent**)>
     pointer_info{Table::kAmd, 28};

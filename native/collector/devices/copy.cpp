@@ -25,6 +25,7 @@ constexpr std::chrono::microseconds kDrainPoll{200};
 constexpr std::int64_t kClockErrorNs = kNsPerSecond;
 
 capture::LossCounter too_many{"too_many_copies_in_flight"};
+capture::LossCounter untraced_batches{"copy_batch_not_traced"};
 capture::LossCounter unfinished{"copy_unfinished"};
 capture::LossCounter missing_times{"copy_without_timestamps"};
 capture::LossCounter reversed_times{"reversed_copy_timestamps"};
@@ -33,6 +34,7 @@ capture::LossCounter times_not_passed_on{"copy_times_not_passed_on"};
 hsa::Hook<hsa::memory_async_copy> next_copy;
 hsa::Hook<hsa::memory_async_copy_on_engine> next_copy_on_engine;
 hsa::Hook<hsa::memory_async_copy_rect> next_copy_rect;
+hsa::Hook<hsa::memory_async_batch_copy> next_batch_copy;
 hsa::Hook<hsa::profiling_async_copy_enable> next_enable_timing;
 
 struct CopyInFlight {
@@ -242,6 +244,13 @@ hsa::Status copy_rect(const hsa::PitchedPointer* to, const hsa::Dimensions* to_c
       });
 }
 
+template <class... Arguments>
+hsa::Status copy_batch(Arguments... arguments) {
+  const hsa::Status status = next_batch_copy(arguments...);
+  if (status == hsa::kSuccess && context::wanted(category::kCopy)) untraced_batches.add();
+  return status;
+}
+
 class CopyService final : public Service {
   void patch_runtime() override {
     if (!session::may_need(category::kCopy)) return;
@@ -251,6 +260,7 @@ class CopyService final : public Service {
     next_copy.install(copy_linear<next_copy>);
     next_copy_on_engine.install(copy_linear<next_copy_on_engine>);
     next_copy_rect.install(copy_rect);
+    next_batch_copy.install(copy_batch);
   }
 
   void gpu_started(const Settings& /*settings*/) override {

@@ -237,12 +237,15 @@ int on_call(std::uint32_t domain, std::uint32_t operation, void* data) {
 // There is one slot, and roctracer needs it. Nothing tells us when the library is loaded, so we
 // look whenever GPU code is.
 void register_if_free() {
-  static std::atomic<bool> registered{false};
-  if (registered || !session::may_need(~Categories{0})) return;
-  void* function = library_symbol(loaded_library(kOldLibrary), kRegisterCallback);
-  if (function == nullptr || !loaded_library("libroctracer64").empty()) return;
-  registered = true;
-  reinterpret_cast<void (*)(decltype(&on_call))>(function)(on_call);
+  static std::atomic<bool> looked_up{false};
+  if (looked_up || !session::may_need(~Categories{0})) return;
+  const std::string library = loaded_library(kOldLibrary);
+  if (library.empty() || !loaded_library("libroctracer64").empty()) return;
+  // Once at most: this takes the dynamic loader's lock, while HIP may hold one of its own.
+  looked_up = true;
+  if (void* function = library_symbol(library, kRegisterCallback)) {
+    reinterpret_cast<void (*)(decltype(&on_call))>(function)(on_call);
+  }
 }
 
 }  // namespace callback

@@ -16,7 +16,7 @@ inline constexpr Categories kCategories = category::kKernel | category::kPcSampl
 // finished before later work did is forwarded before it.
 class Relay {
  public:
-  // Runs on the handler thread just before the application's signal is decremented, while `own`
+  // Runs on the forwarding thread just before the application's signal is decremented, while `own`
   // has the times. GPU work may be waiting, so it must not block or do I/O.
   using Finished = void (*)(hsa::Signal own, hsa::Signal application, void* data);
 

@@ -1,4 +1,6 @@
-// Passes completions on to the application's signals, from the runtime's handler thread.
+// Passes completions on to the application's signals, from the runtime's handler thread. HIP runs
+// the application's host functions on that thread too, and they may wait for the very work whose
+// completion is stuck behind them. So a thread of ours stands by.
 #include <sched.h>
 
 #include <algorithm>
@@ -15,6 +17,8 @@
 #include "signals/forwarding.h"
 #include "support/clock.h"
 #include "support/forever.h"
+#include "support/warn.h"
+#include "support/worker.h"
 
 namespace wavespan {
 
@@ -37,13 +41,19 @@ using Slot = forwarding::Relay::Slot;
 // A process has 4096 interrupt events, and the runtime busy-polls once they run out.
 constexpr std::size_t kMostRelays = 2048;
 
+constexpr std::int64_t kStandbyPeriodNs = 4'000'000;
+constexpr int kIdleRoundsBeforeParking = 16;
+
 struct Relays {
+  std::mutex forwarding;  // keeps the two threads' completions in order; taken before `mutex`
   std::mutex mutex;
+  bool standby_parked = false;
   std::list<Slot> in_use;  // oldest first
   std::list<Slot> spare;
   std::vector<hsa::Signal> gates;  // below zero once their packet has passed
 };
 
+Worker standby;
 std::atomic<hsa::Signal> being_forwarded{};
 hsa::Hook<hsa::signal_destroy> next_signal_destroy;
 
@@ -57,6 +67,7 @@ Slot* take_slot(Relays& relays) {
     relays.spare.emplace_front().own = signal;
     relays.spare.front().place = relays.spare.begin();
   }
+  if (std::exchange(relays.standby_parked, false)) standby.wake();
   relays.in_use.splice(relays.in_use.end(), relays.spare, relays.spare.begin());
   return &relays.in_use.back();
 }
@@ -69,13 +80,15 @@ void give_back(Slot& slot) {
 }
 
 // The runtime calls handlers in no particular order, while an application that sees one signal drop
-// counts on those of the work before it. So this gives the completed slots up to `newest`, oldest
-// first. It looks at them newest first: what a completed one waited for is then seen complete too.
-Slot* take_due(const Slot& newest) {
+// counts on those of the work before it. So this gives the completed slots up to `newest` (or all),
+// oldest first. It looks at them newest first: what a completed one waited for is then seen
+// complete too.
+Slot* take_due(const Slot* newest) {
   auto& relays = forever<Relays>();
   const std::lock_guard lock(relays.mutex);
   Slot* due = nullptr;
-  for (auto next = std::next(newest.place); next != relays.in_use.begin();) {
+  auto next = newest != nullptr ? std::next(newest->place) : relays.in_use.end();
+  while (next != relays.in_use.begin()) {
     Slot& slot = *--next;
     if (!slot.armed || !hsa::has_completed(slot.own)) continue;
     slot.armed = false;
@@ -96,11 +109,30 @@ void forward(Slot& slot) {
   if (slot.gate != hsa::Signal{}) hsa::signal_subtract_screlease(std::exchange(slot.gate, {}), 1);
 }
 
+void forward_due(const Slot* newest) {
+  const std::lock_guard lock(forever<Relays>().forwarding);
+  for (Slot* due = take_due(newest); due != nullptr; due = due->next_due) forward(*due);
+}
+
 bool on_completion(std::int64_t /*value*/, void* data) {
   auto& slot = *static_cast<Slot*>(data);
-  for (Slot* due = take_due(slot); due != nullptr; due = due->next_due) forward(*due);
+  forward_due(&slot);
   give_back(slot);
   return false;
+}
+
+// Slots stay in use until their handler has run, whoever forwards them.
+void stand_by(Worker& worker) {
+  auto& relays = forever<Relays>();
+  for (int idle_rounds = kIdleRoundsBeforeParking; !worker.stopping();) {
+    std::unique_lock lock(relays.mutex);
+    idle_rounds = relays.in_use.empty() ? idle_rounds + 1 : 0;
+    const bool parks = relays.standby_parked = idle_rounds > kIdleRoundsBeforeParking;
+    lock.unlock();
+    worker.sleep(parks ? -1 : kStandbyPeriodNs);
+    if (parks) idle_rounds = 0;
+    forward_due(nullptr);
+  }
 }
 
 hsa::Signal unused_gate(Relays& relays) {
@@ -133,10 +165,16 @@ class ForwardingService final : public Service {
     relays.spare.clear();
     relays.gates.clear();
     next_signal_destroy.install(destroy_signal);
+    if (!standby.start("wavespan-relay", stand_by)) {
+      warn_once("cannot start a thread, so copies wait for host functions. Raise `ulimit -u`.");
+    }
   }
+
+  void after_fork_in_child() override { standby.forget(); }
 
   // Or each round would keep some of the driver's events for good.
   void runtime_unloading() override {
+    standby.stop(kNsPerSecond);
     auto& relays = forever<Relays>();
     const std::lock_guard lock(relays.mutex);
     for (const Slot& slot : relays.spare) hsa::signal_destroy(slot.own);

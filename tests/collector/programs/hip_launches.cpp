@@ -1,4 +1,8 @@
 // Real HIP. Each kernel's grid tells which launch it is.
+#include <atomic>
+#include <chrono>
+#include <thread>
+
 #include "hip_api.h"
 #include "scenes.h"
 
@@ -7,6 +11,7 @@ extern "C" int hipExtModuleLaunchKernel(HipHandle function, uint32_t, uint32_t, 
                                         uint32_t, uint32_t, size_t shared_bytes, HipHandle stream,
                                         void** args, void** extra, HipHandle start, HipHandle stop,
                                         uint32_t flags);
+extern "C" int hipLaunchHostFunc(HipHandle stream, void (*)(void*), void*);
 
 namespace {
 
@@ -55,6 +60,35 @@ void timed_by_events(char** arguments) {
   }
 }
 
+// HIP runs host functions on the runtime's one handler thread. This one waits for a copy.
+void copy_during_host_function(char** arguments) {
+  constexpr size_t kBytes = 8 << 20;
+  static std::atomic<bool> entered, copied;
+  Alpha alpha(arguments[0], 20 * kMs);
+  HipHandle blocked, copying;
+  void *host, *device;
+  OK(hipStreamCreate(&blocked));
+  OK(hipStreamCreate(&copying));
+  OK(hipHostMalloc(&host, kBytes, 0));
+  OK(hipMalloc(&device, kBytes));
+  const auto wait_for_the_copy = [](void*) {
+    entered = true;
+    for (int ms = 0; !copied; ms++) {
+      EXPECT(ms < 20000);
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  };
+  OK(hipModuleLaunchKernel(alpha.function, 1, 1, 1, 1, 1, 1, 0, blocked, alpha.args, {}));
+  OK(hipLaunchHostFunc(blocked, wait_for_the_copy, nullptr));
+  while (!entered) std::this_thread::yield();
+  OK(hipMemcpyAsync(device, host, kBytes, kHostToDevice, copying));
+  OK(hipStreamSynchronize(copying));
+  copied = true;
+  OK(hipDeviceSynchronize());
+}
+
 }  // namespace
 
-int main(int, char** argv) { return play(argv, {SCENE(graph), SCENE(timed_by_events)}); }
+int main(int, char** argv) {
+  return play(argv, {SCENE(graph), SCENE(timed_by_events), SCENE(copy_during_host_function)});
+}

@@ -257,9 +257,15 @@ void newer_queues(char** arguments) {
   }
 }
 
+void newer_copies(char**) {
+  App app;
+  reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "copy_in_a_batch"))();
+}
+
 }  // namespace
 
 int main(int, char** argv) {
-  return play(argv, {SCENE(shapes), SCENE(self_timing), SCENE(overlap), SCENE(batches),
-                     SCENE(crowd), SCENE(reloads), SCENE(cooperative), SCENE(newer_queues)});
+  return play(argv,
+              {SCENE(shapes), SCENE(self_timing), SCENE(overlap), SCENE(batches), SCENE(crowd),
+               SCENE(reloads), SCENE(cooperative), SCENE(newer_queues), SCENE(newer_copies)});
 }

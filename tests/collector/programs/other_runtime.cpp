@@ -35,7 +35,7 @@ struct Descriptor {
   uint32_t type = HSA_QUEUE_TYPE_MULTI, private_bytes = UINT32_MAX, cu_mask_bits = 0, rest[9] = {};
 };
 static_assert(sizeof(Descriptor) == 96 && offsetof(Descriptor, cu_mask_bits) == 56);
-constexpr size_t kAcquireSlot = 76, kCreateSlot = 86;
+constexpr size_t kAcquireSlot = 76, kBatchCopySlot = 78, kCreateSlot = 86;
 
 CoreApiTable core;
 AmdExtTable amd;
@@ -66,6 +66,11 @@ hsa_status_t create(hsa_agent_t agent, Descriptor* descriptor, uint32_t) {
 hsa_status_t acquire(hsa_agent_t agent, uint32_t, uint32_t, void*, void*, uint64_t,
                      hsa_queue_t** queue) {
   return plain_queue(agent, 512, queue);
+}
+
+hsa_status_t batch_copy(const void* copies, uint32_t count, uint32_t signal_count, const void*) {
+  EXPECT(copies == &longer && count == 3 && signal_count == 0);
+  return HSA_STATUS_SUCCESS;
 }
 
 // The virtual GPU aborts on the vendor packets of launches.cpp, so they become plain dispatches.
@@ -161,6 +166,7 @@ extern "C" bool OnLoad(HsaApiTable* real, uint64_t, uint64_t, const char* const*
     memcpy(&longer, real->amd_ext_, real_bytes);
     longer.version.minor_id = sizeof longer.version + functions * sizeof(void*);
     longer.slots[kAcquireSlot] = reinterpret_cast<void*>(acquire);
+    longer.slots[kBatchCopySlot] = reinterpret_cast<void*>(batch_copy);
     longer.slots[kCreateSlot] = reinterpret_cast<void*>(create);
     memcpy(&root, real, std::min<size_t>(sizeof root, real->version.minor_id));
     root.amd_ext_ = reinterpret_cast<AmdExtTable*>(&longer);
@@ -183,4 +189,8 @@ extern "C" hsa_queue_t* counted_queue(hsa_agent_t agent) {
   OK(reinterpret_cast<decltype(&acquire)>(longer.slots[kAcquireSlot])(agent, 0, 1, {}, {}, 0,
                                                                       &queue));
   return queue;
+}
+
+extern "C" void copy_in_a_batch() {
+  OK(reinterpret_cast<decltype(&batch_copy)>(longer.slots[kBatchCopySlot])(&longer, 3, 0, {}));
 }

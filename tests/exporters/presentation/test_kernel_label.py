@@ -27,7 +27,7 @@ TORCH = "void at::native::"
             "elementwise<ceil_kernel_cuda>",
         ),
         ("void gemm<" + "Tile<1, 2>, " * 900 + "int>(int)", "gemm<…>"),
-        ("Cijk_" + "MT64_" * 80, "Cijk_" + "MT64_" * 11 + "MT6…"),
+        ("Cijk_" + "MT64_" * 80, "Cijk_" + "MT64_" * 7 + "MT6…" + "MT64_" * 4),
         ("_ZN5aiter7rmsnormIDF16bLi256EEEvPT0_", "rmsnorm"),
         ("_Z3add3foo", "add"),
         ("_Z99cut", "_Z99cut"),
