@@ -13,7 +13,7 @@ import baselines
 import inputs
 from harness import WAVESPAN, Figure, Sample, Setting, Usage, interleaved, once, usage_of
 from wavespan.importers import read_inputs
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 
 _ROUNDS = 5
 _START_UP_DISPATCHES = 100

@@ -18,7 +18,7 @@ from wavespan.exporters import wspan
 from wavespan.exporters.options import ExportOptions
 from wavespan.importers import read_inputs
 from wavespan.schemas.arrow import column, with_column
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.trace import Events, Request, Trace, Window
 
 LLM_RUNS = ("rocprofv3-csv/gemma4-r9700", "rocprofv3-csv/qwen35-9b-r9700")

@@ -17,7 +17,7 @@ from harness import WAVESPAN, Figure, Sample, Setting, once
 from support.records import records
 from toolchain import SUPPORT_INCLUDE, compile_cpp, rocm, rocm_link_flags, virtual_gpu_library
 from wavespan.importers import read_inputs
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 
 _SOURCE = Path(__file__).with_name("programs") / "gpu_check.cpp"
 _TIMED_GRID = 2

@@ -3,12 +3,12 @@
 import re
 import shlex
 import shutil
+import sys
 
 import pytest
 
-import cli_reference
 import wavespan as package
-from support.cli import WAVESPAN, wavespan
+from support.cli import WAVESPAN, run, wavespan
 from support.gpu import VirtualGpu
 from support.programs import code_object, program
 from support.rocpd import recording, write_tables
@@ -99,8 +99,9 @@ def test_the_readme_lists_every_page():
     assert listed == {page.name for page in PAGES[1:]}
 
 
-def test_the_command_reference_is_current():
-    assert CLI_PAGE.read_text() == cli_reference.page(), "run: make reference"
+def test_the_command_reference_is_current(tmp_path):
+    run(sys.executable, ROOT / "tools" / "cli_reference.py", tmp_path / "cli.md")
+    assert CLI_PAGE.read_text() == (tmp_path / "cli.md").read_text(), "run: make reference"
 
 
 def test_the_python_reference_has_every_public_name():

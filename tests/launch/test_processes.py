@@ -1,6 +1,7 @@
 """However a program makes processes and threads, each kernel is recorded once, under its own."""
 
 import sys
+import tempfile
 from collections import Counter
 
 import pytest
@@ -85,6 +86,8 @@ if __name__ == "__main__":
 
 def test_multiprocessing_workers_are_covered_and_their_parent_leaves_no_file(gpu, tmp_path):
     (tmp_path / "pool.py").write_text(POOL)
-    result = gpu.record(sys.executable, tmp_path / "pool.py", library("lives"), code_object())
+    command = (sys.executable, tmp_path / "pool.py", library("lives"), code_object())
+    with tempfile.TemporaryDirectory() as short:  # the fork server's socket has to fit 108 bytes
+        result = gpu.record(*command, TMPDIR=short)
     assert "recorded 9 kernels from 3 processes" in result.stderr
     assert len(list(gpu.capture.iterdir())) == 3

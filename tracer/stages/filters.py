@@ -193,9 +193,9 @@ def of_categories(process: ProcessTrace, categories: tuple[str, ...]) -> Process
 def _by_rank(trace: Trace, ranks: tuple[int, ...]) -> Trace:
     present = sorted({process.catalogue.process.rank for process in trace.processes} - {-1})
     if set(ranks).isdisjoint(present):
-        if not present:
-            raise InputError("no process of the input has a rank. Leave out --rank.")
-        found = f"Its ranks run from {present[0]} to {present[-1]}."
+        found = "Its processes have no ranks: leave out --rank."
+        if present:
+            found = f"Its ranks run from {present[0]} to {present[-1]}."
         raise InputError(f"the input has no rank {ranks[0]}. {found}")
     kept = [process for process in trace.processes if process.catalogue.process.rank in ranks]
     return dataclasses.replace(trace, processes=kept)

@@ -195,7 +195,12 @@ Relay::Relay(hsa::Signal application, Finished finished, void* data,
     const std::lock_guard lock(relays.mutex);
     slot_ = take_slot(relays);
     if (slot_ == nullptr) return;
-    *slot_ = {slot_->own, slot_->place, application, finished, data, true, queue};
+    slot_->application = application;
+    slot_->finished = finished;
+    slot_->data = data;
+    slot_->armed = true;
+    slot_->queue = queue;
+    slot_->gate = {};
   });
   if (slot_ == nullptr) return;
   forget_times(application);

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import inspect
+import os
 import sys
 import threading
 
@@ -57,6 +58,8 @@ begun = tokens()
 thread = threading.Thread(target=next, args=[begun])
 thread.start()
 thread.join()
+while os.path.exists(f"/proc/self/task/{thread.native_id}"):  # `join` returns a little earlier
+    os.sched_yield()
 assert len(list(begun)) == 1
 
 try:
