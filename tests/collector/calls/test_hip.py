@@ -52,6 +52,8 @@ def run(request, tmp_path_factory):
             f"--source={source}",
             OFFER_TABLE=table,
             ROC_AQL_QUEUE_SIZE=ring,
+            # HIP's own records can give a graph's kernel a barrier's times, if it reuses a signal.
+            ROC_SIGNAL_POOL_SIZE=1024 if source == "hip" else None,
         )
         for order in ("tour", "graph 64 8", "streams 3", "wait-per-thread"):
             program.do(order)
