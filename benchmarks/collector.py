@@ -102,8 +102,8 @@ def bench_launch_instructions(setting: Setting) -> Iterator[Figure]:
         yield from _against_bare("Instructions", "", interleaved(measures, setting.scaled(3)))
 
 
-def _resident_megabytes(pid: int) -> float:
-    (kibibytes,) = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+def _resident_megabytes(pid: int, part: str = "VmRSS") -> float:
+    (kibibytes,) = re.findall(rf"{part}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(kibibytes) * 1024 / 1e6
 
 
@@ -125,12 +125,13 @@ def bench_sustained(setting: Setting) -> Iterator[Figure]:
         puppet = Puppet.recorded(gpu, **_NO_LOG)
         puppet.do(f"launch {each}")
         packer_before = _cpu_seconds(puppet.process.pid)
-        rates, megabytes = [], []
+        rates, megabytes, heap = [], [], []
         for _ in range(rounds):
             began = time.monotonic()
             total = puppet.do(f"launch {each}")
             rates.append(each / (time.monotonic() - began))
             megabytes.append(_resident_megabytes(puppet.pid) - own_megabytes)
+            heap.append(_resident_megabytes(puppet.pid, "RssAnon"))
         packer_ns = (_cpu_seconds(puppet.process.pid) - packer_before) / (rounds * each) * 1e9
 
         def idle_percent() -> float:
@@ -145,6 +146,7 @@ def bench_sustained(setting: Setting) -> Iterator[Figure]:
     yield Figure(f"Dispatches missing, of {total:,}", once(missing), "", at_most=0)
     yield Figure("CPU per dispatch of `record`'s packer, meanwhile", once(packer_ns), "ns")
     yield Figure("The collector's peak memory, meanwhile", once(max(megabytes)), "MB", at_most=64)
-    growth = megabytes[-1] - megabytes[rounds // 2 - 1]
-    yield Figure("Its growth in the second half", once(growth), "MB", at_most=2)
+    yield Figure("... its range, as mapped segments come and go", Sample(tuple(megabytes)), "MB")
+    growth = heap[-1] - heap[rounds // 2 - 1]
+    yield Figure("... the growth of the rest in the second half", once(growth), "MB", at_most=2)
     yield Figure("The collector's CPU while the program idles", idle, "% of a core", at_most=0.2)

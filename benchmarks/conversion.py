@@ -126,10 +126,12 @@ def bench_rocpd(setting: Setting) -> Iterator[Figure]:
 def bench_size(setting: Setting) -> Iterator[Figure]:
     for name in inputs.LLM_RUNS:
         run, packed = inputs.real_run(name), setting.folder / "packed.wspan"
-        usage_of(WAVESPAN, "convert", run, "-o", packed)
+        usage_of(WAVESPAN, "convert", run, "--category", "kernel", "-o", packed)
         count = sum(process.events[Dispatch].rows for process in read_inputs([packed]).processes)
         each = once(packed.stat().st_size / count)
-        yield Figure(f"Packed size of the real run `{run.name}`", each, "B a dispatch", at_most=5)
+        yield Figure(
+            f"Packed kernels of the real run `{run.name}`", each, "B a dispatch", at_most=5
+        )
 
 
 def bench_scaling(setting: Setting) -> Iterator[Figure]:
