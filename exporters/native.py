@@ -43,8 +43,8 @@ class Fragments:
 
     def __init__(self, encode: Callable[[int], bytes]) -> None:
         self._encode = encode
-        self._known = np.zeros(0, np.bool_)
-        self.pieces = np.zeros((0, 2), np.uint32)  # offset and size
+        self._known: Array = np.zeros(0, np.bool_)
+        self.pieces: Array = np.zeros((0, 2), np.uint32)  # offset and size
         self.data = _PADDING
         self.widest = 0
 

@@ -115,6 +115,7 @@ def _unpack_engine(folder: Path) -> None:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--install"]:
         asyncio.run(_install(sys.argv[2], sys.argv[3:]))
+        os._exit(0)  # rattler's threads can abort an interpreter that is finalising
     else:
         for wanted in sys.argv[1:]:
             print(part(wanted))

@@ -105,7 +105,8 @@ class ProcessSpans:
         return unix, unix + (end - start)
 
     def _kept(self, kind: type[Record], duration: Array, placement: Placement) -> Array:
-        policy, kept = self._policy, np.ones(len(duration), np.bool_)
+        policy = self._policy
+        kept: Array = np.ones(len(duration), np.bool_)
         if policy.sample_ratio < 1:
             # The rule of the Python SDK's TraceIdRatioBased, so that both keep the same traces.
             kept = placement.own.trace_low < np.uint64(round(policy.sample_ratio * 2**64))

@@ -27,7 +27,7 @@ class Sums:
     """Exact sums of whole numbers by slot, however large they get."""
 
     def __init__(self) -> None:
-        self._halves = [np.zeros(0, np.int64), np.zeros(0, np.int64)]
+        self._halves: list[Array] = [np.zeros(0, np.int64), np.zeros(0, np.int64)]
 
     def add(self, slots: Array, values: Array) -> None:
         """A batch's sums of 32-bit halves are exact in the doubles that `bincount` uses."""
@@ -46,7 +46,7 @@ class _Histograms:
     """Counts of the buckets that occur, as cells: a slot in the high bits, a bucket in the low."""
 
     def __init__(self) -> None:
-        self._parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64))]
+        self._parts: list[tuple[Array, Array]] = [(np.zeros(0, np.int64), np.zeros(0, np.int64))]
 
     def add(self, slots: Array, durations: Array) -> None:
         cells = slots << _BUCKET_BITS | durations.view(np.int64) >> _DROPPED_BITS
@@ -81,8 +81,11 @@ class Durations(Generic[Key]):
         self.slots: dict[Key, int] = {}
         self._totals = Sums()
         self._histograms = _Histograms()
-        self._counts, self._least, self._greatest = (np.zeros(0, np.int64) for _ in range(3))
-        self._means, self._squares = np.zeros(0), np.zeros(0)  # squares of distances from the mean
+        self._counts: Array = np.zeros(0, np.int64)
+        self._least: Array = np.zeros(0, np.int64)
+        self._greatest: Array = np.zeros(0, np.int64)
+        self._means: Array = np.zeros(0)
+        self._squares: Array = np.zeros(0)  # of distances from the mean
 
     def slot(self, key: Key) -> int:
         """The number that stands for a key in `add`."""

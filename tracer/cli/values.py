@@ -82,7 +82,9 @@ class _Moment(_ParamType):
                 number = Decimal(found[1])  # seconds, or ns where it is too big for that
                 unix_ns = int(number if number > 10**17 else number * _SECOND)
             else:
-                moment = datetime.fromisoformat(re.sub("[Zz]$", "+00:00", value)).astimezone()
+                # Python 3.10 takes no Z, and only three or six decimals.
+                text = re.sub(r"\.\d+", lambda decimals: decimals[0][:7].ljust(7, "0"), value)
+                moment = datetime.fromisoformat(re.sub("[Zz]$", "+00:00", text)).astimezone()
                 since_epoch = moment - datetime.fromtimestamp(0, timezone.utc)
                 unix_ns = since_epoch // timedelta(microseconds=1) * 1000
         except (ValueError, OverflowError):

@@ -50,7 +50,7 @@ class _Sample:
     """Rows whose first value is a multiple of a power of two, so that two samples share many."""
 
     def __init__(self, width: int) -> None:
-        self.rows = np.empty((width, 0), np.int64)
+        self.rows: Array = np.empty((width, 0), np.int64)
         self._stride = 1
 
     def add(self, *columns: Array) -> None:

@@ -48,7 +48,8 @@ def with_sample_dispatches(process: ProcessTrace, spill: Spill) -> ProcessTrace:
     def locations(batch: pa.RecordBatch) -> Array:
         pairs = column(batch, "kernel").astype(np.uint64) << 32 | column(batch, "location")
         distinct, places = np.unique(pairs, return_inverse=True)
-        return np.array([location_in(*divmod(pair, 1 << 32)) for pair in distinct.tolist()])[places]
+        ids = [location_in(*divmod(pair, 1 << 32)) for pair in distinct.tolist()]
+        return np.take(ids, places)
 
     def join(batch: pa.RecordBatch) -> pa.RecordBatch:
         ids = column(batch, "dispatch")

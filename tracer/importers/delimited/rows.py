@@ -39,7 +39,7 @@ class Rows:
 
     def _distinct(self, names: tuple[str, ...]) -> tuple[list[tuple[Any, ...]], Array]:
         """The columns' distinct combinations, and which of them each row has."""
-        codes = np.zeros(self.count, np.int64)
+        codes: Array = np.zeros(self.count, np.int64)
         for values in (self.arrays[name] for name in names):
             if (values != values[:1]).any():
                 own = _codes(values)
