@@ -49,7 +49,8 @@ def with_sample_dispatches(process: ProcessTrace, spill: Spill) -> ProcessTrace:
         pairs = column(batch, "kernel").astype(np.uint64) << 32 | column(batch, "location")
         distinct, places = np.unique(pairs, return_inverse=True)
         ids = [location_in(*divmod(pair, 1 << 32)) for pair in distinct.tolist()]
-        return np.take(ids, places)
+        located: Array = np.array(ids)[places]
+        return located
 
     def join(batch: pa.RecordBatch) -> pa.RecordBatch:
         ids = column(batch, "dispatch")
