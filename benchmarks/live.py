@@ -39,7 +39,8 @@ def bench_snapshot(setting: Setting) -> Iterator[Figure]:
             return took * 1000
 
         alone = [burst_ms() for _ in range(1000)]
-        command = [WAVESPAN, "convert", gpu.capture, "-o", setting.folder / "live.pftrace"]
+        output = setting.folder / "live.pftrace"
+        command = [str(WAVESPAN), "convert", str(gpu.capture), "-o", str(output)]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as converter:
             meanwhile = []
             while converter.poll() is None:
