@@ -55,7 +55,7 @@ fuzz: build
 	python tests/fuzz/fuzz.py $(DURATION) $(ARGS)
 
 test-packaging: wheel build
-	UV=$(UV) pytest -q -m packaging tests/packaging $(ARGS)
+	UV=$(UV) pytest -q -m packaging tests/packaging
 
 # conda-forge's compiler brings glibc 2.28, and auditwheel refuses any newer symbol. The compiler
 # also writes its own folder into each library as a search path, which must not reach users.

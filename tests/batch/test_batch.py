@@ -16,9 +16,10 @@ import pytest
 from distributed import Client
 
 from support.cli import WAVESPAN, environment, wavespan
-from support.otlp import HANG, Answer, http_receiver, spans_of, wait_until
+from support.otlp import HANG, Answer, http_receiver, spans_of
 from support.sketches import kernel_csv
 from support.trace_processor import open_trace
+from support.waiting import eventually
 from wavespan.batch import pool, task
 from wavespan.batch.ledger import open_ledger
 
@@ -224,7 +225,7 @@ def test_a_run_that_kills_its_workers_fails_alone_and_one_death_is_survived(root
         command = WAVESPAN, "batch", root, "-o", out, "--jobs", 1, "--endpoint", receiver.url
         with started(*command, variables=PATIENT) as batch:
             for request in (1, 2, 3):  # of big, small, and big again
-                wait_until(lambda request=request: len(receiver.received) == request)
+                eventually(lambda request=request: len(receiver.received) == request)
                 (worker,) = workers_of(batch)
                 worker.kill()
             assert batch.wait() == 1
@@ -239,7 +240,7 @@ def test_ctrl_c_ends_the_workers_and_keeps_what_was_done(root, out):
         command = WAVESPAN, "batch", root, "-o", out, "--jobs", 1, "--endpoint", receiver.url
         options = {"stderr": subprocess.PIPE, "start_new_session": True}
         with started(*command, variables=PATIENT, **options) as batch:
-            wait_until(
+            eventually(
                 lambda: len(receiver.received) == 2 and (out / ".wavespan-batch").read_text()
             )
             (worker,) = workers_of(batch)
@@ -275,7 +276,7 @@ def test_a_dask_cluster_survives_a_worker_that_is_killed_mid_run(root, out, tmp_
         command = WAVESPAN, "batch", root, "-o", out, "--scheduler", scheduler
         command += "--format", "pftrace", "--endpoint", receiver.url
         with started(*command, variables=PATIENT | {"OTEL_EXPORTER_OTLP_HEADERS": "a=b"}) as batch:
-            wait_until(lambda: len(waiting) == 2, timeout=300)
+            eventually(lambda: len(waiting) == 2, timeout=300)
             victim.kill()
             victim.wait()
             killed.set()

@@ -8,9 +8,10 @@ import pytest
 from support.cli import wavespan
 from support.collector import faithful_trace, tracing
 from support.programs import code_object, program
-from support.puppet import ended, eventually, kernels_in
+from support.puppet import ended, kernels_in
 from support.records import records
 from support.trace_processor import open_trace
+from support.waiting import eventually
 from wavespan.importers import read_inputs
 from wavespan.schemas.records import Dispatch, Unfinished
 
@@ -40,13 +41,15 @@ def test_sigkill_keeps_what_finished_10_ms_before(gpu, idle_ms):
     assert not read_inputs([gpu.capture]).processes[0].catalogue.ending.orderly
 
 
-def test_a_hung_kernel_is_named_before_and_after_sigkill(gpu):
-    process = gpu.start(program("lifetimes"), "hang", code_object(), **tracing(gpu), RANK=3)
+def test_a_hung_kernel_is_named_before_and_after_sigkill(any_gpu):
+    process = any_gpu.start(
+        any_gpu.program("lifetimes"), "hang", code_object(), **tracing(any_gpu), RANK=3
+    )
     queue = int(process.stdout.readline())
-    eventually(lambda: kernels_in(gpu.capture) == {"alpha": 100})
+    eventually(lambda: kernels_in(any_gpu.capture) == {"alpha": 100})
 
     def unfinished():
-        summary = json.loads(wavespan("summary", gpu.capture, "--json").stdout)
+        summary = json.loads(wavespan("summary", any_gpu.capture, "--json").stdout)
         return [(row["name"], row["queue"], row["rank"]) for row in summary["unfinished"]]
 
     expected = [(name, queue, 3) for name in ("beta", "alpha", "alpha", "alpha")]
@@ -54,17 +57,23 @@ def test_a_hung_kernel_is_named_before_and_after_sigkill(gpu):
     process.kill()
     ended(process, -signal.SIGKILL)
     assert unfinished() == expected
-    wavespan("convert", gpu.capture, "-o", gpu.folder / "t.pftrace")
-    slices = open_trace(gpu.folder / "t.pftrace").slices("kernel")
+    wavespan("convert", any_gpu.capture, "-o", any_gpu.folder / "t.pftrace")
+    slices = open_trace(any_gpu.folder / "t.pftrace").slices("kernel")
     flagged = [(row["name"], row["track"]) for row in slices if row["args"].get("unfinished")]
     assert (len(slices), len(flagged)) == (104, 4)
     assert flagged[0] == ("beta (unfinished)", f"Queue {queue}")
 
 
-def test_the_main_thread_may_end_first(gpu):
-    gpu.run(program("lifetimes"), "main_thread_first", code_object(), **tracing(gpu), timeout=120)
-    assert faithful_trace(gpu).processes[0].catalogue.ending.orderly
-    assert kernels_in(gpu.capture) == {"alpha": 10, "beta": 20}
+def test_the_main_thread_may_end_first(any_gpu):
+    any_gpu.run(
+        any_gpu.program("lifetimes"),
+        "main_thread_first",
+        code_object(),
+        **tracing(any_gpu),
+        timeout=120,
+    )
+    assert faithful_trace(any_gpu).processes[0].catalogue.ending.orderly
+    assert kernels_in(any_gpu.capture) == {"alpha": 10, "beta": 20}
 
 
 def test_rounds_of_init_and_shut_down_share_one_capture(any_gpu):

@@ -17,9 +17,10 @@ from support.collector import (
 from support.gpu import CLOCK_SLACK_NS, VirtualGpu, json_lines
 from support.otlp import spans_in
 from support.programs import code_object, llvm_tool, program
-from support.puppet import Puppet, ended, eventually, kernels_in
+from support.puppet import Puppet, ended, kernels_in
 from support.records import records
 from support.trace_processor import open_trace
+from support.waiting import eventually
 from toolchain import ROCM_RELEASES
 from wavespan.importers import read_inputs
 from wavespan.schemas.records import Call, Dispatch, Unfinished

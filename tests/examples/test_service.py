@@ -5,7 +5,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
-from support.otlp import spans_in, wait_until
+from support.otlp import spans_in
+from support.waiting import eventually
 from toolchain import ROOT
 
 SERVICE = ROOT / "examples" / "service" / "service.py"
@@ -35,7 +36,7 @@ def test_kernels_reach_their_requests_through_a_worker_process(gpu, rotel):
         whole = Counter({"generate": 2, "read prompt": 2, "step": 3, "prefill": 2, "decode": 3})
         return names >= whole and spans
 
-    spans = wait_until(arrived)  # while the service still runs
+    spans = eventually(arrived)  # while the service still runs
     process.terminate()
     assert process.wait(120) == 0, process.stderr.read()
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from support.cli import WAVESPAN, environment, run
-from support.puppet import ended, eventually
+from support.puppet import ended
+from support.waiting import eventually
 from wavespan.launch.processes import is_running
 
 # Prints the name of each signal that reaches it, and ends at the first SIGUSR2.

@@ -14,12 +14,12 @@ from support.puppet import (
     attach,
     detach,
     ended,
-    eventually,
     is_packed,
     kernels_in,
     kernels_of,
     puppet_command,
 )
+from support.waiting import eventually
 from wavespan.importers import read_inputs
 from wavespan.launch.control import GREETING, Connection, socket_paths
 from wavespan.launch.settings import Settings
@@ -80,18 +80,18 @@ def test_it_detaches_after_the_duration(gpu):
     assert process.catalogue.ending.orderly
 
 
-def test_the_target_detaches_by_itself_when_the_attacher_is_killed(gpu, tmp_path):
-    puppet = dormant(gpu)
-    attacher = attach(gpu, puppet.pid, gpu.capture)
+def test_the_target_detaches_by_itself_when_the_attacher_is_killed(any_gpu, tmp_path):
+    puppet = dormant(any_gpu)
+    attacher = attach(any_gpu, puppet.pid, any_gpu.capture)
     puppet.do("idle_child")  # which must not keep the connection open
     puppet.do("launch 50")
     busy = wavespan_process("attach", puppet.pid, "-o", tmp_path / "rival", status=2)
     assert "another `wavespan attach` is recording it" in busy.stderr
     assert not (tmp_path / "rival").exists()
     attacher.kill()
-    eventually(lambda: read_inputs([gpu.capture]).processes[0].catalogue.ending.orderly)
+    eventually(lambda: read_inputs([any_gpu.capture]).processes[0].catalogue.ending.orderly)
     puppet.do("launch 7")
-    assert kernels_in(gpu.capture) == {"alpha": 50}
+    assert kernels_in(any_gpu.capture) == {"alpha": 50}
     assert Client(puppet.pid).greeting == GREETING
 
 
@@ -140,22 +140,22 @@ def test_a_process_that_records_already_is_told_apart(gpu):
     assert f"it records into {gpu.capture}" in wavespan("attach", puppet.pid, status=2).stderr
 
 
-def test_bad_requests_are_answered_and_harm_nothing(gpu):
-    puppet = dormant(gpu)
+def test_bad_requests_are_answered_and_harm_nothing(any_gpu):
+    puppet = dormant(any_gpu)
     client = Client(puppet.pid)
     assert client.greeting == GREETING
     assert client.ask("stop") == "ok"
     assert client.ask("dance").startswith("error unknown request")
     assert client.ask("start OUTPUT=%zz").startswith("error the value of OUTPUT")
     assert client.ask("start").startswith("error ")
-    assert "nonsense" in client.ask(f"start OUTPUT={gpu.capture} TRACE=nonsense")
-    assert client.ask(f"start OUTPUT={gpu.capture} FROM_A_LATER_RELEASE=1") == "ok"
-    assert client.ask(f"start OUTPUT={gpu.capture}").startswith("error ")
+    assert "nonsense" in client.ask(f"start OUTPUT={any_gpu.capture} TRACE=nonsense")
+    assert client.ask(f"start OUTPUT={any_gpu.capture} FROM_A_LATER_RELEASE=1") == "ok"
+    assert client.ask(f"start OUTPUT={any_gpu.capture}").startswith("error ")
     puppet.do("launch 9")
     with pytest.raises(ConnectionError):
         client.ask("x" * (4 << 20))
     assert Client(puppet.pid).greeting == GREETING
-    assert kernels_in(gpu.capture) == {"alpha": 9}
+    assert kernels_in(any_gpu.capture) == {"alpha": 9}
 
 
 def test_the_socket_is_private_and_does_not_outlive_its_process(gpu):

@@ -32,6 +32,12 @@ def test_it_names_conflicts_and_sampling_limits_in_words(gpu):
     assert "ready: wavespan record" in text
 
 
+def test_it_judges_the_drivers_sampling_as_record_does(gpu):
+    assert "refused" not in gpu.run(WAVESPAN, "doctor").stdout
+    text = gpu.run(WAVESPAN, "doctor", VGPU_PCS_VERSION=0).stdout
+    assert "it will be refused: the driver's PC sampling has version 0.0" in text
+
+
 def test_a_runtime_that_crashes_is_a_finding(gpu, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "libhsa-runtime64.so.1").symlink_to(library("crashing_runtime"))

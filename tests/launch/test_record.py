@@ -11,15 +11,8 @@ from pathlib import Path
 import pytest
 
 from support.cli import WAVESPAN, wavespan, wavespan_process
-from support.puppet import (
-    Puppet,
-    ended,
-    eventually,
-    is_packed,
-    kernels_in,
-    kernels_of,
-    puppet_command,
-)
+from support.puppet import Puppet, ended, is_packed, kernels_in, kernels_of, puppet_command
+from support.waiting import eventually
 from wavespan.importers import read_inputs
 from wavespan.launch.processes import is_running, status_of
 from wavespan.schemas.records import Dispatch
@@ -66,17 +59,17 @@ def test_a_sudden_end_loses_nothing(any_gpu, ending, status):
     assert "last 10 ms" in note
 
 
-def test_killing_record_too_loses_nothing_and_pack_finishes_its_work(gpu):
-    puppet = Puppet.recorded(gpu, **NO_LOG)
+def test_killing_record_too_loses_nothing_and_pack_finishes_its_work(any_gpu):
+    puppet = Puppet.recorded(any_gpu, **NO_LOG)
     puppet.do("launch 10000")
     time.sleep(SWEEP_SECONDS)
     os.killpg(puppet.process.pid, signal.SIGKILL)
     eventually(lambda: not is_running(puppet.pid))
-    assert not is_packed(gpu.capture)
-    assert kernels_in(gpu.capture) == {"alpha": 10_000}
-    assert "packed 1 process" in wavespan("pack", gpu.capture).stderr
-    assert is_packed(gpu.capture)
-    assert kernels_in(gpu.capture) == {"alpha": 10_000}
+    assert not is_packed(any_gpu.capture)
+    assert kernels_in(any_gpu.capture) == {"alpha": 10_000}
+    assert "packed 1 process" in wavespan("pack", any_gpu.capture).stderr
+    assert is_packed(any_gpu.capture)
+    assert kernels_in(any_gpu.capture) == {"alpha": 10_000}
 
 
 def test_a_capture_cut_at_any_byte_of_its_last_blocks_keeps_the_earlier_ones(gpu):
@@ -92,35 +85,37 @@ def test_a_capture_cut_at_any_byte_of_its_last_blocks_keeps_the_earlier_ones(gpu
     assert read_inputs([path]).losses.keys() == {"capture_cut_short"}
 
 
-def test_the_program_carries_on_when_its_capture_is_deleted(gpu):
-    puppet = Puppet.recorded(gpu, **NO_LOG)
+def test_the_program_carries_on_when_its_capture_is_deleted(any_gpu):
+    puppet = Puppet.recorded(any_gpu, **NO_LOG)
     puppet.do("launch 100")
-    shutil.rmtree(gpu.capture)
+    shutil.rmtree(any_gpu.capture)
     assert puppet.do("launch 50000") == 50_100
     errors = puppet.end()
     (warning,) = (line for line in errors.splitlines() if "lost" in line)
-    assert str(gpu.capture) in warning
+    assert str(any_gpu.capture) in warning
     assert "used no AMD GPU" not in errors
     assert "Traceback" not in errors
 
 
-def test_the_program_carries_on_when_the_disk_is_full(gpu, new_namespaces, tmp_path):
-    gpu.capture.mkdir()
+def test_the_program_carries_on_when_the_disk_is_full(any_gpu, new_namespaces, tmp_path):
+    any_gpu.capture.mkdir()
     script = (
         'mount -t tmpfs -o size=16m none "$1" && disk=$1 && shift && "$@" && cp -r "$disk" kept'
     )
     fill = f'cd "{tmp_path}"; {script}'
-    record = gpu.record_command(*puppet_command(gpu))
-    outer = gpu.start(*new_namespaces, "sh", "-c", fill, "sh", gpu.capture, *record, **NO_LOG)
+    record = any_gpu.record_command(*puppet_command(any_gpu))
+    outer = any_gpu.start(
+        *new_namespaces, "sh", "-c", fill, "sh", any_gpu.capture, *record, **NO_LOG
+    )
     puppet = Puppet(outer)
     puppet.do("launch 100")
-    inside = Path(f"/proc/{outer.pid}/root{gpu.capture}")
+    inside = Path(f"/proc/{outer.pid}/root{any_gpu.capture}")
     with pytest.raises(OSError, match="No space"):
         (inside / ".filler").write_bytes(bytes(16 << 20))
     assert puppet.do("launch 200000") == 200_100
     errors = puppet.end()
     assert "No space left" in errors
-    assert str(gpu.capture) in errors
+    assert str(any_gpu.capture) in errors
     assert "Traceback" not in errors
     trace = read_inputs([tmp_path / "kept"])
     lost = sum(trace.losses.values())
@@ -139,9 +134,9 @@ def test_a_failing_packer_harms_neither_the_program_nor_the_capture(gpu):
     assert kernels_in(gpu.capture) == {"alpha": 300}
 
 
-def test_ranks_and_reruns_share_one_folder(gpu):
+def test_ranks_and_reruns_share_one_folder(any_gpu):
     launchers = ["RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"] * 2
-    ranks = [Puppet.recorded(gpu, **{name: rank}) for rank, name in enumerate(launchers)]
+    ranks = [Puppet.recorded(any_gpu, **{name: rank}) for rank, name in enumerate(launchers)]
     for rank, puppet in enumerate(ranks):
         puppet.do(f"launch {100 + rank}")
     for puppet in ranks:
@@ -150,10 +145,10 @@ def test_ranks_and_reruns_share_one_folder(gpu):
     for rank, puppet in enumerate(ranks):
         assert f"recorded {100 + rank} kernels" in puppet.process.stderr.read()
         assert puppet.process.wait() == 0
-    rerun = gpu.record(*puppet_command(gpu), input="launch 50", RANK=0)
+    rerun = any_gpu.record(*puppet_command(any_gpu), input="launch 50", RANK=0)
     assert "recorded 50 kernels" in rerun.stderr
-    assert is_packed(gpu.capture)
-    processes = read_inputs([gpu.capture]).processes
+    assert is_packed(any_gpu.capture)
+    processes = read_inputs([any_gpu.capture]).processes
     found = sorted((each.catalogue.process.rank, kernels_of(each).total()) for each in processes)
     assert found == [(0, 50), *((rank, 100 + rank) for rank in range(8))]
 
@@ -167,16 +162,16 @@ def test_outside_a_launcher_it_covers_every_rank(gpu):
     assert len({process.run_id for process in processes}) == 1
 
 
-def test_containers_with_the_same_pids_and_host_name_share_one_folder(gpu, new_namespaces):
-    command = [*new_namespaces, *gpu.record_command(*puppet_command(gpu))]
-    first, second = (Puppet(gpu.start(*command, **NO_LOG)) for _ in range(2))
+def test_containers_with_the_same_pids_and_host_name_share_one_folder(any_gpu, new_namespaces):
+    command = [*new_namespaces, *any_gpu.record_command(*puppet_command(any_gpu))]
+    first, second = (Puppet(any_gpu.start(*command, **NO_LOG)) for _ in range(2))
     assert first.pid == second.pid
     first.do("launch 10")
     second.do("launch 20")
     first.end()
     second.do("launch 2")
     second.end()
-    processes = read_inputs([gpu.capture]).processes
+    processes = read_inputs([any_gpu.capture]).processes
     assert sorted(kernels_of(process).total() for process in processes) == [10, 22]
 
 
@@ -234,13 +229,13 @@ def test_without_rocm_it_says_so_and_the_capture_still_converts(tmp_path):
     assert "/dev/kfd is missing" in converted.stderr
 
 
-def test_with_a_stalled_packer_kept_and_dropped_add_up(gpu):
-    puppet = Puppet.recorded(gpu, "--trace", "kernel", "--buffer", "4M", **NO_LOG)
+def test_with_a_stalled_packer_kept_and_dropped_add_up(any_gpu):
+    puppet = Puppet.recorded(any_gpu, "--trace", "kernel", "--buffer", "4M", **NO_LOG)
     puppet.process.send_signal(signal.SIGSTOP)
     puppet.do("launch 1000000")
     puppet.process.send_signal(signal.SIGCONT)
     errors = puppet.end()
-    trace = read_inputs([gpu.capture])
+    trace = read_inputs([any_gpu.capture])
     (loss,) = trace.processes[0].catalogue.losses.values()
     kept = kernels_of(trace.processes[0]).total()
     assert 0 < kept < 1_000_000 == kept + loss.count
@@ -248,23 +243,23 @@ def test_with_a_stalled_packer_kept_and_dropped_add_up(gpu):
     assert f"{loss.reason}: {loss.count:,}" in errors
 
 
-def test_a_ring_keeps_the_newest_in_a_fixed_size_and_no_reader_holds_it_up(gpu, tmp_path):
-    puppet = Puppet.recorded(gpu, "--trace", "kernel", "--ring", "8M", **NO_LOG)
+def test_a_ring_keeps_the_newest_in_a_fixed_size_and_no_reader_holds_it_up(any_gpu, tmp_path):
+    puppet = Puppet.recorded(any_gpu, "--trace", "kernel", "--ring", "8M", **NO_LOG)
     puppet.do("launch 200000")
     # A reader that has stopped in the middle of the live capture.
-    reading = read_inputs([gpu.capture]).processes[0].batches(Dispatch)
+    reading = read_inputs([any_gpu.capture]).processes[0].batches(Dispatch)
     assert next(reading).num_rows
     puppet.do("launch 200000")
     puppet.do("grow 7")
-    size = sum(path.stat().st_blocks * 512 for path in gpu.capture.rglob("*"))
+    size = sum(path.stat().st_blocks * 512 for path in any_gpu.capture.rglob("*"))
     assert size < 16 << 20
-    eventually(lambda: kernels_in(gpu.capture)["beta"] == 7)
+    eventually(lambda: kernels_in(any_gpu.capture)["beta"] == 7)
     puppet.do("busy")
-    wavespan("convert", gpu.capture, "--last", "10s", "-o", tmp_path / "live.wspan")
+    wavespan("convert", any_gpu.capture, "--last", "10s", "-o", tmp_path / "live.wspan")
     total = puppet.do("calm")
     assert kernels_in(tmp_path / "live.wspan")["alpha"] > 10_000
     puppet.end()
-    trace = read_inputs([gpu.capture])
+    trace = read_inputs([any_gpu.capture])
     kept = kernels_of(trace.processes[0])
     assert set(kept) == {"alpha", "beta"}
     assert kept.total() < 200_000
@@ -280,8 +275,8 @@ def wakes(pid):
 
 
 @pytest.mark.parametrize(("flag", "most_wakes_a_second"), [("--paused", 30), ("--dormant", 1)])
-def test_paused_or_dormant_it_records_nothing_and_sleeps(gpu, flag, most_wakes_a_second):
-    puppet = Puppet.recorded(gpu, flag)
+def test_paused_or_dormant_it_records_nothing_and_sleeps(any_gpu, flag, most_wakes_a_second):
+    puppet = Puppet.recorded(any_gpu, flag)
     puppet.do("launch 1000")
     time.sleep(SWEEP_SECONDS)
     began, before = time.monotonic(), wakes(puppet.pid)
@@ -290,10 +285,10 @@ def test_paused_or_dormant_it_records_nothing_and_sleeps(gpu, flag, most_wakes_a
     errors = puppet.end()
     if flag == "--paused":
         assert "never resumed" in errors
-        assert not kernels_in(gpu.capture)
+        assert not kernels_in(any_gpu.capture)
     else:
         assert f"wavespan attach {puppet.pid}" in errors
-        assert not gpu.capture.exists()
+        assert not any_gpu.capture.exists()
 
 
 def test_with_env_a_sidecar_packs_and_prunes(gpu):

@@ -7,9 +7,10 @@ import threading
 import pytest
 
 from support.cli import WAVESPAN, wavespan
-from support.otlp import Answer, http_receiver, points_of, spans_in, spans_of, wait_until
+from support.otlp import Answer, http_receiver, points_of, spans_in, spans_of
 from support.programs import code_object
 from support.puppet import Puppet, attach, detach, ended
+from support.waiting import eventually
 
 RUN_TRACE, RUN_PARENT = "1" * 32, "2" * 16
 
@@ -19,7 +20,7 @@ def kernel_ids(receiver):
 
 
 def wait_for_kernels(receiver, count):
-    wait_until(lambda: len(set(kernel_ids(receiver))) >= count)
+    eventually(lambda: len(set(kernel_ids(receiver))) >= count)
 
 
 def kernels_in_histograms(bodies):
@@ -27,9 +28,9 @@ def kernels_in_histograms(bodies):
     return max((point.message.count for point in points), default=0)
 
 
-def test_each_kernel_is_a_child_of_the_span_that_it_was_launched_under(gpu, rotel):
-    result = gpu.record(
-        gpu.program("two_requests"),
+def test_each_kernel_is_a_child_of_the_span_that_it_was_launched_under(any_gpu, rotel):
+    result = any_gpu.record(
+        any_gpu.program("two_requests"),
         code_object(),
         flags=["--otlp", "--endpoint", rotel.grpc, "--protocol", "grpc"],
         TRACEPARENT=f"00-{RUN_TRACE}-{RUN_PARENT}-01",
@@ -50,7 +51,7 @@ def test_each_kernel_is_a_child_of_the_span_that_it_was_launched_under(gpu, rote
     ]
     assert "left out 1 span: not_sampled" in result.stderr
     assert "malformed_traceparent: 6" in result.stderr
-    wait_until(lambda: kernels_in_histograms(rotel.bodies["metrics"]) == 6)
+    eventually(lambda: kernels_in_histograms(rotel.bodies["metrics"]) == 6)
 
 
 def test_an_outage_holds_nothing_up_and_leaves_no_gap(gpu):
@@ -72,7 +73,7 @@ def test_an_outage_holds_nothing_up_and_leaves_no_gap(gpu):
         assert "Trying until it works" in puppet.process.stderr.readline()
         assert puppet.do("launch 1000") == 1020
         state[0] = "stalled"
-        wait_until(lambda: state[0] == "stalling")
+        eventually(lambda: state[0] == "stalling")
         assert puppet.do("launch 1000") == 2020
         released.set()
 
@@ -109,7 +110,7 @@ def test_a_sidecar_resumes_where_it_stopped(gpu):
         puppet.do("launch 2500")
         puppet.end()  # packs what the sidecar last saw raw
         second = gpu.start(*sidecar)
-        wait_until(lambda: any("Run" in s.message.name for s in spans_of(receiver.accepted())))
+        eventually(lambda: any("Run" in s.message.name for s in spans_of(receiver.accepted())))
         second.send_signal(signal.SIGINT)
         ended(second)
     live = spans_of(receiver.accepted())
@@ -130,11 +131,11 @@ def test_a_sidecar_filters_and_ends_the_run_of_a_killed_process(gpu):
         sidecar = gpu.start(WAVESPAN, "send", "--follow", gpu.capture, *flags)
         puppet = Puppet.recorded(gpu)
         puppet.do("launch 10")
-        wait_until(lambda: any(b"raw" in x.read_bytes() for x in gpu.capture.glob(".otlp-*.json")))
+        eventually(lambda: any(b"raw" in x.read_bytes() for x in gpu.capture.glob(".otlp-*.json")))
         puppet.do("grow 5")
         wait_for_kernels(receiver, 5)
         os.killpg(puppet.process.pid, signal.SIGKILL)
-        (run,) = wait_until(lambda: spans_of(receiver.accepted(), "run"))
+        (run,) = eventually(lambda: spans_of(receiver.accepted(), "run"))
         sidecar.terminate()
         ended(sidecar)
     assert (len(kernel_ids(receiver)), run["wavespan.unfinished"]) == (5, True)

@@ -18,9 +18,9 @@ from support.collector import tracing
 from support.gpu import VirtualGpu
 from support.programs import code_object, library, program
 from support.promises import PROMISES, content_of
-from support.puppet import eventually
 from support.sampled import FAST
 from support.timelines import every_kind
+from support.waiting import eventually
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.wspan import export
 

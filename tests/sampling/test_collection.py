@@ -8,8 +8,9 @@ import pytest
 from support.cli import WAVESPAN, wavespan_process
 from support.gpu import CLOCK_SLACK_NS, VirtualGpu
 from support.programs import library
-from support.puppet import Puppet, attach, detach, eventually
+from support.puppet import Puppet, attach, detach
 from support.sampled import FAST, Run, hot_code, rows_of, sampled_command, tally
+from support.waiting import eventually
 from wavespan.schemas.records import Dispatch
 
 

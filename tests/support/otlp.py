@@ -125,14 +125,6 @@ def points_of(bodies, name):
     ]
 
 
-def wait_until(condition, timeout=90):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
-    return result
-
-
 class Answer(NamedTuple):
     status: int = 200  # or HANG, or DROP
     body: bytes = b""

@@ -1,16 +1,13 @@
 """Drive tests/launch/programs/puppet.cpp, and read back what was recorded of it."""
 
 import signal
-import time
 from collections import Counter
 
 from support.cli import WAVESPAN
 from support.programs import code_object
+from support.waiting import PATIENCE_SECONDS
 from wavespan.importers import read_inputs
 from wavespan.schemas.records import Dispatch
-
-#: Longer than any step takes on a loaded machine.
-PATIENCE_SECONDS = 120
 
 
 def puppet_command(gpu):
@@ -64,14 +61,6 @@ def attach(gpu, pid, folder, *flags):
 def detach(attacher, status=0):
     attacher.send_signal(signal.SIGINT)
     return ended(attacher, status)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return result
 
 
 def kernels_of(process):

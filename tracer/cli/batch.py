@@ -13,10 +13,10 @@ import click
 
 from wavespan.batch.job import SEND, Runner, Settings
 from wavespan.cli.export_options import check_outputs, export_options
-from wavespan.cli.inputs import selection_options
+from wavespan.cli.inputs import listed, selection_options
 from wavespan.cli.otlp_options import otlp_options
 from wavespan.cli.progress import activity, steps
-from wavespan.cli.terminal import printable, say
+from wavespan.cli.terminal import counted, printable, say
 from wavespan.exporters import MODULE_OF_SUFFIX
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.destination import destinations
@@ -32,8 +32,7 @@ _RUNS_NAMED = 10  # the report names them all
 
 
 def _suffixes(_ctx: click.Context, _param: click.Parameter, values: list[str]) -> list[str]:
-    words = [word for value in values for word in value.replace(",", " ").split()]
-    suffixes = {"." + word.lower().removeprefix("."): word for word in words}
+    suffixes = {"." + word.lower().removeprefix("."): word for word in listed(values)}
     for suffix, word in suffixes.items():
         if suffix not in MODULE_OF_SUFFIX:
             raise click.BadParameter(f"{word!r} is none of {_FORMATS}.")
@@ -141,15 +140,11 @@ def _runner(jobs: int | None, scheduler: str | None) -> Runner:
     return functools.partial(run_in_pool, jobs or len(os.sched_getaffinity(0)))
 
 
-def _runs(count: int) -> str:
-    return f"{count:,} run{'s' * (count != 1)}"
-
-
 def _work(plan: "Plan", runner: Runner) -> None:
     if not plan.jobs:
         return
     with (
-        steps(_runs(len(plan.jobs)), len(plan.jobs)) as advance,
+        steps(counted(len(plan.jobs), "run"), len(plan.jobs)) as advance,
         contextlib.closing(runner(plan.jobs)) as outcomes,
     ):
         for job, outcome in outcomes:
@@ -163,12 +158,12 @@ def _conclude(reports: Sequence["RunReport"], path: Path) -> None:
         losses = ", ".join(f"{reason}: {count:,}" for reason, count in report.losses.items())
         say(printable(f"loss: {report.name}: {losses}"))
     if len(lossy) > _RUNS_NAMED:
-        say(f"loss: in {_runs(len(lossy) - _RUNS_NAMED)} more")
+        say(f"loss: in {counted(len(lossy) - _RUNS_NAMED, 'run')} more")
     failed = [report for report in reports if report.errors]
     for report in failed[:_RUNS_NAMED]:
         say(f"failed: {report.name}: {' '.join(report.errors)}")
     counts = Counter(report.status for report in reports)
     tally = f"{counts['done']:,} done, {counts['unchanged']:,} unchanged"
     if failed:
-        raise OutputError(f"{_runs(len(failed))} failed, {tally}. See {path}")
-    say(f"{_runs(len(reports))}: {tally}. The notes on each are in {path}")
+        raise OutputError(f"{counted(len(failed), 'run')} failed, {tally}. See {path}")
+    say(f"{counted(len(reports), 'run')}: {tally}. The notes on each are in {path}")

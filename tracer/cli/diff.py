@@ -11,7 +11,7 @@ import click
 from wavespan.analysis.units import duration_text
 from wavespan.cli.inputs import read_trace, selection_options, show_remarks
 from wavespan.cli.summary_tables import kernel_column
-from wavespan.cli.tables import Column, print_csv, print_json, print_line, print_table
+from wavespan.cli.tables import Column, print_csv, print_json, print_line, print_table, top_option
 from wavespan.cli.terminal import say
 from wavespan.cli.values import DURATION
 from wavespan.schemas.errors import InputError
@@ -97,14 +97,7 @@ def _failures(comparison: Mapping[str, Any], percent: float, min_total: int, by:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the kernels as CSV.")
-@click.option(
-    "--top",
-    type=click.IntRange(min=0),
-    metavar="N",
-    default=20,
-    show_default=True,
-    help="Rows in the table; 0 is all.",
-)
+@top_option(20, "Rows in the table; 0 is all.")
 @selection_options
 def command(
     before: Path,

@@ -116,5 +116,7 @@ def _runtime_lines(runtime: dict[str, Any]) -> Iterator[tuple[str, str]]:
             limits = f"{offer['min_interval']:,} to {offer['max_interval']:,} {offer['unit']}"
             steps = ", a power of two" if offer["power_of_two"] else ""
             yield "", f"PC sampling: {offer['method']}, every {limits}{steps}"
+            if offer["problem"]:
+                yield "", f"but it will be refused: {offer['problem']}"
         if not gpu["pc_sampling"]:
             yield "", "no PC sampling: that needs ROCm 6.2, AMD's own driver and an MI200 or later"

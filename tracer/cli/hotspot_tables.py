@@ -10,7 +10,7 @@ import click
 
 from wavespan.cli.summary_tables import kernel_column
 from wavespan.cli.tables import Column, Rows, print_line, print_table
-from wavespan.cli.terminal import printable
+from wavespan.cli.terminal import counted, printable
 
 _HOT_SHARE = 0.05
 _FIGURES = (Column("Samples", "samples"), Column("Share", "share", "{:.1%}".format))
@@ -77,7 +77,7 @@ def _main_stall(row: Mapping[str, Any]) -> str | None:
 
 def print_hotspots(report: Mapping[str, Any], views: Sequence[str], top: int) -> None:
     """The chosen tables, or all that have rows."""
-    print_line(f"{report['samples']:,} PC sample{'s' * (report['samples'] != 1)}")
+    print_line(counted(report["samples"], "PC sample"))
     if report["agents"] and not views:
         print_table("GPUs", _AGENT_COLUMNS, report["agents"], top)
     for view in dict.fromkeys(views or VIEWS):

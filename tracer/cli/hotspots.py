@@ -7,7 +7,7 @@ import click
 from wavespan.cli.hotspot_tables import VIEWS, print_hotspots, print_listing
 from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
 from wavespan.cli.progress import activity
-from wavespan.cli.tables import print_json
+from wavespan.cli.tables import print_json, top_option
 from wavespan.stages.selection import Selection
 
 
@@ -23,14 +23,7 @@ from wavespan.stages.selection import Selection
     help="List one kernel's instructions in order, with their samples. KERNEL is a name or a "
     "regular expression; the match with the most samples is shown.",
 )
-@click.option(
-    "--top",
-    type=click.IntRange(min=0),
-    metavar="N",
-    default=10,
-    show_default=True,
-    help="Rows in each table; 0 is all. JSON always has all.",
-)
+@top_option(10, "Rows in each table; 0 is all. JSON always has all.")
 @selection_options
 def command(
     inputs: tuple[Path, ...],

@@ -21,7 +21,8 @@ Verb = Callable[..., None]
 _RANKS = re.compile(r"(\d{1,6})(?:-(\d{1,6}))?")
 
 
-def _words(values: Iterable[str]) -> list[str]:
+def listed(values: Iterable[str]) -> list[str]:
+    """The words of an option that takes a comma list and can be repeated."""
     return [word for value in values for word in value.replace(",", " ").split()]
 
 
@@ -30,15 +31,15 @@ def _categories(_ctx: click.Context, _param: click.Parameter, values: list[str])
         return ()
     from wavespan.schemas.categories import CATEGORIES
 
-    for word in _words(values):
+    for word in listed(values):
         if word not in CATEGORIES:
             raise click.BadParameter(f"{word!r} is none of {', '.join(CATEGORIES)}.")
-    return tuple(_words(values))
+    return tuple(listed(values))
 
 
 def _ranks(_ctx: click.Context, _param: click.Parameter, values: list[str]) -> tuple[int, ...]:
     ranks: list[int] = []
-    for word in _words(values):
+    for word in listed(values):
         found = _RANKS.fullmatch(word)
         if not found or int(found[1]) > int(found[2] or found[1]):
             raise click.BadParameter(f"{word!r} is not a rank or a range, such as 0 or 4-7.")

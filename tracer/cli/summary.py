@@ -7,7 +7,7 @@ import click
 from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
 from wavespan.cli.progress import activity
 from wavespan.cli.summary_tables import SECTIONS, print_summary
-from wavespan.cli.tables import print_csv, print_json
+from wavespan.cli.tables import print_csv, print_json, top_option
 from wavespan.stages.selection import Selection
 
 
@@ -23,14 +23,7 @@ from wavespan.stages.selection import Selection
     multiple=True,
     help=f"Show only this: {', '.join(SECTIONS)}.",
 )
-@click.option(
-    "--top",
-    type=click.IntRange(min=0),
-    metavar="N",
-    default=10,
-    show_default=True,
-    help="Rows in each table; 0 is all. JSON and CSV always have all.",
-)
+@top_option(10, "Rows in each table; 0 is all. JSON and CSV always have all.")
 @selection_options
 def command(
     inputs: tuple[Path, ...],

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from wavespan.cli.inputs import Verb
 from wavespan.cli.terminal import printable
 
 Rows = Sequence[Mapping[str, Any]]
@@ -27,6 +28,14 @@ class Column(NamedTuple):
     show: Callable[[Any], str] = "{:,}".format
     text: bool = False  # left-aligned, and cut if the table is too wide
     spare: int = 0  # if it is too wide, columns with higher numbers go first; 0 stays
+
+
+def top_option(default: int, explanation: str) -> Callable[[Verb], Verb]:
+    """Adds --top, for `print_table`."""
+    rows = click.IntRange(min=0)
+    return click.option(
+        "--top", type=rows, metavar="N", default=default, show_default=True, help=explanation
+    )
 
 
 def _fitted(cells: dict[Column, list[str]], width: int) -> dict[Column, int]:

@@ -39,8 +39,16 @@ def _mapped(name: str) -> str | None:
         return next((path for path in paths if os.path.basename(path).startswith(name)), None)
 
 
+def _refusal(agent: c_uint64, method: int) -> str | None:
+    """Why the collector, if it is loaded, would not take up an offer."""
+    reason = ctypes.create_string_buffer(1024)
+    if ask := getattr(ctypes.CDLL(None), "wavespan_python_sampling_refusal", None):
+        ask(agent, method, reason, c_size_t(len(reason)))
+    return reason.value.decode(errors="replace") or None
+
+
 def _sampling_offers(hsa: ctypes.CDLL, agent: c_uint64) -> list[dict[str, Any]]:
-    offers = []
+    offers: list[dict[str, Any]] = []
 
     def add(pointer: Any, _: int) -> int:
         offer = pointer.contents
@@ -59,7 +67,7 @@ def _sampling_offers(hsa: ctypes.CDLL, agent: c_uint64) -> list[dict[str, Any]]:
     if hasattr(hsa, "hsa_ven_amd_pcs_iterate_configuration"):  # from ROCm 6.2
         callback = ctypes.CFUNCTYPE(c_int, POINTER(_SamplingOffer), c_void_p)(add)
         hsa.hsa_ven_amd_pcs_iterate_configuration(agent, callback, None)
-    return offers
+    return [each | {"problem": _refusal(agent, _METHODS.index(each["method"]))} for each in offers]
 
 
 def _gpus(hsa: ctypes.CDLL) -> list[dict[str, Any]]:

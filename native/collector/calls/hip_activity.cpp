@@ -1,11 +1,10 @@
 #include "calls/hip_activity.h"
 
-#include <chrono>
 #include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <thread>
+#include <utility>
 
 #include "calls/hip_tickets.h"
 #include "capture/capture.h"
@@ -15,6 +14,7 @@
 #include "gpu/kernels.h"
 #include "session/service.h"
 #include "support/handle_table.h"
+#include "support/poll.h"
 
 namespace wavespan {
 namespace calls::hip_activity {
@@ -25,8 +25,7 @@ constexpr std::uint32_t kCopy = 1;
 // Later releases announce each record with this address.
 constexpr std::uintptr_t kAnnouncement = 1;
 
-constexpr std::int64_t kDrainNs = kNsPerSecond;
-constexpr std::chrono::milliseconds kDrainPoll{5};
+constexpr std::int64_t kQuietNs = 5'000'000;  // without a new record, after which none is expected
 
 struct Record {
   std::uint32_t domain;
@@ -142,12 +141,12 @@ void take(const Record& record) {
 
 // HIP may report a kernel just after the application's wait for it has returned.
 void wait_for_records() {
-  const std::int64_t deadline = boot_ns() + kDrainNs;
   std::uint64_t taken = 0;
-  while (boot_ns() < deadline && (taken != records_taken || hip_tickets::count_unreported() > 0)) {
-    taken = records_taken;
-    std::this_thread::sleep_for(kDrainPoll);
-  }
+  const auto all_have_come = [&] {
+    const std::uint64_t before = std::exchange(taken, records_taken);
+    return before == taken && hip_tickets::count_unreported() == 0;
+  };
+  poll_until(all_have_come, kDrainNs, kQuietNs);
 }
 
 class HipActivityService final : public Service {

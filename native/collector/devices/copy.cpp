@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "context/launch_context.h"
@@ -15,12 +13,11 @@
 #include "hsa/signal_memory.h"
 #include "session/service.h"
 #include "signals/forwarding.h"
+#include "support/poll.h"
 
 namespace wavespan {
 namespace {
 
-constexpr std::int64_t kDrainNs = kNsPerSecond;
-constexpr std::chrono::microseconds kDrainPoll{200};
 // Missing timestamps convert to a time long before the launch; true ones are microseconds off.
 constexpr std::int64_t kClockErrorNs = kNsPerSecond;
 
@@ -269,8 +266,7 @@ class CopyService final : public Service {
 
   void gpu_stopping() override {
     if (!session::enabled(category::kCopy)) return;
-    const std::int64_t deadline = boot_ns() + kDrainNs;
-    while (!in_flight.empty() && boot_ns() < deadline) std::this_thread::sleep_for(kDrainPoll);
+    poll_until([] { return in_flight.empty(); }, kDrainNs);
     unfinished.add(in_flight.write_off());
     enable_timing_for_collector(false);
   }

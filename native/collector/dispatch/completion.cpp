@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <mutex>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -11,6 +10,7 @@
 #include "dispatch/sweep.h"
 #include "hsa/functions.h"
 #include "support/forever.h"
+#include "support/poll.h"
 #include "support/warn.h"
 #include "support/worker.h"
 
@@ -21,9 +21,7 @@ namespace {
 // cost, so this is as long as that allows.
 constexpr std::int64_t kSweepPeriodNs = 4'000'000;
 constexpr int kIdleSweepsBeforeParking = 16;
-constexpr std::int64_t kDrainNs = kNsPerSecond;
 constexpr std::int64_t kRelayGraceNs = kNsPerSecond / 4;
-constexpr std::chrono::microseconds kDrainPoll{200};
 constexpr std::chrono::seconds kLockPatience{2};
 
 struct State {
@@ -101,14 +99,14 @@ std::unique_ptr<TracedQueue> remove(const hsa::Queue* proxy) {
 }
 
 void collect_for_the_last_time(TracedQueue& queue) {
-  std::unique_lock lock(forever<State>().mutex);
+  auto& state = forever<State>();
   // The runtime's handler thread may still be about to complete what has finished.
-  const std::int64_t deadline = boot_ns() + kRelayGraceNs;
-  while (sweep(queue, Reach::kAll).awaits_relay && boot_ns() < deadline) {
-    lock.unlock();
-    std::this_thread::sleep_for(kDrainPoll);
-    lock.lock();
-  }
+  const auto no_relay_is_due = [&] {
+    const std::lock_guard lock(state.mutex);
+    return !sweep(queue, Reach::kAll).awaits_relay;
+  };
+  poll_until(no_relay_is_due, kRelayGraceNs);
+  const std::lock_guard lock(state.mutex);
   write_off_flights(queue, Hardware::kStopped);
 }
 
@@ -136,14 +134,15 @@ void drain() {
     const bool all_passed_on = hsa::queue_load_read_index_scacquire(proxy) >= write_index;
     return !sweep(**position, Reach::kWhatMayHaveStarted).in_flight && all_passed_on;
   };
-  for (const std::int64_t deadline = boot_ns() + kDrainNs; boot_ns() < deadline;) {
+  const auto all_are_drained = [&] {
+    const std::lock_guard sweeping(state.mutex);
     submitted.erase(std::remove_if(submitted.begin(), submitted.end(), is_drained),
                     submitted.end());
-    if (submitted.empty()) break;
-    lock.unlock();
-    std::this_thread::sleep_for(kDrainPoll);
-    lock.lock();
-  }
+    return submitted.empty();
+  };
+  lock.unlock();
+  poll_until(all_are_drained, kDrainNs);
+  lock.lock();
   for (const auto& queue : state.queues) {
     write_off_waiting_dispatches(*queue);
     sweep(*queue, Reach::kAll);

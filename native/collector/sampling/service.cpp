@@ -4,11 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <map>
 #include <stdexcept>
 #include <string>
-#include <thread>
 
 #include "capture/capture.h"
 #include "dispatch/kernel_source.h"
@@ -16,6 +14,7 @@
 #include "sampling/gpu_sampler.h"
 #include "session/session.h"
 #include "support/clock.h"
+#include "support/poll.h"
 #include "support/worker.h"
 
 namespace wavespan::sampling {
@@ -26,7 +25,6 @@ constexpr std::int64_t kLongestPeriodNs = 100'000'000;
 constexpr std::int64_t kShortestPeriodNs = 2'000'000;
 constexpr double kWantedFill = 0.25;
 constexpr std::int64_t kPatienceNs = 5 * kNsPerSecond;
-constexpr std::chrono::microseconds kFlushPoll{100};
 
 std::array<std::atomic<GpuSampler*>, 128> samplers{};  // by the GPU's number; never freed
 
@@ -71,10 +69,7 @@ void keep_flushing(Worker& worker) {
 void flush_now() {
   const std::uint64_t ticket = ++flushes_asked;
   flusher.wake();
-  const std::int64_t deadline = boot_ns() + kPatienceNs;
-  while (flushing && flushes_done < ticket && boot_ns() < deadline) {
-    std::this_thread::sleep_for(kFlushPoll);
-  }
+  poll_until([&] { return !flushing || flushes_done >= ticket; }, kPatienceNs);
 }
 
 // Does `work` for each chosen GPU. Returns what it threw, as one text with each reason once.

@@ -6,7 +6,8 @@ import pytest
 
 from support.calls import Outputs, hip_program
 from support.gpu import VirtualGpu
-from support.puppet import attach, detach, eventually
+from support.puppet import attach, detach
+from support.waiting import eventually
 from wavespan.schemas.records import Dispatch
 
 LAUNCH = "hipModuleLaunchKernel"

@@ -9,7 +9,7 @@ import pytest
 
 from support.devices import GPU_IDS, DevicePuppet, Recorded, name_of
 from support.gpu import VirtualGpu
-from support.puppet import eventually
+from support.waiting import eventually
 from wavespan.schemas.records import KfdEvent
 from wavespan.schemas.records.driver import KfdEventType, Pairing
 

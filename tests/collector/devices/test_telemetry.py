@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from support.devices import DevicePuppet, Recorded, name_of
-from support.puppet import eventually
+from support.waiting import eventually
 from wavespan.schemas.records import Telemetry
 from wavespan.schemas.records.driver import Metric
 

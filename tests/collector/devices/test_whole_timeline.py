@@ -8,9 +8,10 @@ import pytest
 
 from support.cli import wavespan
 from support.gpu import CLOCK_SLACK_NS, VirtualGpu
-from support.otlp import points_of, spans_in, wait_until
+from support.otlp import points_of, spans_in
 from support.programs import code_object, library, program
 from support.trace_processor import open_trace
+from support.waiting import eventually
 from toolchain import ROCM_RELEASES
 
 STEPS = 4
@@ -132,7 +133,7 @@ def test_a_receiver_gets_the_same_spans_and_the_metrics(run, summary, trace, rot
         return [point.message.as_int or point.message.as_double for point in points]
 
     metrics = ("hw.gpu.memory.allocated", "hw.gpu.memory.scratch", "hw.gpu.utilization")
-    wait_until(
+    eventually(
         lambda: arrived() == expected and all(map(values, (*metrics, "hw.gpu.memory.usage")))
     )
     assert max(values("hw.gpu.memory.allocated")) == max(counter(trace, "Memory in use"))
