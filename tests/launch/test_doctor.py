@@ -36,6 +36,8 @@ def test_it_judges_the_drivers_sampling_as_record_does(gpu):
     assert "refused" not in gpu.run(WAVESPAN, "doctor").stdout
     text = gpu.run(WAVESPAN, "doctor", VGPU_PCS_VERSION=0).stdout
     assert "it will be refused: the driver's PC sampling has version 0.0" in text
+    text = gpu.run(WAVESPAN, "doctor", VGPU_PCS_TAKEN_US=70).stdout
+    assert "PC sampling: host_trap, in use by another process" in text
 
 
 def test_a_runtime_that_crashes_is_a_finding(gpu, tmp_path):

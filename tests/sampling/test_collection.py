@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from support.cli import WAVESPAN, wavespan_process
+from support.collector import other_runtime
 from support.gpu import CLOCK_SLACK_NS, VirtualGpu
 from support.programs import library
 from support.puppet import Puppet, attach, detach
@@ -99,6 +100,17 @@ def dormant(gpu, **variables):
     return Puppet(gpu.start("sh", "-c", script, preload, *sampled_command(gpu), **variables))
 
 
+def test_after_a_pause_samples_without_a_dispatch_are_still_kept_and_counted(gpu):
+    puppet = dormant(gpu)
+    puppet.do("endless")
+    attacher = attach(gpu, puppet.pid, gpu.capture, "--pc-sampling", "--delay", "1ms")
+    eventually(lambda: Run(gpu, gpu.capture).stored)
+    detach(attacher)
+    run = Run(gpu, gpu.capture)
+    assert set(tally(run.stored, "name", "dispatch")) == {("relax", 0)}
+    assert run.trace.losses["pc_sample_unmatched"] == len(run.stored)
+
+
 def test_attaching_again_and_again_harms_no_memory(gpu, tmp_path):
     puppet = dormant(gpu)
     puppet.do("fragment")
@@ -145,6 +157,12 @@ def test_under_a_sanitizer(tmp_path, sanitizer):
         (None, ["--pc-sampling-agents", "0,2"], {}, "no GPU 2. Choose --pc-sampling-agents from"),
         (None, [], {"VGPU_PCS_VERSION": 0}, "has version 0.0, and host_trap on gfx90a is only"),
         (None, [], {"HSA_DISABLE_FRAGMENT_ALLOCATOR": 1}, "Unset HSA_DISABLE_FRAGMENT_ALLOCATOR"),
+        (
+            None,
+            ["--pc-sampling-interval", 50],
+            {"VGPU_PCS_TAKEN_US": 70},
+            "another process is sampling it with host_trap every 70 microseconds. Ask for the same",
+        ),
         ("6.1.0", [], {}, "this HSA runtime has no PC sampling. Use ROCm 6.2 or later."),
     ],
 )
@@ -157,6 +175,14 @@ def test_a_refusal_says_why_and_the_rest_is_recorded(tmp_path, release, flags, v
     assert len(rows_of(run.process, Dispatch)) == 20
 
 
+@pytest.mark.parametrize("flags", [FAST, ["--pc-sampling"]])
+def test_a_rank_joins_the_sampling_that_another_has_begun(gpu, flags):
+    run = Run.recorded(gpu, "rings 40", flags=flags, VGPU_PCS_TAKEN_US=50)
+    assert tally(run.stored) == tally(run.logged)
+    assert run.logged
+    assert run.hotspots()["agents"][0]["sampling"] == "host_trap every 50 microseconds"
+
+
 def test_a_gpu_without_samples_reports_zero(gpu):
     report = Run.recorded(gpu, "rings 5", flags=["--pc-sampling"], VGPU_PCS_WAVES=0).hotspots()
     assert (report["samples"], report["instructions"]) == (0, [])
@@ -166,13 +192,21 @@ def test_a_gpu_without_samples_reports_zero(gpu):
     assert sum("gave 0 PC samples" in note for note in report["notes"]) == 2
 
 
-def stochastic_run(gpu, cycles):
+def stochastic_run(gpu, cycles, as_rocm_7=True):
+    tools = [library("stochastic_runtime"), *([other_runtime()] if as_rocm_7 else [])]
     before_ours = ["sh", "-c", 'HSA_TOOLS_LIB="$0 $HSA_TOOLS_LIB" exec "$@"']
-    command = [*before_ours, library("stochastic_runtime"), *sampled_command(gpu, "gfx942")]
+    command = [*before_ours, " ".join(map(str, tools)), *sampled_command(gpu, "gfx942")]
     flags = ["--pc-sampling-method", "stochastic", "--pc-sampling-unit", "cycles"]
     flags += ["--pc-sampling-interval", cycles]
-    result = gpu.record(*command, flags=flags, input="rings 150", VGPU_ISA="gfx942")
+    variables = {"VGPU_ISA": "gfx942", "AS_AMD_FUNCTIONS": 74, "AS_INTERFACE": 11}
+    result = gpu.record(*command, flags=flags, input="rings 150", **variables)
     return Run(gpu, gpu.capture, result.stderr)
+
+
+def test_a_method_that_the_driver_offers_and_the_runtime_lacks_is_refused(gpu):
+    errors = stochastic_run(gpu, 65536, as_rocm_7=False).errors
+    assert "too old for stochastic on gfx942. Use ROCm 7.0 or later" in errors
+    assert gpu.truth("sample") == []
 
 
 def test_invalid_samples_are_counted_and_kept_out(gpu):

@@ -115,7 +115,10 @@ def _runtime_lines(runtime: dict[str, Any]) -> Iterator[tuple[str, str]]:
         for offer in gpu["pc_sampling"]:
             limits = f"{offer['min_interval']:,} to {offer['max_interval']:,} {offer['unit']}"
             steps = ", a power of two" if offer["power_of_two"] else ""
-            yield "", f"PC sampling: {offer['method']}, every {limits}{steps}"
+            when = (
+                f"every {limits}{steps}" if offer["max_interval"] else "in use by another process"
+            )
+            yield "", f"PC sampling: {offer['method']}, {when}"
             if offer["problem"]:
                 yield "", f"but it will be refused: {offer['problem']}"
         if not gpu["pc_sampling"]:

@@ -12,6 +12,7 @@
 #include "capture/loss.h"
 #include "capture/parts.h"
 #include "support/clock.h"
+#include "support/undisturbed.h"
 
 namespace wavespan::capture {
 namespace {
@@ -78,7 +79,7 @@ Block* BlockPool::take(std::uint16_t kind) noexcept {
   const int application_errno = errno;
   const std::int64_t deadline = block != nullptr ? 0 : boot_ns() + kLongestStallNs;
   while (block == nullptr && shortage_ == Shortage::kNone && !abandoned_) {
-    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+    if (const UndisturbedLock lock(mutex_, std::try_to_lock); lock) {
       try {
         refill_locked();
       } catch (const std::exception&) {

@@ -8,6 +8,7 @@
 #include "capture/files.h"
 #include "capture/loss.h"
 #include "capture/parts.h"
+#include "support/undisturbed.h"
 
 namespace wavespan::capture {
 namespace {
@@ -81,7 +82,7 @@ void describe_row(std::uint16_t kind, const void* row, std::size_t size, std::st
   const int application_errno = errno;
   try {
     const std::string block = block_of(kind, row, size, texts);
-    const std::lock_guard lock(state().mutex);
+    const UndisturbedLock lock(state().mutex);
     add_block(state(), block, in_later_captures);
   } catch (const std::exception&) {
     catalogue_dropped.add();
@@ -92,7 +93,7 @@ void describe_row(std::uint16_t kind, const void* row, std::size_t size, std::st
 std::uint32_t intern_name(std::string_view text) noexcept {
   try {
     State& catalogue = state();
-    const std::lock_guard lock(catalogue.mutex);
+    const UndisturbedLock lock(catalogue.mutex);
     const auto next = static_cast<std::uint32_t>(catalogue.name_ids.size() + 1);
     const auto [entry, is_new] = catalogue.name_ids.try_emplace(std::string(text), next);
     if (is_new) {
@@ -130,7 +131,7 @@ std::mutex& mutex() { return state().mutex; }
 
 bool open(const std::string& path) {
   State& catalogue = state();
-  const std::lock_guard lock(catalogue.mutex);
+  const UndisturbedLock lock(catalogue.mutex);
   // Readers take a spool to exist once this file does, so it appears with its description.
   const std::string unnamed = path + ".new";
   const std::string start = framed_block(kSectionKind, schema::kDescription);
@@ -143,13 +144,13 @@ bool open(const std::string& path) {
 }
 
 void retry_failed_writes() {
-  const std::lock_guard lock(state().mutex);
+  const UndisturbedLock lock(state().mutex);
   write_unwritten(state());
 }
 
 void close() {
   State& catalogue = state();
-  const std::lock_guard lock(catalogue.mutex);
+  const UndisturbedLock lock(catalogue.mutex);
   write_unwritten(catalogue);
   catalogue_dropped.add(catalogue.unwritten_records);
   forget_after_fork();

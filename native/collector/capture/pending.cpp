@@ -7,6 +7,7 @@
 
 #include "capture/files.h"
 #include "capture/parts.h"
+#include "support/undisturbed.h"
 
 namespace wavespan::capture {
 namespace {
@@ -78,7 +79,7 @@ void write_header(const State& pending, const Table& table) {
 void* reserve_pending_bytes(std::uint16_t kind, std::size_t slot_size, std::size_t count) noexcept {
   try {
     State& pending = state();
-    const std::lock_guard lock(pending.mutex);
+    const UndisturbedLock lock(pending.mutex);
     const Table table{pending.used, kind, static_cast<std::uint32_t>(slot_size),
                       static_cast<std::uint32_t>(count)};
     const std::size_t first_slot = table.offset + sizeof(TableHeader);
@@ -99,7 +100,7 @@ std::mutex& mutex() { return state().mutex; }
 
 SpoolHeader* open(const std::string& path) {
   State& pending = state();
-  const std::lock_guard lock(pending.mutex);
+  const UndisturbedLock lock(pending.mutex);
   if (!grow_to(pending, pending.used) || !create_file(path)) return nullptr;
   if (map_file(path, 0, pending.mapped, pending.region) == nullptr) {
     const int reason = errno;
@@ -114,7 +115,7 @@ SpoolHeader* open(const std::string& path) {
 }
 
 void close() {
-  const std::lock_guard lock(state().mutex);
+  const UndisturbedLock lock(state().mutex);
   forget_after_fork();
 }
 

@@ -7,10 +7,30 @@
 #include <array>
 
 namespace wavespan::context {
+namespace {
+
+// The catalogue lies outside a ring, and a server may start a thread for each request.
+constexpr std::uint32_t kMostDescriptions = 65536;
+
+capture::LossCounter unnamed_threads{"thread_name_dropped"};
+std::atomic<std::uint64_t> descriptions{0};  // the high half is their capture
+
+bool has_room(std::uint32_t generation) {
+  std::uint64_t seen = descriptions.load();
+  if (seen >> 32 != generation) {
+    descriptions.compare_exchange_strong(seen, std::uint64_t{generation} << 32);
+  }
+  if (static_cast<std::uint32_t>(descriptions.load()) >= kMostDescriptions) return false;
+  ++descriptions;
+  return true;
+}
+
+}  // namespace
 
 void detail::describe_thread() noexcept {
   current.described_in = capture::generation();
   current.thread = syscall(SYS_gettid);
+  if (!has_room(current.described_in)) return unnamed_threads.add();
   std::array<char, 16> name{};
   prctl(PR_GET_NAME, name.data());
   schema::Thread row;

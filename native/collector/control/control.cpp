@@ -16,9 +16,9 @@
 #include <system_error>
 
 #include "control/conversation.h"
-#include "control/descriptor.h"
 #include "control/socket_path.h"
 #include "support/clock.h"
+#include "support/descriptor.h"
 #include "support/warn.h"
 #include "support/worker.h"
 
@@ -138,8 +138,9 @@ void shut_down() noexcept {
   State expected = State::kServing;
   if (!state.compare_exchange_strong(expected, State::kOff)) return;
   unlink(address.sun_path);
-  shutdown(listener.get(), SHUT_RDWR);  // wakes the server
-  if (server.stop(kJoinTimeoutNs)) listener.close();
+  // This wakes the server. If the application has closed the socket, nothing can.
+  const bool woken = shutdown(listener.get(), SHUT_RDWR) == 0;
+  if (server.stop(woken ? kJoinTimeoutNs : 0)) listener.close();
 }
 
 void after_fork_in_child() noexcept {

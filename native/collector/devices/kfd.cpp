@@ -17,11 +17,11 @@
 #include <vector>
 
 #include "capture/capture.h"
-#include "control/descriptor.h"
 #include "devices/kfd_pairing.h"
 #include "session/service.h"
 #include "session/session.h"
 #include "support/clock.h"
+#include "support/descriptor.h"
 #include "support/forever.h"
 #include "support/worker.h"
 
@@ -34,8 +34,16 @@ struct StreamRequest {
 };
 constexpr unsigned long kOpenStream = _IOWR('K', 0x1F, StreamRequest);
 
+struct DriverVersion {
+  std::uint32_t major;
+  std::uint32_t minor;
+};
+constexpr unsigned long kGetVersion = _IOR('K', 0x01, DriverVersion);
+
 // The driver drops a line that does not fit its buffer, and says nothing.
 constexpr std::size_t kDriverBufferBytes = 8192;
+constexpr std::size_t kOldDriverBufferBytes = 1024;
+constexpr std::uint32_t kLastMinorWithOldBuffer = 17;  // some of that version have the new one
 constexpr std::size_t kLongestLineBytes = 96;
 // Enough to empty the buffer of an old driver, which hands out eight bytes a read.
 constexpr int kLastReads = 128;
@@ -45,13 +53,14 @@ capture::LossCounter buffer_full{"kfd_buffer_full"};
 
 struct Stream {
   const Agent* gpu = nullptr;
-  control::Descriptor descriptor;
+  Descriptor descriptor;
   std::string partial_line;
+  std::size_t driver_buffer_bytes = kDriverBufferBytes;  // as far as is known
 };
 
 // The reader's while it runs.
 struct Streams : std::deque<Stream> {};
-control::Descriptor stop_notice;
+Descriptor stop_notice;
 Worker reader;
 
 // The driver gives a stream that was opened with CAP_SYS_ADMIN the events of every process, under
@@ -101,11 +110,16 @@ void open_streams() {
     report_missing("every GPU", errno);
     return;
   }
+  DriverVersion version{};
+  ioctl(driver, kGetVersion, &version);
   guarded([&] {
     for (const Agent& agent : agents::all()) {
       if (!agent.is_gpu()) continue;
       Stream& stream = forever<Streams>().emplace_back();
       stream.gpu = &agent;
+      if (version.major == 1 && version.minor <= kLastMinorWithOldBuffer) {
+        stream.driver_buffer_bytes = kOldDriverBufferBytes;
+      }
       if (const int error = subscribe(driver, stream)) {
         report_missing("GPU " + std::to_string(agent.row.index), error);
       }
@@ -136,7 +150,9 @@ void read_lines(Stream& stream, kfd::Pairing& pairing) {
     return;
   }
   std::string_view text(buffer.data(), got);
-  if (text.size() + kLongestLineBytes > buffer.size() && !session::paused()) buffer_full.add();
+  if (text.size() > kOldDriverBufferBytes) stream.driver_buffer_bytes = kDriverBufferBytes;
+  const bool was_full = text.size() + kLongestLineBytes > stream.driver_buffer_bytes;
+  if (was_full && !session::paused()) buffer_full.add();
   while (!text.empty()) {
     const std::size_t end = std::min(text.find('\n'), text.size());
     stream.partial_line.append(text.substr(0, end));

@@ -150,13 +150,28 @@ DispatchSampler* sampler_of(const Agent& agent) {
   return append(out, sampler.marker_for(agent, dispatch, selected));
 }
 
+// Stands for a launch that is not to be recorded. On a GPU that is being sampled it still needs a
+// marker, by which its samples are told from those that have lost their dispatch.
+constexpr Launch kUnwanted;
+
+// Null if the dispatch needs nothing from us.
+[[gnu::always_inline]] inline const Launch* launch_of(const TracedQueue& queue,
+                                                      std::uint64_t index) {
+  if (!session::enabled(kDispatchCategories)) return nullptr;
+  if (const Launch* launch = queue.notes.launch_of(index)) return launch;
+  const bool needs_marker =
+      sampler_of(queue.agent) != nullptr && session::stopping_since_ns() == INT64_MAX;
+  return needs_marker ? &kUnwanted : nullptr;
+}
+
 // With the queue's lock.
 [[gnu::always_inline]] inline Packet* trace_dispatch(TracedQueue& queue, const Packet& packet,
                                                      const Launch& launch, Packet* out) {
   const bool in_order = packet.waits_for_earlier();
   queue.in_order_streak =
       in_order ? std::min(queue.in_order_streak + 1, kStreakOfAnOrderedQueue) : 0;
-  const kernels::Kernel kernel = kernel_of(queue, packet);
+  kernels::Kernel kernel = kernel_of(queue, packet);
+  kernel.selected &= &launch != &kUnwanted;
   const bool recorded = kernel.selected && session::enabled(category::kKernel);
   DispatchSampler* sampler = sampler_of(queue.agent);
   if (!recorded && sampler == nullptr) return nullptr;
@@ -171,7 +186,7 @@ DispatchSampler* sampler_of(const Agent& agent) {
                  : arrange_forwarding(queue, *flight, packet.completion);
   }
   if (signal == hsa::Signal{}) {
-    untimed_dispatches.add();
+    if (kernel.selected) untimed_dispatches.add();
     return nullptr;
   }
   flight->id = new_dispatch_id();
@@ -201,8 +216,7 @@ DispatchSampler* sampler_of(const Agent& agent) {
                                               std::uint64_t index, Packet* out) {
   if (!packet.is_dispatch()) {
     if (!is_known(packet) && session::recording(kDispatchCategories)) unknown_packets.add();
-  } else if (const Launch* launch =
-                 session::enabled(kDispatchCategories) ? queue.notes.launch_of(index) : nullptr;
+  } else if (const Launch* launch = launch_of(queue, index);
              launch != nullptr && queue.lock.lock()) {
     const bool is_open = !queue.closed && index >= queue.written_off_below;
     Packet* end = is_open ? trace_dispatch(queue, packet, *launch, out) : nullptr;
@@ -256,7 +270,8 @@ void intercept_packets(const Packet* packets, std::uint64_t count, std::uint64_t
   }
   // A dormant or paused process spends only this on most packets.
   if (packets->completion == hsa::Signal{} &&
-      (!session::enabled(kDispatchCategories) || queue.notes.launch_of(first_index) == nullptr)) {
+      (!session::enabled(kDispatchCategories) ||
+       (queue.notes.launch_of(first_index) == nullptr && !session::enabled(category::kPcSample)))) {
     queue.notes.set_read_below(first_index + 1);
     return write(packets, 1);
   }

@@ -5,7 +5,8 @@
 #include <string>
 
 #include "capture/capture.h"
-#include "hsa/functions.h"
+#include "hsa/release.h"
+#include "hsa/tables.h"
 #include "session/service.h"
 #include "session/session.h"
 
@@ -18,21 +19,6 @@ constexpr const char* kDefect =
 std::atomic<KernelSource> chosen{KernelSource::kQueues};
 bool was_asked_for = false;
 bool runtime_is_defective = false;
-
-// From 7.1 the runtime gives a handler many packets at once, and until 7.13 it mishandles a batch
-// that wraps the ring. No version number tells the releases apart, but their tables' sizes do.
-bool has_intercept_defect() {
-  constexpr std::size_t kFunctionsIn70 = 74;
-  constexpr std::size_t kFunctionsBeforeFix = 80;
-  constexpr std::uint16_t kLastInterfaceOf70 = 11;
-  const std::size_t functions = hsa::function_count(hsa::Table::kAmd);
-  if (functions != kFunctionsIn70) {
-    return functions > kFunctionsIn70 && functions <= kFunctionsBeforeFix;
-  }
-  std::uint16_t interface = 0;
-  return hsa::system_get_info(hsa::SystemInfo::kExtensionMinor, &interface) != hsa::kSuccess ||
-         interface > kLastInterfaceOf70;
-}
 
 std::string reason() {
   if (was_asked_for) return "WAVESPAN_SOURCE asks for it";
@@ -56,7 +42,9 @@ class KernelSourceService final : public Service {
   void patch_runtime() override {
     const std::string source = session::environment().text("SOURCE");
     was_asked_for = source == "queues" || source == "hip";
-    runtime_is_defective = has_intercept_defect();
+    // From 7.1 the runtime gives a handler many packets at once, and until 7.13 it mishandles a
+    // batch that wraps the ring.
+    runtime_is_defective = hsa::release() == hsa::Release::k71;
     const bool from_hip = was_asked_for ? source == "hip" : runtime_is_defective;
     chosen = from_hip ? KernelSource::kHip : KernelSource::kQueues;
   }

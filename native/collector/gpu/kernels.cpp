@@ -100,6 +100,8 @@ class KernelsService final : public Service {
   }
 
   void session_started(const Settings& /*settings*/) override {
+    // Also keeps a forked child away from a lock that it may have inherited.
+    if (!session::enabled(category::kKernel | category::kPcSample)) return;
     auto& state = forever<State>();
     const std::lock_guard lock(state.mutex);
     state.by_code_object_and_address.clear();

@@ -7,7 +7,6 @@
 #include <array>
 #include <atomic>
 #include <deque>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -28,6 +27,7 @@ constexpr std::size_t kSlotsAtOnce = 16;
 constexpr std::size_t kLongestTextBytes = (std::size_t{16} << 10) + 1;
 
 capture::LossCounter stray_pops{"stray_range_pop"};
+capture::LossCounter interrupting{"marker_inside_marker"};
 
 // An open range, as a reader finds it after a hang or a crash.
 struct Slot : schema::Marker {
@@ -86,6 +86,33 @@ alignas(64) std::atomic<std::uint64_t> last_id{0};
 // How often recording may have begun again: a range that sees this change was not paused
 // throughout.
 alignas(64) std::atomic<std::uint32_t> openings{0};
+
+[[gnu::tls_model("initial-exec")]] thread_local bool holds_a_lock = false;
+
+// Locks a thread's ranges. It is false without any, and in a signal handler that has interrupted
+// such a lock's holder, where waiting would never end.
+class Access {
+ public:
+  explicit Access(ThreadRanges* thread) noexcept : thread_(holds_a_lock ? nullptr : thread) {
+    if (holds_a_lock && session::enabled(category::kMarker)) interrupting.add();
+    if (thread_ == nullptr) return;
+    holds_a_lock = true;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    thread_->lock.lock();
+  }
+  ~Access() {
+    if (thread_ == nullptr) return;
+    thread_->lock.unlock();
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    holds_a_lock = false;
+  }
+  Access(const Access&) = delete;
+  Access& operator=(const Access&) = delete;
+  explicit operator bool() const noexcept { return thread_ != nullptr; }
+
+ private:
+  ThreadRanges* thread_;
+};
 
 void note_if_recording() {
   if (context::wanted(category::kMarker)) openings.fetch_add(1, std::memory_order_relaxed);
@@ -178,7 +205,8 @@ void end_locked(ThreadRanges& thread, Range& range) noexcept {
       range.row.end = boot_ns();
       capture::write(range.row, {{&range.row.text, range.text}});
     }
-    if (range.slot != nullptr) capture::retire(*range.slot);
+    // A capture that is closing may not have taken the row, and then keeps the slot's.
+    if (range.slot != nullptr && capture::generation() != 0) capture::retire(*range.slot);
   }
   if (range.is_selected) selection::leave(range.capture);
   range.next_spare = std::exchange(thread.spare, &range);
@@ -187,8 +215,7 @@ void end_locked(ThreadRanges& thread, Range& range) noexcept {
 // Nobody can pop this thread's ranges any more, but others may still end the rest.
 void on_thread_end(void* ranges) {
   auto& thread = *static_cast<ThreadRanges*>(ranges);
-  {
-    const std::lock_guard lock(thread.lock);
+  if (const Access access{&thread}) {
     while (!thread.nested.empty()) {
       Range& range = *thread.nested.back();
       if (range.is_pushed) {
@@ -227,12 +254,14 @@ void on_thread_end(void* ranges) {
 
 // Null only without memory.
 ThreadRanges* this_thread() noexcept {
-  session::activate();
+  session::activate_for_marker();
   if (own_ranges == nullptr) guarded(adopt_ranges);
   return own_ranges;
 }
 
 class RangesService final : public Service {
+  void hold_lifted() override { note_if_recording(); }
+
   void after_fork_in_child() override {
     for (ThreadRanges* thread = all_threads; thread != nullptr; thread = thread->next) {
       thread->lock.unlock();
@@ -245,21 +274,19 @@ class RangesService final : public Service {
 
 Range* begin(std::string_view text, MarkerStyle style) noexcept {
   ThreadRanges* thread = this_thread();
-  if (thread == nullptr) return nullptr;
-  const std::lock_guard lock(thread->lock);
-  return begin_locked(*thread, text, style);
+  const Access access(thread);
+  return access ? begin_locked(*thread, text, style) : nullptr;
 }
 
 void end(Range* range) noexcept {
   if (range == nullptr || range->owner->left_in_parent) return;
-  const std::lock_guard lock(range->owner->lock);
-  end_locked(*range->owner, *range);
+  if (const Access access{range->owner}) end_locked(*range->owner, *range);
 }
 
 int push(std::string_view text) noexcept {
   ThreadRanges* thread = this_thread();
-  if (thread == nullptr) return -1;
-  const std::lock_guard lock(thread->lock);
+  const Access access(thread);
+  if (!access) return -1;
   if (thread->pushes_without_room > 0) {
     ++thread->pushes_without_room;
     if (session::enabled(category::kMarker)) too_many_open.add();
@@ -273,8 +300,8 @@ int push(std::string_view text) noexcept {
 
 int pop() noexcept {
   ThreadRanges* thread = this_thread();
-  if (thread == nullptr) return -1;
-  const std::lock_guard lock(thread->lock);
+  const Access access(thread);
+  if (!access) return -1;
   if (thread->pushes == 0) {
     if (session::enabled(category::kMarker)) stray_pops.add();
     return -1;
@@ -290,15 +317,15 @@ int pop() noexcept {
 
 void mark(std::string_view text) noexcept {
   ThreadRanges* thread = this_thread();
-  if (thread == nullptr || !context::wanted(category::kMarker)) return;
-  const std::lock_guard lock(thread->lock);
+  if (!context::wanted(category::kMarker)) return;
+  const Access access(thread);
+  if (!access) return;
   const schema::Marker row = new_row(MarkerStyle::kInstant, thread->nested.size());
   capture::write(row, {{&row.text, text}});
 }
 
 void pause() noexcept {
   session::activate();
-  note_if_recording();  // a delay may have ended unnoticed
   session::pause();
 }
 

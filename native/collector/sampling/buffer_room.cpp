@@ -4,12 +4,12 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "hsa/release.h"
 #include "sampling/abi.h"
 
 namespace wavespan::sampling {
 namespace {
 
-constexpr std::size_t kAmdFunctionsIn70 = 74;
 constexpr std::size_t kUsualBytes = std::size_t{4} << 20;
 constexpr std::size_t kOverrunFactor = 4;
 // The runtime adds a header and rounds up to a page. Four such allocations fit one block.
@@ -35,7 +35,7 @@ pcs::Pool fine_grained_pool(const Agent& gpu) {
 // The allocator takes the smallest gap that fits. So gaps are plugged until one turns out to be
 // four buffers long, and that one is opened again.
 BufferRoom::BufferRoom(const Agent& gpu) {
-  if (hsa::function_count(hsa::Table::kAmd) >= kAmdFunctionsIn70) {
+  if (hsa::release() >= hsa::Release::k70) {
     buffer_bytes_ = kUsualBytes;
     return;
   }

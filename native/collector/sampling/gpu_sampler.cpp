@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "capture/capture.h"
-#include "context/launch_context.h"
 #include "dispatch/kernel_source.h"
 #include "sampling/buffer_room.h"
 #include "session/session.h"
@@ -34,10 +33,10 @@ struct MarkerData {
 };
 static_assert(sizeof(MarkerData) <= sizeof hsa::MarkerPacket::user_data);
 
-// The GPU is sampled all the time, but a dispatch that is not to be recorded gets no marker.
+// The GPU is still sampled while the session stops, but dispatches no longer get a marker.
 bool of_unrecorded_dispatch(const schema::PcSample& row) {
   return row.dispatch == 0 && row.code_object != 0 && kernel_source() == KernelSource::kQueues &&
-         (context::detail::selecting_by_marker || row.start >= session::first_hold_ns());
+         row.start >= session::stopping_since_ns();
 }
 
 }  // namespace
@@ -55,8 +54,7 @@ void GpuSampler::start(const Agent& gpu, const Plan& plan) {
   const BufferRoom room(gpu);
   capacity_ = room.buffer_bytes() / 2 / sizeof(pcs::Sample);
   if (capacity_ == 0) throw std::invalid_argument("it has no memory for the samples. Free some");
-  const char* refusal =
-      "the runtime refused. Stop any other profiler on that GPU, or use the same interval";
+  const char* refusal = "the runtime refused. Stop any other profiler on that GPU";
   if (pcs::create(gpu.handle, plan.method, plan.unit, plan.interval, kLatencyUs,
                   room.buffer_bytes(), on_samples, this, &session_) != hsa::kSuccess) {
     throw std::invalid_argument(refusal);

@@ -7,8 +7,10 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <optional>
 #include <stdexcept>
 
+#include "hsa/release.h"
 #include "support/guarded.h"
 
 namespace wavespan::sampling {
@@ -34,6 +36,20 @@ constexpr std::array<std::array<std::uint32_t, 2>, 4> kOldestDrivers{{
     {version(1, 5), version(1, 5)},
 }};
 
+// The runtime passes on whatever the driver offers. Before these releases it then crashes in a
+// flush, or its trap handler takes a sample's trap for a fault.
+struct OldestRuntime {
+  hsa::Release release;
+  const char* name;
+};
+
+OldestRuntime oldest_runtime(Family family, Method method) {
+  if (family == Family::kGfx120x) return {hsa::Release::k71, "7.1"};
+  if (method == Method::kStochastic) return {hsa::Release::k70, "7.0"};
+  if (family != Family::kGfx90a) return {hsa::Release::k63, "6.3"};
+  return {hsa::Release::k62, "6.2"};
+}
+
 std::string version_text(std::uint32_t packed) {
   return std::to_string(packed >> 16) + "." + std::to_string(packed & 0xFFFF);
 }
@@ -44,12 +60,24 @@ std::string name_of(Method method) {
 
 std::string name_of(Unit unit) { return unit == Unit::kMicroseconds ? "microseconds" : "cycles"; }
 
-// The driver gives it in answer to an empty query of the GPU's methods.
-std::uint32_t driver_version(const Agent& gpu) {
+struct DriverState {
+  std::uint32_t version;
+  // By Method; 0 unless a process is sampling the GPU so. All processes share one interval.
+  std::array<std::uint64_t, 2> running_intervals;
+};
+
+DriverState driver_state(const Agent& gpu) {
+  struct DriverMethod {
+    std::uint64_t running_interval, shortest_interval, longest_interval, flags;
+    std::uint32_t kind, unit;  // `kind` is Method + 1
+  };
+  std::array<DriverMethod, 16> methods{};
   struct {
-    std::uint64_t methods;
+    DriverMethod* methods;
     std::uint32_t method_count, operation, gpu_id, session, flags, version;
   } query{};
+  query.methods = methods.data();
+  query.method_count = methods.size();
   query.gpu_id = gpu.row.driver_id;
   const int driver = open("/dev/kfd", O_RDWR | O_CLOEXEC);
   int error = driver < 0 ? errno : EINTR;
@@ -62,7 +90,13 @@ std::uint32_t driver_version(const Agent& gpu) {
     throw std::invalid_argument(
         "the driver has no PC sampling for it. Install AMD's amdgpu-dkms of ROCm 6.2 or later");
   }
-  return query.version;
+  DriverState state{query.version, {}};
+  for (const DriverMethod& method : methods) {
+    if (method.kind - 1 < state.running_intervals.size()) {
+      state.running_intervals[method.kind - 1] = method.running_interval;
+    }
+  }
+  return state;
 }
 
 std::vector<Offer> offers_of(const Agent& gpu) {
@@ -95,8 +129,49 @@ std::uint64_t interval_for(const Offer& offer, const Request& request) {
 }
 
 bool allows(const Offer& offer, std::uint64_t interval) {
-  return interval >= offer.shortest_interval && interval <= offer.longest_interval &&
+  return interval != 0 && interval >= offer.shortest_interval &&
+         interval <= offer.longest_interval &&
          ((offer.flags & pcs::kPowerOfTwo) == 0 || (interval & (interval - 1)) == 0);
+}
+
+// While a GPU is being sampled, its driver offers nothing but what is running.
+std::optional<Plan> plan_to_join(const DriverState& driver, Family family, const Request& request) {
+  std::optional<Plan> running;
+  for (const Method method : {Method::kHostTrap, Method::kStochastic}) {
+    const std::uint64_t interval = driver.running_intervals[static_cast<std::size_t>(method)];
+    if (interval == 0) continue;
+    const Unit unit = method == Method::kHostTrap ? Unit::kMicroseconds : Unit::kCycles;
+    running = {family, method, unit, interval};
+    if (method == request.method && (request.interval == 0 || request.interval == interval)) {
+      return running;
+    }
+  }
+  if (!running) return {};
+  throw std::invalid_argument("another process is sampling it with " + running->text() +
+                              ". Ask for the same, or wait until that ends");
+}
+
+Plan plan_from_offers(const Agent& gpu, Family family, const Request& request) {
+  const std::vector<Offer> offers = offers_of(gpu);
+  for (const Offer& offer : offers) {
+    const std::uint64_t interval = interval_for(offer, request);
+    if (offer.method == request.method && allows(offer, interval)) {
+      return {family, offer.method, offer.unit, interval};
+    }
+  }
+  const std::string interval =
+      request.interval != 0 ? " with an interval of " + std::to_string(request.interval) : "";
+  throw std::invalid_argument(name_of(request.method) + interval + " is not supported. " + gpu.gfx +
+                              " offers " + offers_text(offers));
+}
+
+Plan choose(const Agent& gpu, Family family, const Request& request) {
+  try {
+    return plan_from_offers(gpu, family, request);
+  } catch (const std::invalid_argument&) {
+    if (const auto plan = plan_to_join(driver_state(gpu), family, request)) return *plan;
+    throw;
+  }
 }
 
 }  // namespace
@@ -144,25 +219,22 @@ Plan plan_for(const Agent& gpu, const Request& request) {
     throw std::invalid_argument(gpu.gfx +
                                 " cannot be sampled. That takes gfx90a, gfx94x, gfx950 or gfx120x");
   }
-  const std::uint32_t driver = driver_version(gpu);
-  const std::vector<Offer> offers = offers_of(gpu);
-  for (const Offer& offer : offers) {
-    const std::uint64_t interval = interval_for(offer, request);
-    if (offer.method != request.method || !allows(offer, interval)) continue;
-    const std::uint32_t oldest =
-        kOldestDrivers[static_cast<std::size_t>(*family)][static_cast<std::size_t>(offer.method)];
-    if (driver < oldest) {
-      throw std::invalid_argument("the driver's PC sampling has version " + version_text(driver) +
-                                  ", and " + name_of(offer.method) + " on " + gpu.gfx +
-                                  " is only safe from " + version_text(oldest) +
-                                  ". Upgrade amdgpu-dkms");
-    }
-    return {*family, offer.method, offer.unit, interval};
+  const std::uint32_t driver = driver_state(gpu).version;
+  const Plan plan = choose(gpu, *family, request);
+  const std::string what = name_of(plan.method) + " on " + gpu.gfx;
+  const std::uint32_t oldest =
+      kOldestDrivers[static_cast<std::size_t>(*family)][static_cast<std::size_t>(plan.method)];
+  if (driver < oldest) {
+    throw std::invalid_argument("the driver's PC sampling has version " + version_text(driver) +
+                                ", and " + what + " is only safe from " + version_text(oldest) +
+                                ". Upgrade amdgpu-dkms");
   }
-  const std::string interval =
-      request.interval != 0 ? " with an interval of " + std::to_string(request.interval) : "";
-  throw std::invalid_argument(name_of(request.method) + interval + " is not supported. " + gpu.gfx +
-                              " offers " + offers_text(offers));
+  if (const OldestRuntime needed = oldest_runtime(*family, plan.method);
+      hsa::release() < needed.release) {
+    throw std::invalid_argument("this HSA runtime is too old for " + what + ". Use ROCm " +
+                                needed.name + " or later");
+  }
+  return plan;
 }
 
 }  // namespace wavespan::sampling

@@ -34,9 +34,13 @@ std::atomic<bool> flushing{false};
 std::atomic<std::uint64_t> flushes_asked{0};
 std::atomic<std::uint64_t> flushes_done{0};
 
-GpuSampler* running_on(const Agent& gpu) {
+GpuSampler* sampler_of(const Agent& gpu) {
   if (gpu.row.index >= samplers.size()) return nullptr;
-  GpuSampler* sampler = samplers[gpu.row.index].load(std::memory_order_acquire);
+  return samplers[gpu.row.index].load(std::memory_order_acquire);
+}
+
+GpuSampler* running_on(const Agent& gpu) {
+  GpuSampler* sampler = sampler_of(gpu);
   return sampler != nullptr && sampler->running() ? sampler : nullptr;
 }
 
@@ -145,8 +149,8 @@ class SamplingService final : public Service, DispatchSampler {
 
   // Its addresses may soon be another code object's.
   void code_object_unloading(const CodeObjectLoad& load) override {
-    GpuSampler* sampler = running_on(*load.agent);
-    if (sampler == nullptr) return;
+    GpuSampler* sampler = sampler_of(*load.agent);  // one that is stopping still reads the code
+    if (sampler == nullptr || !flushing) return;
     flush_now();
     sampler->code().forget(load);
   }

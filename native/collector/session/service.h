@@ -35,6 +35,8 @@ class Service {
   virtual void configure(const Settings& /*settings*/) {}
   // The capture is open and session::enabled() answers, but the runtime need not be loaded.
   virtual void session_started(const Settings& /*settings*/) {}
+  // The session's start or its delay is over, so it records unless something else holds it.
+  virtual void hold_lifted() {}
   // Nothing new is recorded any more, and the capture is about to close.
   virtual void session_stopping() {}
 

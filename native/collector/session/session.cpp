@@ -1,11 +1,13 @@
 #include "session/session.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 
 #include "capture/capture.h"
@@ -17,6 +19,7 @@
 #include "session/lifetime.h"
 #include "support/clock.h"
 #include "support/forever.h"
+#include "support/undisturbed.h"
 #include "support/worker.h"
 
 namespace wavespan::session {
@@ -30,6 +33,8 @@ constexpr std::chrono::seconds kLockPatience{5};
 struct State {
   std::timed_mutex mutex;
   Settings settings;
+  std::optional<Undisturbed> forking;
+  bool used = false;  // most processes that inherit the collector never are
   bool running = false;
   bool exiting = false;
   std::int64_t delay_ends = kNever;
@@ -52,13 +57,16 @@ struct Request {
   }
 };
 
-// Set in the child of a process whose runtime was loaded. It can use no GPU and records nothing.
+// Set in the child of a process whose runtime was loaded. It can use no GPU, so it records only
+// markers.
 std::atomic<bool> orphaned{false};
-std::atomic<std::int64_t> first_hold{kNever};
+std::atomic<pid_t> activated_in{0};
+std::atomic<std::int64_t> stopping_since{kNever};
 Worker timer;
 
 void stop_locked(State& state) {
   if (!state.running) return;
+  stopping_since = boot_ns();
   pause(kStopping);
   if (hsa::usable()) services::tell_in_reverse(&Service::gpu_stopping);
   services::tell_in_reverse(&Service::session_stopping);
@@ -77,14 +85,16 @@ void start_locked(State& state, const Settings& settings) {
   const Categories categories = parse_categories(settings.list("TRACE"));
   const std::int64_t delay = std::min(settings.number("DELAY_MS"), kLongestMs) * kNsPerMs;
   const std::int64_t duration = std::min(settings.number("DURATION_MS"), kLongestMs) * kNsPerMs;
-  for (Service* service : services::all()) service->configure(settings);
+  if (!orphaned) {
+    for (Service* service : services::all()) service->configure(settings);
+  }
   state.settings = settings;
   if (!capture::open(options)) return;
 
   const std::uint64_t holds =
       kStarting | (settings.flag("PAUSED") ? kPaused : 0) | (delay > 0 ? kDelayed : 0);
   context::select_by_marker(!settings.text("MARKER").empty());
-  first_hold = holds == kStarting ? kNever : 0;
+  stopping_since = kNever;
   detail::switches = categories | holds << detail::kHoldShift;
   state.running = true;
   services::tell(&Service::session_started, settings);
@@ -93,6 +103,7 @@ void start_locked(State& state, const Settings& settings) {
   state.duration_ends = duration > 0 ? boot_ns() + delay + duration : kNever;
   timer.wake();
   resume(kStarting);
+  services::tell(&Service::hold_lifted);
 }
 
 // Returns when it next has something to do.
@@ -102,6 +113,7 @@ std::int64_t act_on_deadlines() {
   if (boot_ns() >= state.delay_ends) {
     state.delay_ends = kNever;
     resume(kDelayed);
+    services::tell(&Service::hold_lifted);
   }
   if (boot_ns() >= state.duration_ends) stop_locked(state);
   return std::min(state.delay_ends, state.duration_ends);
@@ -117,10 +129,11 @@ void keep_time(Worker& worker) {
 }
 
 void finish_at_exit() {
-  if (orphaned) return;
+  if (getpid() != activated_in) return;  // the child of a vfork shares all our memory
+  const Undisturbed undisturbed;
   control::shut_down();
   auto& state = forever<State>();
-  // Bounded, as a signal handler may have called exit() on the very thread that holds the lock.
+  // Bounded, as the handler of a fault may have called exit() on the thread that holds the lock.
   const std::unique_lock lock(state.mutex, std::chrono::system_clock::now() + kLockPatience);
   if (!lock) return;
   state.exiting = true;
@@ -128,21 +141,30 @@ void finish_at_exit() {
 }
 
 void before_fork() {
-  forever<State>().mutex.lock();
-  capture::before_fork();
+  auto& state = forever<State>();
+  Undisturbed undisturbed;
+  state.mutex.lock();
+  state.forking.emplace(std::move(undisturbed));
+  if (state.used) capture::before_fork();
+}
+
+void end_fork(State& state) {
+  const std::optional<Undisturbed> until_unlocked = std::move(state.forking);
+  state.mutex.unlock();
 }
 
 void after_fork_in_parent() {
-  capture::after_fork_in_parent();
-  forever<State>().mutex.unlock();
+  auto& state = forever<State>();
+  if (state.used) capture::after_fork_in_parent();
+  end_fork(state);
 }
 
-void after_fork_in_child() {
-  auto& state = forever<State>();
+void forget_parent(State& state) {
   if (hsa::usable()) orphaned = true;
   hsa::set_usable(false);
   detail::switches = 0;
   detail::activated = orphaned.load();
+  detail::awaits_marker = orphaned.load();
   state.running = false;
   state.delay_ends = state.duration_ends = kNever;
   timer.forget();
@@ -150,23 +172,35 @@ void after_fork_in_child() {
   capture::after_fork_in_child();
   control::after_fork_in_child();
   services::tell(&Service::after_fork_in_child);
-  state.mutex.unlock();
 }
 
-// Takes the session's lock, which from now on is also held across fork.
-template <class... Deadline>
-std::unique_lock<std::timed_mutex> lock_state(Deadline... deadline) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
+void after_fork_in_child() {
   auto& state = forever<State>();
-  pthread_once(&once,
-               [] { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); });
-  return std::unique_lock(state.mutex, deadline...);
+  if (state.used) forget_parent(state);
+  end_fork(state);
 }
+
+// This early, the application's handlers run outside ours, and so may use the collector.
+[[gnu::constructor]] void watch_forks() {
+  pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+// Takes the session's lock, which is also held across fork.
+struct StateLock : UndisturbedLock<std::timed_mutex> {
+  template <class... Deadline>
+  explicit StateLock(Deadline... deadline) : UndisturbedLock(forever<State>().mutex, deadline...) {
+    if (owns_lock()) forever<State>().used = true;
+  }
+};
 
 // For what a library's constructor can reach. It holds the dynamic loader's lock, which the holder
 // of ours may be waiting for, so this one gives up.
-std::unique_lock<std::timed_mutex> try_lock_state() {
-  return lock_state(std::chrono::system_clock::now() + kLockPatience);
+StateLock try_lock_state() { return StateLock(std::chrono::system_clock::now() + kLockPatience); }
+
+void watch_lifetime() {
+  activated_in = getpid();
+  std::atexit(finish_at_exit);
+  timer.start("wavespan-timer", keep_time);
 }
 
 void activate_locked(State& state) {
@@ -181,8 +215,7 @@ void activate_locked(State& state) {
     if (!state.running) request.categories = 0;
   }
   if (request.categories != 0) {
-    std::atexit(finish_at_exit);
-    timer.start("wavespan-timer", keep_time);
+    watch_lifetime();
     if (request.dormant) control::start();
   }
   detail::activated = true;
@@ -196,6 +229,19 @@ void detail::activate_once() noexcept {
   });
 }
 
+void detail::activate_orphan() noexcept {
+  guarded([] {
+    const auto lock = try_lock_state();
+    const auto& request = forever<Request>();
+    auto& state = forever<State>();
+    if (!lock || state.running || request.dormant) return;
+    if ((request.categories & category::kMarker) == 0) return;
+    start_locked(state, request.settings.with("TRACE", "marker"));
+    watch_lifetime();
+  });
+  awaits_marker = false;
+}
+
 const Settings& environment() { return forever<Request>().settings; }
 
 bool may_need(Categories any) noexcept {
@@ -207,7 +253,7 @@ bool may_need(Categories any) noexcept {
 std::string start(const Settings& settings) noexcept {
   try {
     if (orphaned) return "it was forked from a process that uses the GPU";
-    const auto lock = lock_state();
+    const StateLock lock;
     auto& state = forever<State>();
     start_locked(state, settings);
     return state.running ? "" : "it cannot write a capture in " + settings.text("OUTPUT");
@@ -218,17 +264,14 @@ std::string start(const Settings& settings) noexcept {
 
 void stop() noexcept {
   guarded([] {
-    const auto lock = lock_state();
+    const StateLock lock;
     stop_locked(forever<State>());
   });
 }
 
-std::int64_t first_hold_ns() noexcept { return first_hold; }
+std::int64_t stopping_since_ns() noexcept { return stopping_since; }
 
 void pause(Hold reason) noexcept {
-  if (std::int64_t never = kNever; first_hold == never) {
-    first_hold.compare_exchange_strong(never, boot_ns());
-  }
   detail::switches |= std::uint64_t{reason} << detail::kHoldShift;
 }
 
@@ -237,7 +280,7 @@ void resume(Hold reason) noexcept {
 }
 
 Status status() {
-  const auto lock = lock_state();
+  const StateLock lock;
   const auto& state = forever<State>();
   const std::uint64_t switches = detail::switches;
   Status now;
@@ -254,7 +297,7 @@ bool runtime_loaded(hsa::TableHeader* root) noexcept {
   bool patched = false;
   guarded([&] {
     if (!may_need(~Categories{0})) return;
-    const auto lock = lock_state();
+    const StateLock lock;
     auto& state = forever<State>();
     if (hsa::usable() || state.exiting) return;
     if (const std::string problem = hsa::adopt_tables(root); !problem.empty()) {
@@ -279,7 +322,7 @@ bool runtime_loaded(hsa::TableHeader* root) noexcept {
 void runtime_unloading() noexcept {
   guarded([] {
     if (!hsa::usable()) return;
-    const auto lock = lock_state();
+    const StateLock lock;
     if (forever<State>().running) services::tell_in_reverse(&Service::gpu_stopping);
     services::tell_in_reverse(&Service::runtime_unloading);
     hsa::set_usable(false);

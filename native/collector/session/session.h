@@ -18,6 +18,8 @@ namespace wavespan::session {
 // session that the environment asks for or, with WAVESPAN_DORMANT, calls control::start(). Later
 // calls cost one load.
 inline void activate() noexcept;
+// The same at a marker, which also starts a session in the forked child of a GPU process.
+inline void activate_for_marker() noexcept;
 
 // The WAVESPAN_ variables, as they were when the collector first looked.
 const Settings& environment();
@@ -36,8 +38,8 @@ enum Hold : std::uint8_t { kPaused = 1, kDelayed = 2, kStarting = 4, kStopping =
 // These do not nest, and are cheap.
 void pause(Hold reason = kPaused) noexcept;
 void resume(Hold reason = kPaused) noexcept;
-// When this session was first paused, delayed or told to stop; INT64_MAX if it never was.
-std::int64_t first_hold_ns() noexcept;
+// When this session was told to stop; INT64_MAX until then.
+std::int64_t stopping_since_ns() noexcept;
 
 struct Status {
   bool running = false;
@@ -51,10 +53,12 @@ Status status();
 
 namespace detail {
 inline std::atomic<bool> activated{false};
+inline std::atomic<bool> awaits_marker{false};
 // The enabled categories, and above them a bit for each Hold: one load answers every question.
 inline std::atomic<std::uint64_t> switches{0};
 inline constexpr unsigned kHoldShift = 32;
 void activate_once() noexcept;
+void activate_orphan() noexcept;
 }  // namespace detail
 
 // Whether the running session has any of these categories, paused or not.
@@ -77,6 +81,11 @@ inline bool paused() noexcept {
 
 inline void activate() noexcept {
   if (!detail::activated.load(std::memory_order_acquire)) detail::activate_once();
+}
+
+inline void activate_for_marker() noexcept {
+  activate();
+  if (detail::awaits_marker.load(std::memory_order_acquire)) detail::activate_orphan();
 }
 
 }  // namespace wavespan::session

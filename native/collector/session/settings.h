@@ -19,6 +19,11 @@ class Settings {
   Settings() = default;
   explicit Settings(Values values) : values_(std::move(values)) {}
   static Settings from_environment();
+  [[nodiscard]] Settings with(const std::string& key, std::string value) const {
+    Settings changed = *this;
+    changed.values_[key] = std::move(value);
+    return changed;
+  }
 
   [[nodiscard]] std::string text(std::string_view key) const;
   // False if absent, `0`, `false`, `no` or `off`.

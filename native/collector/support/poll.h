@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "support/clock.h"
+#include "support/undisturbed.h"
 
 namespace wavespan {
 
@@ -14,6 +15,7 @@ inline constexpr std::int64_t kDrainNs = kNsPerSecond;
 // Returns when `is_done()` or after the timeout, so that no wait can hang the application.
 template <class IsDone>
 void poll_until(IsDone is_done, std::int64_t timeout_ns, std::int64_t period_ns = 200'000) {
+  const Undisturbed undisturbed;
   const std::int64_t deadline = boot_ns() + timeout_ns;
   while (!is_done() && boot_ns() < deadline) {
     std::this_thread::sleep_for(std::chrono::nanoseconds(period_ns));

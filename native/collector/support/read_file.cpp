@@ -5,10 +5,13 @@
 
 #include <cerrno>
 
+#include "support/undisturbed.h"
+
 namespace wavespan {
 
 std::string read_file(const std::string& path, std::size_t most_bytes, std::uint64_t offset) {
   std::string bytes(most_bytes, '\0');
+  const Undisturbed undisturbed;
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return {};
   std::size_t filled = 0;

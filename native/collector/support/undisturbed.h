@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <mutex>
+#include <utility>
 
 namespace wavespan {
 
@@ -21,16 +22,20 @@ class Undisturbed {
     pthread_sigmask(SIG_BLOCK, &held, &signals_);
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
   }
+  Undisturbed(Undisturbed&& other) noexcept
+      : signals_(other.signals_),
+        cancel_state_(other.cancel_state_),
+        holds_(std::exchange(other.holds_, false)) {}
   ~Undisturbed() {
+    if (!holds_) return;
     pthread_setcancelstate(cancel_state_, nullptr);
     pthread_sigmask(SIG_SETMASK, &signals_, nullptr);
   }
-  Undisturbed(const Undisturbed&) = delete;
-  Undisturbed& operator=(const Undisturbed&) = delete;
 
  private:
   sigset_t signals_{};
   int cancel_state_ = PTHREAD_CANCEL_ENABLE;
+  bool holds_ = true;
 };
 
 template <class Mutex>

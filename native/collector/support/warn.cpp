@@ -1,6 +1,5 @@
 #include "support/warn.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +9,8 @@
 #include <csignal>
 #include <cstdarg>
 #include <cstdio>
+
+#include "support/undisturbed.h"
 
 namespace wavespan {
 namespace {
@@ -27,16 +28,14 @@ bool first_use(const char* format) {
 
 // Standard error may be a pipe that nobody reads, and SIGPIPE would end the application.
 void write_without_sigpipe(const char* line, std::size_t length) {
+  const Undisturbed undisturbed;
   sigset_t pipe_only;
-  sigset_t before;
   sigemptyset(&pipe_only);
   sigaddset(&pipe_only, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &pipe_only, &before);
   if (write(STDERR_FILENO, line, length) < 0 && errno == EPIPE) {
     const timespec at_once{};
     sigtimedwait(&pipe_only, nullptr, &at_once);
   }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 }  // namespace

@@ -54,6 +54,8 @@ const Config& config() {
       env_number("VGPU_SPIN_US", 50, 1000000000) * 1000,
       unsigned(env_number("VGPU_PCS_WAVES", 1, 65536)),
       unsigned(env_number("VGPU_PCS_VERSION", 1 << 16 | 5, UINT32_MAX)),
+      unsigned(env_number("VGPU_PCS_TAKEN_US", 0, UINT32_MAX)),
+      unsigned(env_number("VGPU_KFD_MINOR", 18, 99)),
       unsigned(env_number("VGPU_DRIFT_PPM", 50, 10000)),
       unsigned(env_number("VGPU_PCI_FUNCTION", 0, 7)),
       getenv("VGPU_PCI_DEVICES"),

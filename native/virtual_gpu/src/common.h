@@ -22,10 +22,12 @@ struct Model {
 struct Config {
   const Model* model;
   unsigned gpus;
-  uint64_t kernel_ns;    // duration of a kernel that does not ask for one
-  uint64_t spin_ns;      // how long the engine polls before it starts to sleep
-  unsigned pcs_waves;    // samples per running kernel per sampling interval
-  unsigned pcs_version;  // of the driver's sampling interface: major << 16 | minor
+  uint64_t kernel_ns;     // duration of a kernel that does not ask for one
+  uint64_t spin_ns;       // how long the engine polls before it starts to sleep
+  unsigned pcs_waves;     // samples per running kernel per sampling interval
+  unsigned pcs_version;   // of the driver's sampling interface: major << 16 | minor
+  unsigned pcs_taken_us;  // the interval at which another process samples every GPU; 0: none
+  unsigned kfd_minor;
   unsigned drift_ppm;
   unsigned pci_function;
   const char* pci_devices;  // a folder in place of the made-up sensors, or null

@@ -72,7 +72,7 @@ int route(unsigned number, void* args) {
 #define ARGS(name) (*static_cast<kfd_ioctl_##name##_args*>(args))
   switch (number) {
     case CALL(GET_VERSION):
-      ARGS(get_version) = {1, 17};
+      ARGS(get_version) = {1, config().kfd_minor};
       return 0;
     case CALL(GET_PROCESS_APERTURES_NEW):
       return get_apertures(ARGS(get_process_apertures_new));

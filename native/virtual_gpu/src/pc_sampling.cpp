@@ -101,8 +101,10 @@ int query(const Session& session, Request& request) {
   request.method_count = 1;
   if (!request.methods) return 0;
   if (!room) return ENOSPC;
-  request.methods[0] = {
-      session.id ? session.interval_ns / 1000 : 0, 1, UINT32_MAX, 0, kHostTrap, kMicroseconds};
+  // While a session exists, the driver answers with what its creator passed: no limits.
+  const uint64_t running = session.id ? session.interval_ns / 1000 : config().pcs_taken_us;
+  request.methods[0] = {running, running ? 0u : 1u, running ? 0 : UINT32_MAX,
+                        0,       kHostTrap,         kMicroseconds};
   return 0;
 }
 
@@ -111,6 +113,7 @@ int create(State& state, Session& session, Request& request) {
   if (!method || !method->interval || method->interval > UINT32_MAX) return EINVAL;
   if (method->kind != kHostTrap || method->unit != kMicroseconds) return EOPNOTSUPP;
   if (session.id) return EBUSY;
+  if (config().pcs_taken_us && method->interval != config().pcs_taken_us) return EEXIST;
   session.interval_ns = method->interval * 1000;
   request.session_id = session.id = ++state.last_id;
   return 0;

@@ -156,6 +156,15 @@ def test_ends_find_their_own_starts_and_orphans_are_kept_and_counted(gpu):
     }
 
 
+@pytest.mark.parametrize(("minor", "losses"), [(17, {"kfd_buffer_full": 1}), (18, {})])
+def test_a_kilobyte_fills_the_buffer_of_an_old_driver(gpu, minor, losses):
+    puppet = DevicePuppet.recorded(gpu, "--trace=kfd", VGPU_KFD_MINOR=minor)
+    puppet.driver_says("1 10:crashing\n" * 72)
+    puppet.end()
+    recorded = Recorded(gpu.capture)
+    assert (len(recorded[KfdEvent]), recorded.losses) == (72, losses)
+
+
 def test_an_eviction_that_is_under_way_survives_a_kill(gpu):
     puppet = DevicePuppet.recorded(gpu, "--trace=kfd")
     start = now()

@@ -8,6 +8,7 @@
 namespace {
 
 constexpr size_t kCyclesPerMicrosecond = 2048;
+constexpr size_t kBufferBytes = 448 << 10;  // the real runtime clears four times as much
 constexpr uint32_t kValid = 1, kIssued = 2, kError = 1 << 26, kWaitcnt = 2 << 7;
 constexpr uint32_t kSnapshots[] = {0, kIssued, kValid | kError, kValid | kWaitcnt,
                                    kValid | kIssued};
@@ -48,16 +49,16 @@ void on_ready(void* data, size_t bytes, size_t lost, hsa_ven_amd_pcs_data_copy_c
 }
 
 hsa_status_t create(hsa_agent_t gpu, hsa_ven_amd_pcs_method_kind_t method,
-                    hsa_ven_amd_pcs_units_t unit, size_t interval, size_t latency, size_t bytes,
+                    hsa_ven_amd_pcs_units_t unit, size_t interval, size_t latency, size_t,
                     hsa_ven_amd_pcs_data_ready_callback_t ready, void* data,
                     hsa_ven_amd_pcs_t* session) {
   if (method != HSA_VEN_AMD_PCS_METHOD_STOCHASTIC_V1 ||
       unit != HSA_VEN_AMD_PCS_INTERVAL_UNITS_CLOCK_CYCLES)
     return HSA_STATUS_ERROR;
-  return real.hsa_ven_amd_pcs_create_fn(gpu, HSA_VEN_AMD_PCS_METHOD_HOSTTRAP_V1,
-                                        HSA_VEN_AMD_PCS_INTERVAL_UNITS_MICRO_SECONDS,
-                                        interval / kCyclesPerMicrosecond, latency, bytes, on_ready,
-                                        new Client{ready, data, nullptr, nullptr}, session);
+  return real.hsa_ven_amd_pcs_create_fn(
+      gpu, HSA_VEN_AMD_PCS_METHOD_HOSTTRAP_V1, HSA_VEN_AMD_PCS_INTERVAL_UNITS_MICRO_SECONDS,
+      interval / kCyclesPerMicrosecond, latency, kBufferBytes, on_ready,
+      new Client{ready, data, nullptr, nullptr}, session);
 }
 
 }  // namespace

@@ -1,0 +1,142 @@
+// What an application may do to a thread while the collector is at work on it.
+// Usage: interruptions SCENE CODE_OBJECT
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <thread>
+#include <utility>
+
+#include "app.h"
+#include "scenes.h"
+
+extern "C" {
+[[gnu::weak]] void roctxMarkA(const char*);
+[[gnu::weak]] int roctxRangePushA(const char*);
+[[gnu::weak]] int roctxRangePop();
+}
+
+namespace {
+
+thread_local bool terminate_in_write = false;
+
+void await_success(pid_t child) {
+  int status = -1;
+  EXPECT(waitpid(child, &status, 0) == child && status == 0);
+}
+
+// While the handler waits for the lock, its holder makes a thread's first record.
+void fork_handlers(char**) {
+  static std::mutex lock;
+  static std::atomic<bool> held{false}, forking{false};
+  pthread_atfork([] { forking = true, lock.lock(); }, [] { lock.unlock(); },
+                 [] { roctxMarkA("in the child's handler"); });
+  App app;
+  roctxMarkA("before");
+  std::thread holder([] {
+    const std::lock_guard holding(lock);
+    for (held = true; !forking;) usleep(100);
+    roctxMarkA("under the lock");
+  });
+  while (!held) usleep(100);
+  const pid_t child = fork();
+  if (child == 0) _exit(0);
+  await_success(child);
+  holder.join();
+}
+
+// A thread's first record writes its name to a file.
+void exit_in_a_handler(char**) {
+  roctxMarkA("before");
+  signal(SIGTERM, [](int) { roctxMarkA("in the handler"), exit(0); });
+  std::thread([] {
+    terminate_in_write = true;
+    roctxMarkA("interrupted");
+  }).join();
+  _exit(1);
+}
+
+void cancelled(char**) {
+  roctxMarkA("before");
+  const auto work = [](void*) -> void* {
+    pthread_cancel(pthread_self());
+    roctxRangePushA("cancelled"), roctxRangePop();
+    pthread_testcancel();
+    return nullptr;
+  };
+  pthread_t thread;
+  void* result;
+  EXPECT(pthread_create(&thread, nullptr, work, nullptr) == 0);
+  EXPECT(pthread_join(thread, &result) == 0 && result == PTHREAD_CANCELED);
+}
+
+// As after a failed exec.
+void exit_after_vfork(char**) {
+  roctxMarkA("before");
+  const pid_t child = vfork();
+  if (child == 0) exit(0);
+  await_success(child);
+  roctxMarkA("after");
+}
+
+// A data loader's worker.
+void forked_worker(char**) {
+  App app;
+  const pid_t child = fork();
+  if (child == 0) roctxRangePushA("load"), roctxRangePop(), _exit(0);
+  await_success(child);
+}
+
+// For a recording from 0.3 s to 0.6 s, whose end then waits a second for the kernel.
+void range_around_the_recording(char** code) {
+  const uint64_t began = clock_ns();
+  const auto sleep_until = [&](uint64_t ms) {
+    while (clock_ns() < began + ms * kMs) usleep(1000);
+  };
+  roctxRangePushA("around");
+  App app;
+  Queue queue(app.gpus[0]);
+  const uint64_t alpha = kernel_object(load(app.gpus[0], *code), app.gpus[0], "alpha");
+  sleep_until(400);
+  const hsa_signal_t done = new_signal();
+  queue.dispatch(alpha, app.kernarg(700 * kMs), done);
+  sleep_until(900);
+  roctxRangePop();
+  await(done);
+}
+
+void thread_per_request(char**) {
+  for (int i = 0; i < 66'000; i++) std::thread(roctxMarkA, "request").join();
+}
+
+// The kernel gives all eventfds one inode. The runtime has one too, which is older than ours.
+void reused_eventfd(char**) {
+  int number = -1;
+  {
+    App app;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+      if (std::filesystem::read_symlink(entry) != "anon_inode:[eventfd]") continue;
+      number = std::max(number, std::stoi(entry.path().filename()));
+    }
+    EXPECT(dup2(eventfd(0, EFD_NONBLOCK), number) >= 0);
+  }
+  eventfd_t value;
+  EXPECT(eventfd_read(number, &value) < 0 && errno == EAGAIN);
+}
+
+}  // namespace
+
+extern "C" ssize_t write(int descriptor, const void* bytes, size_t size) {
+  if (std::exchange(terminate_in_write, false)) raise(SIGTERM);
+  return syscall(SYS_write, descriptor, bytes, size);
+}
+
+int main(int, char** argv) {
+  return play(argv,
+              {SCENE(fork_handlers), SCENE(exit_in_a_handler), SCENE(cancelled),
+               SCENE(exit_after_vfork), SCENE(forked_worker), SCENE(range_around_the_recording),
+               SCENE(thread_per_request), SCENE(reused_eventfd)});
+}

@@ -1,0 +1,61 @@
+"""Signal handlers, fork handlers and cancellation, in the middle of the collector's work."""
+
+import wavespan
+from support.collector import tracing
+from support.programs import code_object, program
+from wavespan.importers import read_inputs
+
+
+def played(gpu, scene, **variables):
+    command = program("interruptions", link=["-rdynamic"]), scene, code_object()
+    variables = tracing(gpu) | {"WAVESPAN_TRACE": "kernel,marker,kfd"} | variables
+    assert gpu.run(*command, timeout=120, **variables).stderr == ""
+    return wavespan.load(gpu.capture)
+
+
+def texts(trace):
+    return sorted(trace.table("marker")["name"].to_pylist())
+
+
+def test_the_programs_fork_handlers_may_wait_for_a_thread_that_records_and_record_too(gpu):
+    trace = played(gpu, "fork_handlers")
+    assert texts(trace) == ["before", "in the child's handler", "under the lock"]
+
+
+def test_a_signal_handler_may_mark_and_exit(gpu):
+    trace = played(gpu, "exit_in_a_handler")
+    assert (texts(trace), trace.losses) == (["before"], {"marker_inside_marker": 1})
+    assert read_inputs([gpu.capture]).processes[0].catalogue.ending.orderly
+
+
+def test_a_thread_is_not_cancelled_inside_the_collector(gpu):
+    assert texts(played(gpu, "cancelled")) == ["before", "cancelled"]
+
+
+def test_a_child_of_vfork_that_exits_leaves_the_recording_on(gpu):
+    assert texts(played(gpu, "exit_after_vfork")) == ["after", "before"]
+
+
+def test_the_forked_worker_of_a_gpu_process_has_its_markers(gpu):
+    (row,) = played(gpu, "forked_worker").table("marker").to_pylist()
+    assert (row["name"], row["unfinished"]) == ("load", False)
+    pids = {
+        process.catalogue.process.pid: bool(process.catalogue.agents)
+        for process in read_inputs([gpu.capture]).processes
+    }
+    assert (pids.pop(row["pid"]), list(pids.values())) == (False, [True])
+
+
+def test_a_range_that_begins_in_the_delay_and_ends_as_the_recording_does_is_kept(gpu):
+    window = {"WAVESPAN_DELAY_MS": 300, "WAVESPAN_DURATION_MS": 300}
+    assert texts(played(gpu, "range_around_the_recording", **window)) == ["around"]
+
+
+def test_the_names_of_threads_are_bounded_and_their_records_kept(gpu):
+    trace = played(gpu, "thread_per_request")
+    assert trace.losses == {"thread_name_dropped": 66_000 - 65_536}
+    assert texts(trace) == ["request"] * 66_000
+
+
+def test_an_eventfd_that_takes_the_number_of_ours_is_left_alone(gpu):
+    assert played(gpu, "reused_eventfd").losses == {}
