@@ -7,7 +7,6 @@ import re
 import shlex
 import subprocess
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -57,6 +56,15 @@ def fingerprint(sources: Sequence[Path], include: Sequence[Path] = ()) -> list[b
     return texts
 
 
+def as_one_unit(sources: Sequence[Path], folder: Path) -> Path:
+    """Return a file that includes them all: most of a compiler's time goes to shared headers."""
+    if len(sources) == 1:
+        return sources[0]
+    unit = folder / "unit.cpp"
+    unit.write_text("".join(f'#include "{source}"\n' for source in sources))
+    return unit
+
+
 def compile_cpp(
     output_name: str,
     sources: Sequence[Path],
@@ -68,14 +76,9 @@ def compile_cpp(
     command = [*CXX, "-std=c++17", "-O2", "-Wall", "-Wextra", "-fPIC", "-pthread", *flags]
 
     def make(folder: Path) -> None:
-        objects = [folder / f"{number}.o" for number in range(len(sources))]
-        compile_only = [*command, *(f"-I{path}" for path in include), "-c"]
-        jobs = [[*compile_only, src, "-o", obj] for src, obj in zip(sources, objects, strict=True)]
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            list(pool.map(run_compiler, jobs))
-        run_compiler([*command, *objects, *link, "-ldl", "-o", folder / output_name])
-        for path in objects:
-            path.unlink()
+        unit = as_one_unit(sources, folder)
+        searched = [f"-I{path}" for path in include]
+        run_compiler([*command, *searched, unit, *link, "-ldl", "-o", folder / output_name])
 
     key = (command, link, fingerprint(sources, include))
     return cached(f"built/{output_name}", key, make) / output_name
@@ -95,7 +98,8 @@ def virtual_gpu_library() -> Path:
         "libvgpu.so",
         sorted((VIRTUAL_GPU / "src").glob("*.cpp")),
         include=[VIRTUAL_GPU / "include"],
-        flags=["-g1", "-fvisibility=hidden", *driver_header_flags()],
+        # Fortified headers would define the functions that it interposes.
+        flags=["-g1", "-U_FORTIFY_SOURCE", "-fvisibility=hidden", *driver_header_flags()],
         # A preloaded library loads first, so it must not pull in an older libstdc++ than ROCm's.
         link=[
             "-shared",

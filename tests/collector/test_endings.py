@@ -64,6 +64,8 @@ def test_a_hung_kernel_is_named_before_and_after_sigkill(any_gpu):
     assert flagged[0] == ("beta (unfinished)", f"Queue {queue}")
 
 
+# ThreadSanitizer cannot join the main thread.
+@pytest.mark.parametrize("any_gpu", [None, "address"], indirect=True)
 def test_the_main_thread_may_end_first(any_gpu):
     any_gpu.run(
         any_gpu.program("lifetimes"),

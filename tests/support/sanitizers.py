@@ -17,7 +17,14 @@ OPTIONS = {
     "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
     "TSAN_OPTIONS": "halt_on_error=1:ignore_noninstrumented_modules=1:report_thread_leaks=0",
 }
-CHECKS = {"address": "address,undefined", "thread": "thread"}
+# Optimised, or with its checks inlined, the first takes up to three times as long to compile.
+BUILDS = {
+    "address": (
+        *("-Db_sanitize=address,undefined", "-Doptimization=0"),
+        "-Dcpp_args=-g1 --param=asan-instrumentation-with-call-threshold=0",
+    ),
+    "thread": ("-Db_sanitize=thread", "-Doptimization=1", "-Dcpp_args=-g1"),
+}
 
 
 @cache
@@ -29,8 +36,8 @@ def sanitized_package(sanitizer, library="libwavespan.so"):
     build.parent.mkdir(exist_ok=True)
     with open(f"{build}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        options = [f"-Db_sanitize={CHECKS[sanitizer]}", "-Db_lundef=false", "-Doptimization=0"]
-        run("meson", "setup", "--reconfigure", "-Dcpp_args=-g1", *options, build, ROOT, **tools)
+        options = ["-Db_lundef=false", "-Dunity=on", "-Dunity_size=1000", "-Db_pch=false"]
+        run("meson", "setup", "--reconfigure", *options, *BUILDS[sanitizer], build, ROOT, **tools)
         run("ninja", "-C", build, library, **tools)
         installed = Path(find_spec("wavespan").origin).parent
         skipped = shutil.ignore_patterns("__pycache__", library)

@@ -170,7 +170,7 @@ class HipActivityService final : public Service {
   }
 
   void after_fork_in_child() override { detail::running = false; }
-} service;
+};
 
 }  // namespace
 
@@ -195,6 +195,9 @@ bool report(std::uint32_t operation, const void* record) noexcept {
 
 }  // namespace calls::hip_activity
 
-Service& hip_activity_service() { return calls::hip_activity::service; }
+Service& hip_activity_service() {
+  static calls::hip_activity::HipActivityService service;
+  return service;
+}
 
 }  // namespace wavespan

@@ -42,7 +42,7 @@ class HipTableService final : public Service {
       hooked = true;
     }
   }
-} service;
+};
 
 }  // namespace
 
@@ -50,6 +50,9 @@ bool hip_table_is_hooked() noexcept { return hooked.load(std::memory_order_relax
 
 }  // namespace calls
 
-Service& hip_table_service() { return calls::service; }
+Service& hip_table_service() {
+  static calls::HipTableService service;
+  return service;
+}
 
 }  // namespace wavespan

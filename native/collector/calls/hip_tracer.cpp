@@ -23,7 +23,7 @@ namespace {
 
 constexpr std::int64_t kWatchPeriodNs = kNsPerSecond / 5;
 
-struct State {
+struct TracerState {
   std::mutex mutex;
   std::optional<HipLibrary> hip;
   bool active = false;  // between gpu_started() and gpu_stopping()
@@ -52,7 +52,7 @@ void note_conflict(const HipLibrary& hip, bool still_there) {
 }
 
 // Returns whether the callback is needed.
-bool claim_or_release(State& state) {
+bool claim_or_release(TracerState& state) {
   if (!state.hip) return false;
   if (!state.active || !(needs_calls() || hip_activity::needed())) {
     state.hip->release(hip_callback::report);
@@ -69,7 +69,7 @@ bool claim_or_release(State& state) {
 }
 
 void watch(Worker& worker) {
-  auto& state = forever<State>();
+  auto& state = forever<TracerState>();
   for (bool needed = true; !worker.stopping();) {
     worker.sleep(needed ? kWatchPeriodNs : -1);
     const std::lock_guard lock(state.mutex);
@@ -77,7 +77,7 @@ void watch(Worker& worker) {
   }
 }
 
-void start_watching(State& state) {
+void start_watching(TracerState& state) {
   if (claim_or_release(state) && !state.watching) {
     state.watching = watcher.start("wavespan-hip", watch);
   }
@@ -86,7 +86,7 @@ void start_watching(State& state) {
 void look_for_hip() {
   // Outside the lock: it takes the loader's, which a thread holds while a library starts HIP.
   const std::optional<HipLibrary> found = HipLibrary::find();
-  auto& state = forever<State>();
+  auto& state = forever<TracerState>();
   const std::lock_guard lock(state.mutex);
   if (state.hip || !found) return;
   hip_callback::prepare(state.hip.emplace(*found));
@@ -107,7 +107,7 @@ class HipTracerService final : public Service {
   }
 
   void gpu_started(const Settings& /*settings*/) override {
-    auto& state = forever<State>();
+    auto& state = forever<TracerState>();
     const std::lock_guard lock(state.mutex);
     state.active = true;
     state.conflict_noted = false;
@@ -115,7 +115,7 @@ class HipTracerService final : public Service {
   }
 
   void gpu_stopping() override {
-    auto& state = forever<State>();
+    auto& state = forever<TracerState>();
     {
       const std::lock_guard lock(state.mutex);
       claim_or_release(state);  // notices a conflict since the last look
@@ -126,11 +126,14 @@ class HipTracerService final : public Service {
   }
 
   void after_fork_in_child() override { watcher.forget(); }
-} service;
+};
 
 }  // namespace
 }  // namespace calls
 
-Service& hip_tracer_service() { return calls::service; }
+Service& hip_tracer_service() {
+  static calls::HipTracerService service;
+  return service;
+}
 
 }  // namespace wavespan

@@ -31,11 +31,14 @@ class HsaCallsService final : public Service {
     hook_table(hsa::Table::kAmd, kHsaAmdNames, with_signals);
     hook_table(hsa::Table::kImage, kHsaImageNames, with_signals);
   }
-} service;
+};
 
 }  // namespace
 }  // namespace calls
 
-Service& hsa_calls_service() { return calls::service; }
+Service& hsa_calls_service() {
+  static calls::HsaCallsService service;
+  return service;
+}
 
 }  // namespace wavespan

@@ -245,11 +245,14 @@ class RcclService final : public Service {
           "older than ROCm 6.3. No collectives are recorded, only their kernels.");
     }
   }
-} service;
+};
 
 }  // namespace
 }  // namespace calls::rccl
 
-Service& rccl_service() { return calls::rccl::service; }
+Service& rccl_service() {
+  static calls::rccl::RcclService service;
+  return service;
+}
 
 }  // namespace wavespan

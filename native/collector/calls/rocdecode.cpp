@@ -5,7 +5,7 @@ namespace wavespan {
 namespace calls {
 namespace {
 
-constexpr std::string_view kNames =
+constexpr std::string_view kRocdecodeNames =
     "rocDecCreateVideoParser rocDecParseVideoData rocDecDestroyVideoParser rocDecCreateDecoder "
     "rocDecDestroyDecoder rocDecGetDecoderCaps rocDecDecodeFrame rocDecGetDecodeStatus "
     "rocDecReconfigureDecoder rocDecGetVideoFrame rocDecGetErrorName rocDecCreateBitstreamReader "
@@ -15,15 +15,18 @@ constexpr std::string_view kNames =
 class RocdecodeService final : public Service {
   void patch_library(const LibraryTables& library) override {
     if (library.name != "rocdecode" || !session::may_need(category::kRocdecode)) return;
-    for (const auto& [name, slot] : name_slots(library, kNames)) {
+    for (const auto& [name, slot] : name_slots(library, kRocdecodeNames)) {
       install_hook(slot, name, record_call<category::kRocdecode, schema::Api::kRocdecode>);
     }
   }
-} service;
+};
 
 }  // namespace
 }  // namespace calls
 
-Service& rocdecode_service() { return calls::service; }
+Service& rocdecode_service() {
+  static calls::RocdecodeService service;
+  return service;
+}
 
 }  // namespace wavespan

@@ -5,22 +5,25 @@ namespace wavespan {
 namespace calls {
 namespace {
 
-constexpr std::string_view kNames =
+constexpr std::string_view kRocjpegNames =
     "rocJpegStreamCreate rocJpegStreamParse rocJpegStreamDestroy rocJpegCreate rocJpegDestroy "
     "rocJpegGetImageInfo rocJpegDecode rocJpegDecodeBatched rocJpegGetErrorName";
 
 class RocjpegService final : public Service {
   void patch_library(const LibraryTables& library) override {
     if (library.name != "rocjpeg" || !session::may_need(category::kRocjpeg)) return;
-    for (const auto& [name, slot] : name_slots(library, kNames)) {
+    for (const auto& [name, slot] : name_slots(library, kRocjpegNames)) {
       install_hook(slot, name, record_call<category::kRocjpeg, schema::Api::kRocjpeg>);
     }
   }
-} service;
+};
 
 }  // namespace
 }  // namespace calls
 
-Service& rocjpeg_service() { return calls::service; }
+Service& rocjpeg_service() {
+  static calls::RocjpegService service;
+  return service;
+}
 
 }  // namespace wavespan

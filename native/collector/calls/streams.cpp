@@ -25,7 +25,7 @@ struct Stream {
   [[nodiscard]] std::uint32_t id() const { return number + 1; }
 };
 
-struct State {
+struct StreamsState {
   std::mutex mutex;
   std::unordered_map<std::uint64_t, Stream> by_key;
   std::uint32_t last_number = 0;
@@ -41,7 +41,7 @@ std::uint64_t key_of(std::uint64_t handle) {
   return std::uint64_t{context::current.thread} << 1 | 1;
 }
 
-Stream& find_or_add(State& state, std::uint64_t key) {
+Stream& find_or_add(StreamsState& state, std::uint64_t key) {
   const auto [entry, is_new] = state.by_key.try_emplace(key);
   if (is_new && key != kLegacyStream) entry->second.number = ++state.last_number;
   return entry->second;
@@ -60,7 +60,7 @@ void describe(Stream& stream) {
 [[gnu::noinline]] std::uint32_t introduce(std::uint64_t key) {
   std::uint32_t id = 0;
   guarded([&] {
-    auto& state = forever<State>();
+    auto& state = forever<StreamsState>();
     const std::lock_guard lock(state.mutex);
     Stream& stream = find_or_add(state, key);
     if (stream.described_in != capture::generation()) describe(stream);
@@ -84,7 +84,7 @@ std::uint32_t stream_id(std::uint64_t handle) noexcept {
 void forget_stream(std::uint64_t handle) noexcept {
   if (handle <= kPerThreadStream) return;
   guarded([&] {
-    auto& state = forever<State>();
+    auto& state = forever<StreamsState>();
     const std::lock_guard lock(state.mutex);
     state.by_key.erase(handle);
     if (auto* entry = described.find(handle)) {
@@ -97,7 +97,7 @@ void forget_stream(std::uint64_t handle) noexcept {
 void name_stream(const void* stream, std::string_view label) noexcept {
   if (!session::may_need(category::kHip | category::kRccl)) return;
   guarded([&] {
-    auto& state = forever<State>();
+    auto& state = forever<StreamsState>();
     const std::lock_guard lock(state.mutex);
     Stream& named = find_or_add(state, key_of(reinterpret_cast<std::uint64_t>(stream)));
     named.label = label;

@@ -18,7 +18,7 @@ constexpr std::size_t kMostTextBytes = std::size_t{1} << 30;  // what readers ac
 
 LossCounter catalogue_dropped{"catalogue_record_dropped"};
 
-struct State {
+struct CatalogueState {
   std::mutex mutex;
   std::string path;       // empty while no capture is open
   std::string unwritten;  // blocks that found the disk full
@@ -28,12 +28,12 @@ struct State {
 };
 
 // Never destroyed: hooks fire after static destructors have run.
-State& state() {
-  static auto* const instance = new State;
+CatalogueState& catalogue_state() {
+  static auto* const instance = new CatalogueState;
   return *instance;
 }
 
-void write_unwritten(State& catalogue) {
+void write_unwritten(CatalogueState& catalogue) {
   if (catalogue.unwritten.empty()) return;
   if (append_to_file(catalogue.path, catalogue.unwritten)) {
     std::string().swap(catalogue.unwritten);
@@ -43,7 +43,7 @@ void write_unwritten(State& catalogue) {
   }
 }
 
-void add_block(State& catalogue, const std::string& block, bool in_later_captures) {
+void add_block(CatalogueState& catalogue, const std::string& block, bool in_later_captures) {
   if (in_later_captures) catalogue.for_every_capture += block;
   if (catalogue.path.empty()) return;
   if (catalogue.unwritten.size() > kMostUnwrittenBytes) {
@@ -82,8 +82,8 @@ void describe_row(std::uint16_t kind, const void* row, std::size_t size, std::st
   const int application_errno = errno;
   try {
     const std::string block = block_of(kind, row, size, texts);
-    const UndisturbedLock lock(state().mutex);
-    add_block(state(), block, in_later_captures);
+    const UndisturbedLock lock(catalogue_state().mutex);
+    add_block(catalogue_state(), block, in_later_captures);
   } catch (const std::exception&) {
     catalogue_dropped.add();
   }
@@ -92,7 +92,7 @@ void describe_row(std::uint16_t kind, const void* row, std::size_t size, std::st
 
 std::uint32_t intern_name(std::string_view text) noexcept {
   try {
-    State& catalogue = state();
+    CatalogueState& catalogue = catalogue_state();
     const UndisturbedLock lock(catalogue.mutex);
     const auto next = static_cast<std::uint32_t>(catalogue.name_ids.size() + 1);
     const auto [entry, is_new] = catalogue.name_ids.try_emplace(std::string(text), next);
@@ -127,10 +127,10 @@ void set_property(std::string_view key, std::string_view value) noexcept {
 
 namespace catalogue_file {
 
-std::mutex& mutex() { return state().mutex; }
+std::mutex& mutex() { return catalogue_state().mutex; }
 
 bool open(const std::string& path) {
-  State& catalogue = state();
+  CatalogueState& catalogue = catalogue_state();
   const UndisturbedLock lock(catalogue.mutex);
   // Readers take a spool to exist once this file does, so it appears with its description.
   const std::string unnamed = path + ".new";
@@ -144,12 +144,12 @@ bool open(const std::string& path) {
 }
 
 void retry_failed_writes() {
-  const UndisturbedLock lock(state().mutex);
-  write_unwritten(state());
+  const UndisturbedLock lock(catalogue_state().mutex);
+  write_unwritten(catalogue_state());
 }
 
 void close() {
-  State& catalogue = state();
+  CatalogueState& catalogue = catalogue_state();
   const UndisturbedLock lock(catalogue.mutex);
   write_unwritten(catalogue);
   catalogue_dropped.add(catalogue.unwritten_records);
@@ -157,9 +157,9 @@ void close() {
 }
 
 void forget_after_fork() {
-  state().path.clear();
-  state().unwritten.clear();
-  state().unwritten_records = 0;
+  catalogue_state().path.clear();
+  catalogue_state().unwritten.clear();
+  catalogue_state().unwritten_records = 0;
 }
 
 }  // namespace catalogue_file

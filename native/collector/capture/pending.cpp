@@ -23,7 +23,7 @@ struct Table {
   std::uint32_t slots;
 };
 
-struct State {
+struct PendingState {
   std::mutex mutex;
   std::string path;  // empty while no capture is open
   char* region = nullptr;
@@ -33,8 +33,8 @@ struct State {
 };
 
 // Never destroyed: hooks fire after static destructors have run.
-State& state() {
-  static auto* const instance = new State;
+PendingState& pending_state() {
+  static auto* const instance = new PendingState;
   return *instance;
 }
 
@@ -48,7 +48,7 @@ bool map_private(char* address, std::size_t bytes) {
 }
 
 // Backs more of the region: with the file if a capture is open, else with private memory.
-bool grow_to(State& pending, std::size_t bytes) {
+bool grow_to(PendingState& pending, std::size_t bytes) {
   if (pending.region == nullptr) {
     void* region = mmap(nullptr, kRegionBytes, PROT_NONE, kPrivateMemory, -1, 0);
     if (region == MAP_FAILED) return false;
@@ -67,7 +67,7 @@ bool grow_to(State& pending, std::size_t bytes) {
   return true;
 }
 
-void write_header(const State& pending, const Table& table) {
+void write_header(const PendingState& pending, const Table& table) {
   auto* header = reinterpret_cast<TableHeader*>(pending.region + table.offset);
   header->slot_bytes = table.slot_bytes;
   header->slots = table.slots;
@@ -78,7 +78,7 @@ void write_header(const State& pending, const Table& table) {
 
 void* reserve_pending_bytes(std::uint16_t kind, std::size_t slot_size, std::size_t count) noexcept {
   try {
-    State& pending = state();
+    PendingState& pending = pending_state();
     const UndisturbedLock lock(pending.mutex);
     const Table table{pending.used, kind, static_cast<std::uint32_t>(slot_size),
                       static_cast<std::uint32_t>(count)};
@@ -96,10 +96,10 @@ void* reserve_pending_bytes(std::uint16_t kind, std::size_t slot_size, std::size
 
 namespace pending_file {
 
-std::mutex& mutex() { return state().mutex; }
+std::mutex& mutex() { return pending_state().mutex; }
 
 SpoolHeader* open(const std::string& path) {
-  State& pending = state();
+  PendingState& pending = pending_state();
   const UndisturbedLock lock(pending.mutex);
   if (!grow_to(pending, pending.used) || !create_file(path)) return nullptr;
   if (map_file(path, 0, pending.mapped, pending.region) == nullptr) {
@@ -115,13 +115,13 @@ SpoolHeader* open(const std::string& path) {
 }
 
 void close() {
-  const UndisturbedLock lock(state().mutex);
+  const UndisturbedLock lock(pending_state().mutex);
   forget_after_fork();
 }
 
 void forget_after_fork() {
-  map_private(state().region, state().mapped);
-  state().path.clear();
+  map_private(pending_state().region, pending_state().mapped);
+  pending_state().path.clear();
 }
 
 }  // namespace pending_file

@@ -71,11 +71,14 @@ TraceContext find_trace() noexcept {
 
 class PythonContextService final : public Service {
   void after_fork_in_child() override { readers = 0; }
-} service;
+};
 
 }  // namespace
 
-Service& python_context_service() { return service; }
+Service& python_context_service() {
+  static PythonContextService service;
+  return service;
+}
 
 }  // namespace wavespan
 

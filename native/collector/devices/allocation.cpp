@@ -20,7 +20,7 @@ hsa::Hook<hsa::memory_allocate> next_region_allocate;
 hsa::Hook<hsa::memory_free> next_region_free;
 hsa::Hook<hsa::memory_pool_allocate> next_pool_allocate;
 hsa::Hook<hsa::memory_pool_free> next_pool_free;
-hsa::Hook<hsa::vmem_handle_create> next_create;
+hsa::Hook<hsa::vmem_handle_create> next_create_virtual;
 hsa::Hook<hsa::vmem_handle_release> next_release;
 hsa::Hook<hsa::vmem_retain_alloc_handle> next_retain;
 hsa::Hook<hsa::vmem_map> next_map;
@@ -161,7 +161,7 @@ hsa::Status allocate_in_pool(hsa::Pool pool, std::size_t bytes, std::uint32_t fl
 hsa::Status create_virtual(hsa::Pool pool, std::size_t bytes, std::uint32_t type,
                            std::uint64_t flags, hsa::VirtualMemory* handle) {
   return allocate(pool, bytes, handle,
-                  [&] { return next_create(pool, bytes, type, flags, handle); });
+                  [&] { return next_create_virtual(pool, bytes, type, flags, handle); });
 }
 
 // False for memory that was imported: it is another process's.
@@ -238,16 +238,19 @@ class AllocationService final : public Service {
     next_region_free.install(release<next_region_free>);
     next_pool_allocate.install(allocate_in_pool);
     next_pool_free.install(release<next_pool_free>);
-    next_create.install(create_virtual);
+    next_create_virtual.install(create_virtual);
     next_release.install(release<next_release>);
     next_retain.install(retain_virtual);
     next_map.install(map_virtual);
     next_unmap.install(unmap_virtual);
   }
-} service;
+};
 
 }  // namespace
 
-Service& allocation_service() { return service; }
+Service& allocation_service() {
+  static AllocationService service;
+  return service;
+}
 
 }  // namespace wavespan

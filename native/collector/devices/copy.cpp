@@ -270,10 +270,13 @@ class CopyService final : public Service {
     unfinished.add(in_flight.write_off());
     enable_timing_for_collector(false);
   }
-} service;
+};
 
 }  // namespace
 
-Service& copy_service() { return service; }
+Service& copy_service() {
+  static CopyService service;
+  return service;
+}
 
 }  // namespace wavespan

@@ -211,10 +211,13 @@ class KfdService final : public Service {
     for (Stream& stream : forever<Streams>()) stream.descriptor.close();
     stop_notice.close();
   }
-} service;
+};
 
 }  // namespace
 
-Service& kfd_service() { return service; }
+Service& kfd_service() {
+  static KfdService service;
+  return service;
+}
 
 }  // namespace wavespan

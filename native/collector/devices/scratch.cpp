@@ -20,10 +20,10 @@ using schema::MemoryOperation;
 
 capture::LossCounter unknown_queue{"scratch_of_unknown_queue"};
 
-hsa::Hook<hsa::queue_create> next_create;
-hsa::Hook<hsa::queue_intercept_create> next_intercept_create;
-hsa::Hook<hsa::amd_queue_create> next_amd_create;
-hsa::Hook<hsa::queue_destroy> next_destroy;
+hsa::Hook<hsa::queue_create> next_queue_create;
+hsa::Hook<hsa::queue_intercept_create> next_queue_intercept_create;
+hsa::Hook<hsa::amd_queue_create> next_amd_queue_create;
+hsa::Hook<hsa::queue_destroy> next_queue_destroy;
 hsa::Hook<hsa::tool_scratch_event_alloc_start> next_allocation_start;
 hsa::Hook<hsa::tool_scratch_event_alloc_end> next_allocation_end;
 hsa::Hook<hsa::tool_scratch_event_free_start> next_free_start;
@@ -37,24 +37,25 @@ struct QueueScratch {
   std::map<MemoryOperation, std::int64_t> starts;  // a reclaim can nest inside an allocation
 };
 
-struct Ledger {
+struct ScratchLedger {
   std::mutex mutex;
   std::map<std::uint64_t, QueueScratch> queues;  // by id, which unlike an address is never reused
   std::map<const Agent*, std::int64_t> in_use;   // bytes
 };
 
 template <class Change>
-void change_ledger(Change change) {
+void change_scratch_ledger(Change change) {
   if (!hsa::usable()) return;
   guarded([&] {
-    auto& ledger = forever<Ledger>();
+    auto& ledger = forever<ScratchLedger>();
     const std::lock_guard lock(ledger.mutex);
     change(ledger);
   });
 }
 
 // One of a queue's two blocks now has `bytes`. `row` has its start, operation and flags.
-void resize(Ledger& ledger, std::uint64_t queue_number, std::uint64_t bytes, schema::Scratch row) {
+void resize(ScratchLedger& ledger, std::uint64_t queue_number, std::uint64_t bytes,
+            schema::Scratch row) {
   QueueScratch& queue = ledger.queues.at(queue_number);
   const bool alternate = (row.flags & hsa::kAlternateScratch) != 0;
   const std::uint64_t before = std::exchange(queue.bytes.at(alternate ? 1 : 0), bytes);
@@ -70,7 +71,7 @@ void resize(Ledger& ledger, std::uint64_t queue_number, std::uint64_t bytes, sch
 
 template <auto& kNext, MemoryOperation kOperation>
 hsa::Status on_start(const hsa::ScratchEvent* event) {
-  change_ledger([&](Ledger& ledger) {
+  change_scratch_ledger([&](ScratchLedger& ledger) {
     const auto found = ledger.queues.find(event->queue->id);
     if (found != ledger.queues.end()) found->second.starts[kOperation] = boot_ns();
   });
@@ -79,7 +80,7 @@ hsa::Status on_start(const hsa::ScratchEvent* event) {
 
 template <auto& kNext, MemoryOperation kOperation>
 hsa::Status on_end(const hsa::ScratchEvent* event) {
-  change_ledger([&](Ledger& ledger) {
+  change_scratch_ledger([&](ScratchLedger& ledger) {
     const auto found = ledger.queues.find(event->queue->id);
     if (found == ledger.queues.end()) {
       if (session::recording(category::kScratch)) unknown_queue.add();
@@ -96,22 +97,24 @@ hsa::Status on_end(const hsa::ScratchEvent* event) {
 
 void follow(const hsa::Queue& queue, hsa::Agent owner) {
   if (const Agent* agent = agents::find(owner)) {
-    change_ledger([&](Ledger& ledger) { ledger.queues[queue.id].agent = agent; });
+    change_scratch_ledger([&](ScratchLedger& ledger) { ledger.queues[queue.id].agent = agent; });
   }
 }
 
 template <auto& kNext>
-hsa::Status create_queue(hsa::Agent agent, std::uint32_t size, std::uint32_t type,
-                         hsa::QueueErrorHandler on_error, void* error_data,
-                         std::uint32_t scratch_bytes, std::uint32_t lds_bytes, hsa::Queue** queue) {
+hsa::Status create_and_follow(hsa::Agent agent, std::uint32_t size, std::uint32_t type,
+                              hsa::QueueErrorHandler on_error, void* error_data,
+                              std::uint32_t scratch_bytes, std::uint32_t lds_bytes,
+                              hsa::Queue** queue) {
   const hsa::Status status =
       kNext(agent, size, type, on_error, error_data, scratch_bytes, lds_bytes, queue);
   if (status == hsa::kSuccess) follow(**queue, agent);
   return status;
 }
 
-hsa::Status create_queues(hsa::Agent agent, hsa::QueueRequest* requests, std::uint32_t count) {
-  const hsa::Status status = next_amd_create(agent, requests, count);
+hsa::Status create_and_follow_all(hsa::Agent agent, hsa::QueueRequest* requests,
+                                  std::uint32_t count) {
+  const hsa::Status status = next_amd_queue_create(agent, requests, count);
   for (std::uint32_t i = 0; status == hsa::kSuccess && i < count && requests->version == 1; ++i) {
     if (requests[i].engine == hsa::kComputeEngine) follow(*requests[i].queue, agent);
   }
@@ -119,16 +122,16 @@ hsa::Status create_queues(hsa::Agent agent, hsa::QueueRequest* requests, std::ui
 }
 
 // A queue's scratch goes with it, without a notice. The cooperative queue is shared, and stays.
-hsa::Status destroy_queue(hsa::Queue* queue) {
+hsa::Status destroy_with_scratch(hsa::Queue* queue) {
   if (!hsa::usable() || queue == nullptr || queue->type == hsa::kCooperativeQueue) {
-    return next_destroy(queue);
+    return next_queue_destroy(queue);
   }
   const std::uint64_t number = queue->id;
   schema::Scratch row;
   row.operation = MemoryOperation::kFree;
   row.start = boot_ns();
-  const hsa::Status status = next_destroy(queue);
-  change_ledger([&](Ledger& ledger) {
+  const hsa::Status status = next_queue_destroy(queue);
+  change_scratch_ledger([&](ScratchLedger& ledger) {
     const auto found = ledger.queues.find(number);
     if (status != hsa::kSuccess || found == ledger.queues.end()) return;
     for (const std::uint64_t bytes : found->second.bytes) {
@@ -151,14 +154,14 @@ bool runtime_gives_notices() { return hsa::function_count(hsa::Table::kTools) !=
 class ScratchService final : public Service {
   void patch_runtime() override {
     if (!session::may_need(category::kScratch) || !runtime_gives_notices()) return;
-    change_ledger([](Ledger& ledger) {
+    change_scratch_ledger([](ScratchLedger& ledger) {
       ledger.queues.clear();
       ledger.in_use.clear();
     });
-    next_create.install(create_queue<next_create>);
-    next_intercept_create.install(create_queue<next_intercept_create>);
-    next_amd_create.install(create_queues);
-    next_destroy.install(destroy_queue);
+    next_queue_create.install(create_and_follow<next_queue_create>);
+    next_queue_intercept_create.install(create_and_follow<next_queue_intercept_create>);
+    next_amd_queue_create.install(create_and_follow_all);
+    next_queue_destroy.install(destroy_with_scratch);
     listen_to<next_allocation_start, next_allocation_end, MemoryOperation::kAllocate>();
     listen_to<next_free_start, next_free_end, MemoryOperation::kFree>();
     listen_to<next_reclaim_start, next_reclaim_end, MemoryOperation::kReclaim>();
@@ -169,10 +172,13 @@ class ScratchService final : public Service {
       capture::note("Scratch memory was not recorded: the runtime reports it from ROCm 6.1 on.");
     }
   }
-} service;
+};
 
 }  // namespace
 
-Service& scratch_service() { return service; }
+Service& scratch_service() {
+  static ScratchService service;
+  return service;
+}
 
 }  // namespace wavespan

@@ -30,7 +30,7 @@ constexpr std::int64_t kUsualIntervalNs = 100 * kNsPerMs;
 // chose an interval, it is stretched to keep this thread to a thousandth of a core.
 constexpr std::int64_t kRestPerCpuNs = 1000;
 constexpr std::int64_t kLongestRestNs = 5 * kNsPerSecond;
-constexpr std::int64_t kStopPatienceNs = 2 * kNsPerSecond;
+constexpr std::int64_t kPollerPatienceNs = 2 * kNsPerSecond;
 constexpr std::size_t kLongestValueBytes = 32;
 
 capture::LossCounter unreadable{"telemetry_reading_failed"};
@@ -170,12 +170,15 @@ class TelemetryService final : public Service {
     }
   }
 
-  void gpu_stopping() override { poller.stop(kStopPatienceNs); }
+  void gpu_stopping() override { poller.stop(kPollerPatienceNs); }
   void after_fork_in_child() override { poller.forget(); }
-} service;
+};
 
 }  // namespace
 
-Service& telemetry_service() { return service; }
+Service& telemetry_service() {
+  static TelemetryService service;
+  return service;
+}
 
 }  // namespace wavespan

@@ -60,11 +60,14 @@ class KernelSourceService final : public Service {
       capture::note(std::string("Queues were intercepted on request, although ") + kDefect + ".");
     }
   }
-} service;
+};
 
 }  // namespace
 
-Service& kernel_source_service() { return service; }
+Service& kernel_source_service() {
+  static KernelSourceService service;
+  return service;
+}
 
 KernelSource kernel_source() noexcept { return chosen.load(std::memory_order_relaxed); }
 

@@ -252,10 +252,13 @@ class DispatchService final : public Service {
   void runtime_unloading() override {
     if (intercepting) completion::shut_down();
   }
-} service;
+};
 
 }  // namespace
 
-Service& dispatch_service() { return service; }
+Service& dispatch_service() {
+  static DispatchService service;
+  return service;
+}
 
 }  // namespace wavespan

@@ -16,8 +16,8 @@ namespace {
 constexpr std::uint32_t kMostRunning = 1024;
 constexpr std::uint64_t kAllCollected = ~std::uint64_t{0};
 
-capture::LossCounter missing_times{"dispatch_without_timestamps"};
-capture::LossCounter reversed_times{"reversed_timestamps"};
+capture::LossCounter dispatches_without_times{"dispatch_without_timestamps"};
+capture::LossCounter reversed_dispatch_times{"reversed_timestamps"};
 
 // Turns a GPU's ticks into ns of CLOCK_BOOTTIME. The runtime's conversion takes a lock and is
 // linear between its recalibrations, so it is asked only for the two ends of a range.
@@ -88,12 +88,12 @@ void complete(const TracedQueue& queue, const FlightGroup& group, std::uint64_t 
     hsa::Interval& own = ticks[i] = hsa::ticks_of(flight.signal);
     if (own.start == 0 || own.end == 0) {
       own = {};
-      if (flight.recorded) missing_times.add();
+      if (flight.recorded) dispatches_without_times.add();
       return;
     }
     if (own.end < own.start) {
       std::swap(own.start, own.end);
-      if (flight.recorded) reversed_times.add();
+      if (flight.recorded) reversed_dispatch_times.add();
     }
     range = {std::min(range.start, own.start), std::max(range.end, own.end)};
   });

@@ -99,11 +99,14 @@ class AgentsService final : public Service {
   void gpu_started(const Settings& /*settings*/) override {
     for (const Agent& agent : agents::all()) agents::describe(agent, {});
   }
-} service;
+};
 
 }  // namespace
 
-Service& agents_service() { return service; }
+Service& agents_service() {
+  static AgentsService service;
+  return service;
+}
 
 namespace agents {
 

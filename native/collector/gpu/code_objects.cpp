@@ -38,7 +38,7 @@ struct State {
 hsa::Loader loader;
 hsa::Hook<hsa::executable_load_agent_code_object> next_load;
 hsa::Hook<hsa::executable_load_code_object> next_deprecated_load;
-hsa::Hook<hsa::executable_destroy> next_destroy;
+hsa::Hook<hsa::executable_destroy> next_executable_destroy;
 
 template <class Value>
 Value info(hsa::LoadedCodeObject loaded, LoadInfo attribute) {
@@ -159,7 +159,7 @@ hsa::Status load_code_object_deprecated(hsa::Executable executable, hsa::Agent a
 
 hsa::Status destroy_executable(hsa::Executable executable) {
   if (hsa::usable() && executable != hsa::Executable{}) guarded([&] { forget(executable); });
-  return next_destroy(executable);
+  return next_executable_destroy(executable);
 }
 
 class CodeObjectsService final : public Service {
@@ -172,15 +172,18 @@ class CodeObjectsService final : public Service {
     }
     next_load.install(load_code_object);
     next_deprecated_load.install(load_code_object_deprecated);
-    next_destroy.install(destroy_executable);
+    next_executable_destroy.install(destroy_executable);
   }
 
   void runtime_unloading() override { forget({}); }
-} service;
+};
 
 }  // namespace
 
-Service& code_objects_service() { return service; }
+Service& code_objects_service() {
+  static CodeObjectsService service;
+  return service;
+}
 
 namespace code_objects {
 

@@ -23,7 +23,7 @@ using hsa::SymbolInfo;
 using kernels::Kernel;
 using SymbolsByAddress = std::unordered_map<std::uint64_t, hsa::Symbol>;
 
-struct State {
+struct KernelsState {
   std::mutex mutex;  // also keeps an executable from being destroyed while its symbols are read
   std::map<hsa::Executable, SymbolsByAddress> symbols;  // of each live one; filled on first use
   // These are of the running session.
@@ -49,7 +49,7 @@ hsa::Status add_if_kernel(hsa::Executable /*executable*/, hsa::Symbol symbol, vo
 }
 
 // Empty if there is no kernel at the address.
-std::string symbol_at(State& state, hsa::Executable executable, std::uint64_t address) {
+std::string symbol_at(KernelsState& state, hsa::Executable executable, std::uint64_t address) {
   const auto live = state.symbols.find(executable);
   if (live == state.symbols.end()) return {};
   SymbolsByAddress& symbols = live->second;
@@ -79,7 +79,7 @@ void add_descriptor(schema::Kernel& row, const CodeObjectLoad& load, std::uint64
   row.sgprs = registers.scalar;
 }
 
-Kernel introduce(State& state, const std::string& symbol, const CodeObjectLoad& load,
+Kernel introduce(KernelsState& state, const std::string& symbol, const CodeObjectLoad& load,
                  std::uint64_t address) {
   const bool selected = state.filter.selects(symbol);
   if (symbol.empty() || !(selected || session::enabled(category::kPcSample))) return {0, selected};
@@ -94,7 +94,7 @@ Kernel introduce(State& state, const std::string& symbol, const CodeObjectLoad& 
 
 class KernelsService final : public Service {
   void configure(const Settings& settings) override {
-    auto& state = forever<State>();
+    auto& state = forever<KernelsState>();
     const std::lock_guard lock(state.mutex);
     state.filter = KernelFilter(settings);
   }
@@ -102,7 +102,7 @@ class KernelsService final : public Service {
   void session_started(const Settings& /*settings*/) override {
     // Also keeps a forked child away from a lock that it may have inherited.
     if (!session::enabled(category::kKernel | category::kPcSample)) return;
-    auto& state = forever<State>();
+    auto& state = forever<KernelsState>();
     const std::lock_guard lock(state.mutex);
     state.by_code_object_and_address.clear();
     state.by_symbol.clear();
@@ -110,25 +110,28 @@ class KernelsService final : public Service {
   }
 
   void code_object_loaded(const CodeObjectLoad& load) override {
-    auto& state = forever<State>();
+    auto& state = forever<KernelsState>();
     const std::lock_guard lock(state.mutex);
     state.symbols[load.executable].clear();
   }
 
   void code_object_unloading(const CodeObjectLoad& load) override {
-    auto& state = forever<State>();
+    auto& state = forever<KernelsState>();
     const std::lock_guard lock(state.mutex);
     state.symbols.erase(load.executable);
     ++kernels::detail::epoch;
   }
-} service;
+};
 
 }  // namespace
 
-Service& kernels_service() { return service; }
+Service& kernels_service() {
+  static KernelsService service;
+  return service;
+}
 
 Kernel kernels::at_address(std::uint64_t kernel_object) {
-  auto& state = forever<State>();
+  auto& state = forever<KernelsState>();
   const std::lock_guard lock(state.mutex);
   const CodeObjectLoad load = code_objects::find(kernel_object);
   if (!load.code) return introduce(state, {}, load, kernel_object);
@@ -140,7 +143,7 @@ Kernel kernels::at_address(std::uint64_t kernel_object) {
 }
 
 Kernel kernels::named(const std::string& symbol) {
-  auto& state = forever<State>();
+  auto& state = forever<KernelsState>();
   const std::lock_guard lock(state.mutex);
   const auto known = state.by_symbol.find(symbol);
   if (known != state.by_symbol.end()) return known->second;

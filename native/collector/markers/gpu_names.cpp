@@ -68,11 +68,14 @@ class GpuNamesService final : public Service {
 
   // Another thread may have been changing them.
   void after_fork_in_child() override { new (&forever<Names>()) Names; }
-} service;
+};
 
 }  // namespace
 
-Service& gpu_names_service() { return service; }
+Service& gpu_names_service() {
+  static GpuNamesService service;
+  return service;
+}
 
 void markers::name_agent(hsa::Agent agent, std::string_view name) noexcept {
   guarded([&] {

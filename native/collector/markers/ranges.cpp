@@ -268,7 +268,7 @@ class RangesService final : public Service {
       if (thread != own_ranges) thread->owned = thread->left_in_parent = true;
     }
   }
-} service;
+};
 
 }  // namespace
 
@@ -347,6 +347,9 @@ void name_thread(std::string_view name) noexcept {
 
 }  // namespace markers
 
-Service& ranges_service() { return markers::service; }
+Service& ranges_service() {
+  static markers::RangesService service;
+  return service;
+}
 
 }  // namespace wavespan

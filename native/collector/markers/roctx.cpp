@@ -266,11 +266,14 @@ class RoctxService final : public Service {
 
   void patch_runtime() override { callback::register_if_free(); }
   void code_object_loaded(const CodeObjectLoad& /*load*/) override { callback::register_if_free(); }
-} service;
+};
 
 }  // namespace
 
-Service& roctx_service() { return service; }
+Service& roctx_service() {
+  static RoctxService service;
+  return service;
+}
 
 }  // namespace wavespan
 

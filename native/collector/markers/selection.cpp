@@ -39,11 +39,14 @@ class SelectionService final : public Service {
   }
 
   void after_fork_in_child() override { selected_text = nullptr; }
-} service;
+};
 
 }  // namespace
 
-Service& marker_selection_service() { return service; }
+Service& marker_selection_service() {
+  static SelectionService service;
+  return service;
+}
 
 namespace markers::selection {
 

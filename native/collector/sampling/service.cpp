@@ -176,11 +176,14 @@ class SamplingService final : public Service, DispatchSampler {
       guarded([&] { sampler->finished(dispatches, count); });
     }
   }
-} service;
+};
 
 }  // namespace
 }  // namespace wavespan::sampling
 
 namespace wavespan {
-Service& sampling_service() { return sampling::service; }
+Service& sampling_service() {
+  static sampling::SamplingService service;
+  return service;
+}
 }  // namespace wavespan

@@ -100,10 +100,13 @@ class ProcessService final : public Service {
     version.erase(std::remove(version.begin(), version.end(), '"'), version.end());
     capture::set_property("runtime.version", version);
   }
-} service;
+};
 
 }  // namespace
 
-Service& process_service() { return service; }
+Service& process_service() {
+  static ProcessService service;
+  return service;
+}
 
 }  // namespace wavespan

@@ -180,11 +180,14 @@ class ForwardingService final : public Service {
     for (const Slot& slot : relays.spare) hsa::signal_destroy(slot.own);
     relays.spare.clear();
   }
-} service;
+};
 
 }  // namespace
 
-Service& forwarding_service() { return service; }
+Service& forwarding_service() {
+  static ForwardingService service;
+  return service;
+}
 
 namespace forwarding {
 

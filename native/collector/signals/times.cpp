@@ -36,7 +36,7 @@ HandleTable<SignalTimes, 11> times_by_signal;
 
 hsa::Hook<hsa::profiling_get_dispatch_time> next_dispatch_time;
 hsa::Hook<hsa::profiling_get_async_copy_time> next_copy_time;
-hsa::Hook<hsa::signal_destroy> next_signal_destroy;
+hsa::Hook<hsa::signal_destroy> next_destroy_timed;
 
 std::uint64_t key_of(hsa::Signal signal) { return static_cast<std::uint64_t>(signal); }
 
@@ -73,9 +73,9 @@ hsa::Status get_copy_time(hsa::Signal signal, hsa::Interval* ns) {
   return hsa::kSuccess;
 }
 
-hsa::Status destroy_signal(hsa::Signal signal) {
+hsa::Status destroy_timed_signal(hsa::Signal signal) {
   forwarding::forget_times(signal);
-  return next_signal_destroy(signal);
+  return next_destroy_timed(signal);
 }
 
 class SignalTimesService final : public Service {
@@ -84,13 +84,16 @@ class SignalTimesService final : public Service {
     times_by_signal.clear();
     next_dispatch_time.install(get_dispatch_time);
     next_copy_time.install(get_copy_time);
-    next_signal_destroy.install(destroy_signal);
+    next_destroy_timed.install(destroy_timed_signal);
   }
-} service;
+};
 
 }  // namespace
 
-Service& signal_times_service() { return service; }
+Service& signal_times_service() {
+  static SignalTimesService service;
+  return service;
+}
 
 namespace forwarding {
 

@@ -1,5 +1,4 @@
 // The libc entry points through which the runtime finds and calls the driver.
-#undef _FORTIFY_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>

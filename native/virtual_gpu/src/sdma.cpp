@@ -7,13 +7,13 @@
 namespace vgpu {
 namespace {
 
-enum Opcode {
-  kNop = 0,
+enum SdmaOpcode {
+  kSdmaNop = 0,
   kCopy = 1,
   kFence = 5,
   kTrap = 6,
   kPoll = 8,
-  kAtomic = 10,
+  kSdmaAtomic = 10,
   kFill = 11,
   kTimestamp = 13
 };
@@ -53,7 +53,7 @@ class SdmaQueue : public Queue {
   // Returns the command's length in words, or 0 if it has to wait.
   unsigned execute(const uint32_t* c) {
     switch (c[0] & 0xff) {
-      case kNop:
+      case kSdmaNop:
         return 1 + (c[0] >> 16 & 0x3fff);
       case kCopy:
         if ((c[0] >> 8 & 0xff) == kCopyLinear) return copy_linear(c);
@@ -68,7 +68,7 @@ class SdmaQueue : public Queue {
       case kPoll:  // without the top bit it polls a register, which is a cache flush
         return !(c[0] >> 31) || poll_satisfied(c[0] >> 28 & 7, join64(c[1], c[2]), c[4], c[3]) ? 6
                                                                                                : 0;
-      case kAtomic:
+      case kSdmaAtomic:
         if (c[0] >> 25 != kAtomicAdd64) break;
         __atomic_fetch_add(at<uint64_t>(c[1], c[2]), join64(c[3], c[4]), __ATOMIC_ACQ_REL);
         return 8;

@@ -80,6 +80,7 @@ void to_hardware(const void* packets, uint64_t count, uint64_t, void*, Writer wr
   for (Packet& packet : plain) {
     const uint8_t format = packet.setup;
     if ((packet.header & 0xFF) != HSA_PACKET_TYPE_VENDOR_SPECIFIC || format < 3) continue;
+    if (format == AMD_AQL_FORMAT_INTERCEPT_MARKER) continue;
     packet.header |= HSA_PACKET_TYPE_KERNEL_DISPATCH;
     if (format == 3) packet.grid_size_x = 4000, packet.grid_size_y = 8, packet.grid_size_z = 6;
   }

@@ -112,14 +112,14 @@ void thread_per_request(char**) {
   for (int i = 0; i < 66'000; i++) std::thread(roctxMarkA, "request").join();
 }
 
-// The kernel gives all eventfds one inode. The runtime has one too, which is older than ours.
+// The kernel gives all eventfds one inode. The runtime has one too, which is newer than ours.
 void reused_eventfd(char**) {
-  int number = -1;
+  int number = INT32_MAX;
   {
     App app;
     for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
       if (std::filesystem::read_symlink(entry) != "anon_inode:[eventfd]") continue;
-      number = std::max(number, std::stoi(entry.path().filename()));
+      number = std::min(number, std::stoi(entry.path().filename()));
     }
     EXPECT(dup2(eventfd(0, EFD_NONBLOCK), number) >= 0);
   }
