@@ -7,16 +7,18 @@ dispatch, as in AMD's tools, and with bare interception, which records nothing.
 import json
 import re
 import shutil
+import statistics
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from subprocess import Popen
 
 from harness import Figure, Sample, Setting, interleaved, once
 from support.collector import tracing
 from support.gpu import VirtualGpu
 from support.programs import code_object, program
-from support.puppet import Puppet, kernels_in, puppet_command
+from support.puppet import Puppet, ended, kernels_in, puppet_command
 from toolchain import proof_tool
 from wavespan.importers import read_inputs
 
@@ -26,6 +28,8 @@ Variables = Mapping[str, object]
 _BURSTS = (300, 100, 100, 2000)
 _BACKLOG = (10, 2000, 20_000, 5000)
 _NO_LOG = {"VGPU_LOG": None}
+_PROGRAMS = Path(__file__).with_name("programs")
+_TURNS = 24  # of 800 launches, in each round
 
 # What is level, for instructions, which do not vary, as for time.
 _LEVEL = 1.05
@@ -52,11 +56,15 @@ def _ways(gpu: VirtualGpu) -> dict[str, Variables]:
     }
 
 
+def _check_complete(gpu: VirtualGpu) -> None:
+    if gpu.capture.exists() and (losses := read_inputs([gpu.capture]).losses):
+        raise RuntimeError(f"the collector did less than its work: {losses}")
+
+
 def _cpu_ns(gpu: VirtualGpu, command: tuple[object, ...], way: str, *threads: str) -> float:
     shutil.rmtree(gpu.capture, ignore_errors=True)
     result = gpu.run(*command, **_ways(gpu)[way], **_NO_LOG)
-    if gpu.capture.exists() and (losses := read_inputs([gpu.capture]).losses):
-        raise RuntimeError(f"the collector did less than its work: {losses}")
+    _check_complete(gpu)
     return float(sum(json.loads(result.stdout)[key] for key in threads))
 
 
@@ -84,22 +92,45 @@ def _against_bare(measure: str, unit: str, taken: Mapping[str, Sample]) -> Itera
         yield Figure(f"{what}: {way}", taken[way] / taken["bare"], "x", at_most=target)
 
 
+def _launch_round(folder: Path) -> dict[str, float]:
+    """Each way's CPU ns. The machine's speed drifts within seconds, so they take short turns."""
+
+    def turn(process: Popen[str]) -> float:
+        assert process.stdin and process.stdout
+        print(file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    with VirtualGpu(folder) as gpu:
+        command = (program(_PROGRAMS / "hip_launch_time.cpp"), code_object())
+        ways = {way: _ways(gpu)[way] for way in ("bare", *_LAUNCH_TARGETS)}
+        processes = {way: gpu.start(*command, **ways[way], **_NO_LOG) for way in ways}
+        turns = {way: partial(turn, process) for way, process in processes.items()}
+        interleaved(turns, 1)  # until all have started
+        taken = interleaved(turns, _TURNS)
+        for process in processes.values():
+            ended(process)
+        _check_complete(gpu)
+    shutil.rmtree(folder)
+    return {way: statistics.fmean(sample.values) for way, sample in taken.items()}
+
+
 def bench_launch_time(setting: Setting) -> Iterator[Figure]:
-    with VirtualGpu(setting.folder) as gpu:
-        cost = partial(_cpu_ns, gpu, (program("hip_overhead"), code_object(), *_BURSTS))
-        measures = {way: partial(cost, way, "submit_ns") for way in ("bare", *_LAUNCH_TARGETS)}
-        yield from _against_bare("CPU", "ns", interleaved(measures, setting.scaled(30, least=3)))
+    rounds = [_launch_round(setting.folder / "round") for _ in range(setting.scaled(30, least=3))]
+    taken = {way: Sample(tuple(each[way] for each in rounds)) for way in rounds[0]}
+    yield from _against_bare("CPU", "ns", taken)
 
 
 def bench_launch_instructions(setting: Setting) -> Iterator[Figure]:
-    counter = program(Path(__file__).with_name("programs") / "hip_instructions.cpp")
+    counter = program(_PROGRAMS / "hip_instructions.cpp")
     with VirtualGpu(setting.folder) as gpu:
 
         def count(way: str) -> float:
             return float(gpu.run(counter, code_object(), **_ways(gpu)[way], **_NO_LOG).stdout)
 
         measures = {way: partial(count, way) for way in ("bare", *_LAUNCH_TARGETS)}
-        yield from _against_bare("Instructions", "", interleaved(measures, setting.scaled(3)))
+        yield from _against_bare(
+            "Instructions", "", interleaved(measures, setting.scaled(5, least=3))
+        )
 
 
 def _resident_megabytes(pid: int, part: str = "VmRSS") -> float:

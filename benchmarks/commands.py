@@ -4,6 +4,9 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import inputs
 from harness import WAVESPAN, Figure, Setting, interleaved, usage_of
@@ -25,15 +28,28 @@ def bench_start_up(setting: Setting) -> Iterator[Figure]:
 
 def bench_batch(setting: Setting) -> Iterator[Figure]:
     root, output = setting.folder / "runs", setting.folder / "converted"
+    halves = (root / "first", root / "second")
+    database = inputs.rocpd(setting.scaled(1_000_000), setting.folder / "results.db")
     for number in range(16):
-        (folder := root / f"run-{number}").mkdir(parents=True)
-        inputs.rocpd(setting.scaled(300_000) + number, folder / "results.db")
+        (folder := halves[number % 2] / f"run-{number}").mkdir(parents=True)
+        (folder / database.name).hardlink_to(database)
 
-    def seconds(jobs: int) -> float:
-        usage = usage_of(WAVESPAN, "batch", root, "-o", output, "--jobs", jobs)
+    def seconds(jobs: int, *folders: Path) -> float:
+        def batch(folder: Path) -> float:
+            command = ("batch", folder, "-o", output / folder.name, "--jobs", jobs)
+            return usage_of(WAVESPAN, *command).wall_seconds
+
+        with ThreadPoolExecutor() as pool:
+            longest = max(pool.map(batch, folders))
         shutil.rmtree(output)
-        return usage.wall_seconds
+        return longest
 
-    taken = interleaved({"one": lambda: seconds(1), "two": lambda: seconds(2)}, 3)
-    speed_up = taken["one"] / taken["two"]
-    yield Figure("`batch` of 16 databases: two workers against one", speed_up, "x", at_least=1.7)
+    measures = {
+        "one": partial(seconds, 1, root),
+        "two": partial(seconds, 2, root),
+        "apart": partial(seconds, 1, *halves),  # all that this machine's second core can give
+    }
+    taken = interleaved(measures, setting.scaled(5, least=3))
+    yield Figure("`batch` of 16 databases on one worker", taken["one"], "s")
+    yield Figure("... two workers against one", taken["one"] / taken["two"], "x", at_least=1.7)
+    yield Figure("... two separate batches, of half each", taken["one"] / taken["apart"], "x")

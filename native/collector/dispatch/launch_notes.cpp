@@ -114,13 +114,20 @@ void LaunchNotes::write(std::uint64_t first_index, std::uint64_t count) noexcept
     }
     return;
   }
-  Launch launch = context::launch(count);
+  const Launch launch = context::launch(count);
   for (std::uint64_t index = first_index; index != end_index; ++index) {
     Note* note = place_for(index);
     if (note == nullptr) return;
-    note->launch = launch;
+    // Field by field: a copy of the whole would go through the stack, and stall on its stores.
+    const auto later = static_cast<std::uint32_t>(launch.ordinal != 0 ? index - first_index : 0);
+    note->launch = {launch.correlation,
+                    launch.collective,
+                    launch.time,
+                    {launch.trace.trace_high, launch.trace.trace_low, launch.trace.parent_span},
+                    launch.thread,
+                    launch.stream,
+                    launch.ordinal + later};
     note->tag.store(tag_of(index) | kWanted, std::memory_order_release);
-    if (launch.ordinal != 0) ++launch.ordinal;
   }
 }
 
