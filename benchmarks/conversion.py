@@ -89,6 +89,15 @@ def bench_perfetto(setting: Setting) -> Iterator[Figure]:
     yield Figure("... against `TraceProtoBuilder`", ours / theirs, "x", at_least=30)
 
 
+def bench_compression(setting: Setting) -> Iterator[Figure]:
+    source = inputs.capture(setting.scaled(3_000_000), setting.folder / "large.wspan")
+    usages = [_convert(source, ".pftrace.gz") for _ in range(_ROUNDS)]
+    wall = Sample(tuple(usage.wall_seconds for usage in usages))
+    yield Figure("Capture to `.pftrace.gz`, 3 M dispatches, by the wall clock", wall, "s")
+    cores = Sample(tuple(usage.cpu_seconds for usage in usages)) / wall
+    yield Figure("... cores in use", cores, "")
+
+
 def bench_otlp(setting: Setting) -> Iterator[Figure]:
     workload = baselines.synthesize(setting.scaled(10_000))
     baseline = partial(baselines.cpu_seconds_each, baselines.otel_sdk, workload)

@@ -46,7 +46,7 @@ def main() -> int:
         parser.error(f"no such benchmark. There are: {', '.join(known)}")
 
     print(f"{machine()}\n\n| What | Median (quartiles) | Target |\n|---|---|---|")
-    missed = 0
+    missed = not_run = 0
     for name in chosen:
         with tempfile.TemporaryDirectory(prefix="wavespan-bench-") as folder:
             try:
@@ -56,7 +56,8 @@ def main() -> int:
                     missed += not figure.holds
             except UnavailableError as reason:
                 print(f"| {name} | not run: {reason} | |", flush=True)
-    return 1 if missed else 0
+                not_run += 1
+    return 1 if missed or not_run == len(chosen) else 0
 
 
 if __name__ == "__main__":

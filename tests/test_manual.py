@@ -35,8 +35,8 @@ DATABASES = ("4711_results.db", "results/4711_results.db", "rocprofv3-output/471
 
 def command_lines():
     """Each distinct line of an example, less what stands around `wavespan` and its arguments."""
-    pattern = rf"^(?: {{4}}.*?|\| .*?\| `)\bwavespan ((?:{VERBS}) [^>)`#\n]*)"
-    found = (re.findall(pattern, page.read_text(), re.M) for page in PAGES if page != CLI_PAGE)
+    pattern = rf"^(?: {{4}}.*?|\| .*?\| `)\bwavespan ((?:{VERBS}) [^>)|`#\n]*)"
+    found = (re.findall(pattern, page.read_text(), re.M) for page in PAGES)
     return sorted({line.partition(" -- ")[0].strip() for lines in found for line in lines})
 
 

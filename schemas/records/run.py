@@ -40,4 +40,4 @@ class Ending(Record):
 
     KIND = 14
     time: Time = 0
-    orderly: U64 = 0  # 1 if the collector closed the capture; 0 if it was killed or still runs
+    orderly: U64 = 0  # 1 if the process ended with nothing cut off; 0 if it was killed or runs

@@ -117,3 +117,7 @@ def test_pruning_keeps_the_newest_and_counts_the_rest(store, tmp_path):
     kept = dispatch_ids(trace)
     assert kept == up_to(1_200_010)[-len(kept) :]
     assert (trace.losses, trace.notes) == ({"pruned": 1_200_000 - len(kept)}, [])
+    follower = Follower(tmp_path)
+    while not (followed := follower.poll()).processes[0].catalogue.ending:
+        pass
+    assert followed.losses == trace.losses

@@ -1,6 +1,7 @@
 import pytest
 
 from support.cli import run
+from support.missing import missing
 
 
 @pytest.fixture(scope="session")
@@ -9,5 +10,5 @@ def new_namespaces():
     words = ("unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc")
     refusal = run("sh", "-c", '"$@" true', "sh", *words, status=None)
     if refusal.returncode:
-        pytest.skip(f"this machine allows no namespaces: {refusal.stderr.strip()}")
+        missing(f"this machine allows no namespaces: {refusal.stderr.strip()}")
     return words

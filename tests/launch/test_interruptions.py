@@ -1,5 +1,7 @@
 """Signal handlers, fork handlers and cancellation, in the middle of the collector's work."""
 
+import pytest
+
 import wavespan
 from support.collector import tracing
 from support.programs import code_object, program
@@ -39,11 +41,29 @@ def test_a_child_of_vfork_that_exits_leaves_the_recording_on(gpu):
 def test_the_forked_worker_of_a_gpu_process_has_its_markers(gpu):
     (row,) = played(gpu, "forked_worker").table("marker").to_pylist()
     assert (row["name"], row["unfinished"]) == ("load", False)
-    pids = {
-        process.catalogue.process.pid: bool(process.catalogue.agents)
-        for process in read_inputs([gpu.capture]).processes
-    }
-    assert (pids.pop(row["pid"]), list(pids.values())) == (False, [True])
+    catalogues = [process.catalogue for process in read_inputs([gpu.capture]).processes]
+    has_gpus = {catalogue.process.pid: bool(catalogue.agents) for catalogue in catalogues}
+    assert (has_gpus.pop(row["pid"]), list(has_gpus.values())) == (False, [True])
+    assert [(each.ending.orderly, each.notes) for each in catalogues] == [(1, [])] * 2
+
+
+def test_a_forked_worker_that_dies_inside_a_range_did_not_end_in_order(gpu):
+    played(gpu, "killed_worker")
+    processes = read_inputs([gpu.capture]).processes
+    assert sorted(process.catalogue.ending.orderly for process in processes) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("window", "expected"),
+    [
+        ({"WAVESPAN_PAUSED": 1}, ["resumed by itself", "resumed by its parent"]),
+        ({"WAVESPAN_DELAY_MS": 100}, ["resumed by itself", "resumed by its parent", "untouched"]),
+        ({"WAVESPAN_DURATION_MS": 100}, []),
+    ],
+)
+def test_a_forked_worker_records_when_its_parent_would(gpu, window, expected):
+    trace = played(gpu, "late_workers", **window)
+    assert texts(trace) == expected
 
 
 def test_a_range_that_begins_in_the_delay_and_ends_as_the_recording_does_is_kept(gpu):

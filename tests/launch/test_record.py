@@ -315,5 +315,24 @@ def test_with_env_a_sidecar_packs_and_prunes(gpu):
     assert kernels_in(gpu.capture)["alpha"] < 20_000
 
 
+def test_a_sidecar_behind_a_ring_and_a_spool_accounts_for_every_kernel(gpu):
+    spool = gpu.folder / "spool"
+    spool.mkdir()
+    sidecar = gpu.start(WAVESPAN, "pack", gpu.capture, "--follow", "--keep", "100K")
+    flags = ("-o", gpu.capture, "--trace=kernel", "--ring=1M", "--spool", spool)
+    variables = wavespan("env", "--format=docker", *flags).stdout.splitlines()
+    puppet = Puppet(gpu.start("env", *variables, *puppet_command(gpu), **NO_LOG))
+    puppet.do("launch 100000")
+    assert any(spool.iterdir())
+    puppet.end()
+    eventually(lambda: is_packed(gpu.capture))
+    sidecar.terminate()
+    ended(sidecar)
+    losses, kept = read_inputs([gpu.capture]).losses, kernels_in(gpu.capture).total()
+    assert losses.keys() <= {"ring_overwritten", "pruned"}
+    assert 0 < kept == 100_000 - sum(losses.values())
+    assert not any(spool.iterdir())
+
+
 def test_pack_names_a_folder_that_is_missing(tmp_path):
     assert "no such folder" in wavespan("pack", tmp_path / "typo", status=2).stderr

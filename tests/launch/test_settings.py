@@ -11,9 +11,11 @@ import pytest
 
 from support.cli import WAVESPAN, run, wavespan
 from support.puppet import kernels_in, puppet_command
+from wavespan.importers import read_inputs
 from wavespan.launch import environment, folders
 from wavespan.launch.placeholders import default_output, expand
 from wavespan.launch.settings import ALL_CATEGORIES
+from wavespan.schemas import launchers
 from wavespan.schemas.categories import CATEGORIES
 
 COLLECTOR = str(environment.COLLECTOR)
@@ -22,7 +24,8 @@ RUNTIME = "kernel,copy,hip,marker,rccl,rocdecode,rocjpeg,allocation,scratch"
 
 
 def variables(flags="", **inherited):
-    result = wavespan("env", "--format", "docker", "-o", "/out", *shlex.split(flags), **inherited)
+    output = () if "--dormant" in flags else ("-o", "/out")
+    result = wavespan("env", "--format", "docker", *output, *shlex.split(flags), **inherited)
     return dict(line.split("=", 1) for line in result.stdout.splitlines())
 
 
@@ -71,6 +74,9 @@ def test_flags_become_settings(flags, expected):
         ("--trace kernels", "'kernels' cannot be recorded. Choose from kernel,"),
         ("--trace counter", "'counter' cannot be recorded"),
         ("--trace ,", "it is empty"),
+        ("--dormant --ring 1M", "give --ring to `attach`"),
+        ("--dormant --kernel-trace", "give --kernel-trace to `attach`"),
+        ("--dormant -o run", "give -o to `attach`"),
         ("--ring 1M --buffer 1M", "choose one"),
         ("--ring lots", "not a size"),
         ("--duration 0", "longer than 0"),
@@ -190,3 +196,21 @@ def test_it_records_when_installed_under_spaces_and_colons(gpu, tmp_path):
     assert link.resolve().is_relative_to(site)
     shutil.rmtree(link.parent)
     assert kernels_in(gpu.capture) == {"alpha": 5}
+
+
+def test_the_collector_stores_every_launcher_variable_and_no_secret(gpu):
+    names = launchers.RANK + launchers.SIZE + launchers.JOB + launchers.LAUNCH
+    values = {name: str(number) for number, name in enumerate(names)}
+    gpu.record(*puppet_command(gpu), input="", HF_TOKEN="secret", **values)
+    properties = read_inputs([gpu.capture]).processes[0].catalogue.properties
+    assert {name: properties.get(f"env.{name}") for name in names} == values
+    assert "secret" not in properties.values()
+
+
+@pytest.mark.parametrize(("flags", "warns"), [("", True), ("--spool /local", False)])
+def test_env_warns_of_a_mapping_on_a_network_file_system(monkeypatch, flags, warns):
+    monkeypatch.setattr(
+        folders, "file_system_type", lambda folder: {"out": "nfs4"}.get(folder.name, "xfs")
+    )
+    said = wavespan("env", "-o", "/out", *flags.split()).stderr
+    assert ("Name a local folder with --spool" in said) == warns

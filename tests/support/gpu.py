@@ -86,7 +86,8 @@ class VirtualGpu:
         return process
 
     def record_command(self, *command, flags=()):
-        return [cli.WAVESPAN, "record", "-o", self.capture, *flags, "--", *command]
+        output = () if "--dormant" in flags else ("-o", self.capture)
+        return [cli.WAVESPAN, "record", *output, *flags, "--", *command]
 
     def record(self, *command, flags=(), **options):
         """Run `wavespan record -o self.capture FLAGS -- COMMAND`."""

@@ -31,6 +31,7 @@ from wavespan.schemas.wspan.blocks import (
 from wavespan.schemas.wspan.columns import text_bytes
 from wavespan.schemas.wspan.layout import KindLayout, Layout, RawRows
 
+PRUNED = "pruned"
 FIRST_PENDING_SOURCE = 1 << 63
 """Plus the kind: the source number of rows that were still pending when the process ended."""
 
@@ -229,7 +230,7 @@ class Archive:
             return None
         section.rows += header.rows
         if header.encoding == Encoding.PRUNED:
-            section.lose("pruned", header.rows)
+            section.lose(PRUNED, header.rows)
             section.pruned_until = max(section.pruned_until, header.last)
             section.next_number += max(header.first, 0)  # the further blocks that it stands for
             return None

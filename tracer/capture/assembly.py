@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from wavespan.capture.archive import EventBlock, Section
+from wavespan.capture.archive import PRUNED, EventBlock, Section
 from wavespan.schemas.arrow import Array, column, schema_of, with_column
 from wavespan.schemas.builder import LATEST_TIME_NS, plausible
 from wavespan.schemas.catalogue import Catalogue
@@ -36,7 +36,7 @@ def enter_damage(catalogue: Catalogue, section: Section, file_name: str) -> None
     """Count and name what reading the section showed to be missing."""
     began = min((clock.boot for clock in catalogue.clocks), default=0)
     for reason, rows in section.losses.items():
-        window = (began, section.pruned_until) if reason == "pruned" else (0, 0)
+        window = (began, section.pruned_until) if reason == PRUNED else (0, 0)
         catalogue.count_loss(reason, rows, *window)
     if section.damaged_blocks:
         catalogue.note(

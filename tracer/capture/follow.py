@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from wavespan.capture.archive import PRUNED
 from wavespan.capture.leftovers import OVERWRITTEN
 from wavespan.capture.reader import CaptureReader, Position
 from wavespan.capture.spool import SUFFIX, paths_in
@@ -25,7 +26,7 @@ class Follower:
     def __init__(self, directory: Path, position: dict[str, Any] | None = None) -> None:
         self._directory = directory
         self._readers: dict[str, CaptureReader] = {}
-        self._missed: dict[str, int] = {}
+        self._missed: dict[str, dict[str, int]] = {}  # by reason
         self._positions = {
             name: Position(**{**saved, "raw": dict(saved["raw"])})
             for name, saved in (position or {}).items()
@@ -51,7 +52,7 @@ class Follower:
         self._positions = {name: self._positions.get(name, Position()) for name in names}
         going_on = [name for name in names if not self._positions[name].ended]
         self._readers = {name: self._readers.get(name) or self._reader(name) for name in going_on}
-        self._missed = {name: self._missed.get(name, 0) for name in going_on}
+        self._missed = {name: self._missed.get(name, {}) for name in going_on}
         self.caught_up = True
         for name, reader in self._readers.items():
             before = dataclasses.replace(reader.position, raw=dict(reader.position.raw))
@@ -75,11 +76,12 @@ class Follower:
     def _count_missed(self, name: str, catalogue: Catalogue) -> None:
         """Rows that a ring or pruning removed are lost to us only if we had not read them."""
         reader = self._readers[name]
-        gone = [
-            loss for loss in catalogue.losses.values() if loss.reason in (OVERWRITTEN, "pruned")
-        ]
+        gone = [loss for loss in catalogue.losses.values() if loss.reason in (OVERWRITTEN, PRUNED)]
         for loss in gone:
             del catalogue.losses[loss.id]
         if gone and reader.rows_ever is not None:
-            self._missed[name] = reader.rows_ever - reader.position.rows
-        catalogue.count_loss(OVERWRITTEN, self._missed[name])
+            missed = reader.rows_ever - reader.position.rows
+            by_ring = min(missed, sum(loss.count for loss in gone if loss.reason == OVERWRITTEN))
+            self._missed[name] = {OVERWRITTEN: by_ring, PRUNED: missed - by_ring}
+        for reason, count in self._missed[name].items():
+            catalogue.count_loss(reason, count)

@@ -16,6 +16,15 @@ from wavespan.schemas.records.run import Ending, Loss
 
 OVERWRITTEN = "ring_overwritten"
 
+_CUT_SHORT = (
+    "A process was killed, crashed or left by _exit or exec, so its capture is unfinished. "
+)
+_LAST_KERNELS = "Kernels that ended in its last 10 ms may be listed as unfinished."
+_LAST_BATCH = (
+    "Its kernel times came from HIP, which reports them in batches: those since it last waited "
+    "for the GPU may be missing, and are not counted."
+)
+
 
 class Leftovers:
     """Made before the rows are read, so that work which ends meanwhile is in one or both."""
@@ -61,14 +70,18 @@ class Leftovers:
         else:
             catalogue.count_loss("damaged_block", missing_rows)
 
-
-def enter_ending(catalogue: Catalogue, status: Status, last_time: int, live: bool) -> None:
-    """Say how far the capture goes."""
-    catalogue.ending = Ending(last_time, int(bool(status.closed)))
-    if live:
-        catalogue.note("This is a snapshot: a process was still being recorded.")
-    elif not status.closed:
-        catalogue.note(
-            "A process was killed, crashed or left by _exit or exec, so its capture is unfinished. "
-            "Kernels that ended in its last 10 ms may be listed as unfinished."
+    def enter_ending(
+        self, catalogue: Catalogue, status: Status, last_time: int, live: bool
+    ) -> None:
+        """Say how far the capture goes."""
+        # Forked workers leave by _exit, and have written each marker by then.
+        worker_is_done = (
+            not live and "forked_worker" in catalogue.properties and not self.unfinished(last_time)
         )
+        orderly = bool(status.closed) or worker_is_done
+        catalogue.ending = Ending(last_time, int(orderly))
+        if live:
+            catalogue.note("This is a snapshot: a process was still being recorded.")
+        elif not orderly:
+            by_hip = catalogue.properties.get("source") == "hip"
+            catalogue.note(_CUT_SHORT + (_LAST_BATCH if by_hip else _LAST_KERNELS))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
 from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, Section
-from wavespan.capture.leftovers import Leftovers, enter_ending
+from wavespan.capture.leftovers import Leftovers
 from wavespan.capture.spool import Listing, RawBlock, Spool
 from wavespan.schemas.builder import LATEST_TIME_NS
 from wavespan.schemas.errors import OutputError
@@ -123,7 +123,7 @@ class Packing:
         catalogue.losses.clear()
         missing = listing.rows_ever - (section.rows - section.pending_rows)
         leftovers.count_losses(catalogue, status, missing)
-        enter_ending(catalogue, status, last_time, live=False)
+        leftovers.enter_ending(catalogue, status, last_time, live=False)
         closing = [*catalogue.losses.values(), *map(Note, catalogue.notes)]
         endings = [catalogue.ending] if catalogue.ending else []
         self._append(file, [*writer.catalogue([*closing, *endings]), writer.closing()])

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, EventBlock, Section
 from wavespan.capture.assembly import Assembly, enter_damage
-from wavespan.capture.leftovers import OVERWRITTEN, Leftovers, enter_ending
+from wavespan.capture.leftovers import OVERWRITTEN, Leftovers
 from wavespan.capture.spool import SUFFIX, Spool
 from wavespan.schemas.arrow import take
 from wavespan.schemas.catalogue import Catalogue
@@ -145,5 +145,5 @@ class CaptureReader:
             last_time = max(status.heartbeat, assembly.last_time)
             for kind, batch in leftovers.unfinished(last_time).items():
                 assembly.add_batch(kind, batch)
-            enter_ending(catalogue, status, last_time, live)
+            leftovers.enter_ending(catalogue, status, last_time, live)
         return catalogue

@@ -13,7 +13,8 @@ import click
 
 from wavespan.batch.job import SEND, Runner, Settings
 from wavespan.cli.export_options import check_outputs, export_options
-from wavespan.cli.inputs import listed, selection_options
+from wavespan.cli.inputs import selection_options
+from wavespan.cli.options import listed
 from wavespan.cli.otlp_options import otlp_options
 from wavespan.cli.progress import activity, steps
 from wavespan.cli.terminal import counted, printable, say

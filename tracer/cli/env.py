@@ -9,7 +9,9 @@ from pathlib import Path
 import click
 
 from wavespan.cli.recording_options import loading_options, recording_options
+from wavespan.cli.terminal import say
 from wavespan.launch.environment import collector_variables
+from wavespan.launch.folders import is_remote
 from wavespan.launch.placeholders import expand
 from wavespan.launch.settings import Settings
 from wavespan.schemas.errors import InputError
@@ -59,5 +61,11 @@ def command(output: str, settings: Settings, form: str) -> None:
     if not settings.dormant:
         folder = Path(expand(output, os.getppid(), "env")).absolute()
         settings = dataclasses.replace(settings, output=folder)
+        if is_remote(settings.spool or folder):
+            say(
+                f"warning: {settings.spool or folder} is on a network file system, where a slow "
+                "server stalls the program and a failing one can kill it. Name a local folder "
+                "with --spool."
+            )
     for name, value in collector_variables(settings, os.environ).items():
         click.echo(os.fsencode(_FORMATS[form](name, value)))

@@ -1,20 +1,19 @@
 """The options of every verb that writes a trace to files."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
+from wavespan.cli.options import Verb, stacked
 from wavespan.exporters import is_perfetto
 from wavespan.exporters.options import ExportOptions
 
-Verb = Callable[..., None]
-
 _PART_SIZE = 1_000_000  # busy tracks can double that, to all that Perfetto's UI is good for
 
-_OPTIONS = [
+_with_options = stacked(
     click.option(
         "--group-by",
         type=click.Choice(["queue", "stream"]),
@@ -33,7 +32,7 @@ _OPTIONS = [
         type=click.IntRange(min=1),
         help=f"The most records in a part. Implies --split. Default: {_PART_SIZE}.",
     ),
-]
+)
 
 
 def export_options(verb: Verb) -> Verb:
@@ -46,10 +45,7 @@ def export_options(verb: Verb) -> Verb:
         size = part_size or (_PART_SIZE if split else None)
         verb(export=ExportOptions(group_by=group_by, part_size=size), **options)
 
-    decorated: Verb = with_export
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return _with_options(with_export)
 
 
 def check_outputs(outputs: Iterable[Path], export: ExportOptions) -> None:

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from wavespan.cli.options import Verb, listed, stacked
 from wavespan.cli.terminal import counted, printable, say
 from wavespan.cli.values import DURATION, MOMENT, PATTERN
 from wavespan.stages.selection import Anchor, Selection
@@ -16,14 +17,8 @@ from wavespan.stages.selection import Anchor, Selection
 if TYPE_CHECKING:
     from wavespan.schemas.trace import Trace
 
-Verb = Callable[..., None]
 
 _RANKS = re.compile(r"(\d{1,6})(?:-(\d{1,6}))?")
-
-
-def listed(values: Iterable[str]) -> list[str]:
-    """The words of an option that takes a comma list and can be repeated."""
-    return [word for value in values for word in value.replace(",", " ").split()]
 
 
 def _categories(_ctx: click.Context, _param: click.Parameter, values: list[str]) -> tuple[str, ...]:
@@ -53,7 +48,7 @@ def _anchor(ctx: click.Context, param: click.Parameter, value: str | None) -> An
     return "now" if value == "now" else MOMENT.convert(value, param, ctx)
 
 
-_SELECTION_OPTIONS = [
+_with_options = stacked(
     click.option(
         "--kernel-include",
         type=PATTERN,
@@ -96,7 +91,7 @@ _SELECTION_OPTIONS = [
         help="For input without a wall clock: when it began (ISO 8601 or Unix seconds), or that "
         "it ended now. By default it ended when its newest file was written.",
     ),
-]
+)
 
 
 def selection_options(verb: Verb) -> Verb:
@@ -114,10 +109,7 @@ def selection_options(verb: Verb) -> Verb:
             raise click.UsageError("--to is before --from. Both count from the first event.")
         verb(selection=chosen, **options)
 
-    decorated: Verb = with_selection
-    for option in reversed(_SELECTION_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return _with_options(with_selection)
 
 
 input_paths = click.argument(

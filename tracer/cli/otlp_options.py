@@ -3,15 +3,13 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import click
 
+from wavespan.cli.options import Verb, stacked
 from wavespan.cli.values import DURATION, SIZE
 from wavespan.exporters.otlp.options import PROTOCOLS, REQUEST_BYTES, SendOptions
-
-Verb = Callable[..., None]
 
 
 def _request_size(_ctx: click.Context, _param: click.Parameter, size: int | None) -> int:
@@ -26,7 +24,7 @@ def _ratio(_ctx: click.Context, _param: click.Parameter, ratio: float | None) ->
     return ratio
 
 
-_OPTIONS = [
+_with_options = stacked(
     click.option(
         "--endpoint",
         metavar="URL",
@@ -73,19 +71,13 @@ _OPTIONS = [
     click.option(
         "--command-line", is_flag=True, help="Send the program's arguments, which may hold secrets."
     ),
-]
+)
 
 
 def _take(options: dict[str, Any]) -> SendOptions:
     return SendOptions(
         **{each.name: options.pop(each.name) for each in dataclasses.fields(SendOptions)}
     )
-
-
-def _with_options(verb: Verb) -> Verb:
-    for option in reversed(_OPTIONS):
-        verb = option(verb)
-    return verb
 
 
 def otlp_options(verb: Verb) -> Verb:

@@ -55,8 +55,6 @@ def command(
 
     It covers the program's descendants too, and exits with the program's status.
     """
-    if sending and settings.dormant:
-        raise click.UsageError("a dormant program records nothing yet: give --otlp to `attach`.")
     sender = LiveSender(sending, tell, quiet) if sending else None
     application = Application(program)
     if settings.dormant:

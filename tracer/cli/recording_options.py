@@ -1,14 +1,15 @@
 """The options that `record`, `env` and `attach` share, which reach the verb as one `Settings`."""
 
 import functools
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from wavespan.cli.rocprofv3_flags import Verb, rocprofv3_flags, take_categories
+from wavespan.cli.options import Verb, listed, stacked
+from wavespan.cli.rocprofv3_flags import rocprofv3_flags, take_categories
 from wavespan.cli.values import DURATION, PATTERN, SIZE
 from wavespan.launch.placeholders import default_output
 from wavespan.launch.settings import ALL_CATEGORIES, DEFAULT_CATEGORIES, Settings
@@ -17,14 +18,11 @@ _METHOD_OF_UNIT = {"time": "host_trap", "cycles": "stochastic"}
 _DEFAULT_BUFFER = 2 << 30
 _GROUPS = {"all": ALL_CATEGORIES, "default": DEFAULT_CATEGORIES}
 _TRACE_WORDS = (*ALL_CATEGORIES, "pc_sample", *_GROUPS)
-
-
-def _words(values: Iterable[str]) -> list[str]:
-    return [word for value in values for word in re.findall(r"[^,\s]+", value.lower())]
+_OF_A_DORMANT_PROGRAM = ("dormant", "source", "hsa_signals", "quiet", "program", "form")
 
 
 def _categories(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
-    words = _words(values)
+    words = listed(map(str.lower, values))
     unknown = [word for word in words if word not in _TRACE_WORDS]
     if unknown or (values and not words):
         what = f"{unknown[0]!r} cannot be recorded" if unknown else "it is empty"
@@ -38,7 +36,7 @@ def _complete_category(_: click.Context, __: click.Parameter, typed: str) -> lis
 
 
 def _gpu_numbers(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, ...]:
-    words = _words([value or ""])
+    words = listed([value or ""])
     if value is not None and not (words and all(word.isdecimal() for word in words)):
         raise click.BadParameter(f"{value!r} is not a list of GPU numbers, such as 0,2.")
     return tuple(map(int, words))
@@ -54,11 +52,7 @@ def _milliseconds(_: click.Context, option: click.Parameter, ns: int | None) -> 
     return -(-(ns or 0) // 10**6)
 
 
-def _stacked(*options: Callable[[Verb], Verb]) -> Callable[[Verb], Verb]:
-    return lambda verb: functools.reduce(lambda inner, add: add(inner), reversed(options), verb)
-
-
-_what = _stacked(
+_what = stacked(
     click.option(
         "--trace",
         multiple=True,
@@ -97,7 +91,7 @@ _what = _stacked(
     ),
 )
 
-_when = _stacked(
+_when = stacked(
     click.option(
         "--delay", "delay_ms", type=DURATION, callback=_milliseconds, help="Begin after this long."
     ),
@@ -120,7 +114,7 @@ _when = _stacked(
     ),
 )
 
-_sampling = _stacked(
+_sampling = stacked(
     click.option("--pc-sampling", is_flag=True, help="Sample the GPUs' program counters."),
     click.option("--pc-sampling-beta-enabled", is_flag=True, hidden=True),
     click.option(
@@ -147,7 +141,7 @@ _sampling = _stacked(
     ),
 )
 
-_room = _stacked(
+_room = stacked(
     click.option(
         "--ring", type=SIZE, help="Keep only the newest raw data of each process; 0 keeps all."
     ),
@@ -166,7 +160,7 @@ _room = _stacked(
     ),
 )
 
-loading_options = _stacked(
+loading_options = stacked(
     click.option("--dormant", is_flag=True, help="Record nothing until `wavespan attach`."),
     click.option(
         "--source",
@@ -190,6 +184,16 @@ def _sampling_method(method: str | None, unit: str | None) -> str:
             "leave --pc-sampling-unit out."
         )
     return method or _METHOD_OF_UNIT.get(unit or "", "")
+
+
+def _refuse_what_a_dormant_program_ignores() -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if source is ParameterSource.COMMANDLINE and option.name not in _OF_A_DORMANT_PROGRAM:
+            raise click.UsageError(
+                f"a dormant program records nothing yet: give {option.opts[0]} to `attach`."
+            )
 
 
 def _take_settings(options: dict[str, Any], default_ring: int) -> Settings:
@@ -238,16 +242,18 @@ def recording_options(default_ring: int = 0) -> Callable[[Verb], Verb]:
         default=default_output,
         shell_complete=click.Path(file_okay=False).shell_complete,
         metavar="DIR",
-        help="The capture's folder; by default a new one, wavespan-DATE-TIME. It may hold %rank%, "
-        "%hostname%, %pid%, %job% and %env{NAME}%.",
+        help="The capture's folder; by default wavespan-DATE-TIME, or wavespan-job-ID for the "
+        "ranks of a job. It may hold %rank%, %hostname%, %pid%, %job% and %env{NAME}%.",
     )
 
     def decorate(verb: Verb) -> Verb:
         @functools.wraps(verb)
         def with_settings(**options: Any) -> None:
             settings = _take_settings(options, default_ring)
+            if settings.dormant:
+                _refuse_what_a_dormant_program_ignores()
             verb(settings=settings, **options)
 
-        return _stacked(output, _what, _when, _sampling, _room)(with_settings)
+        return stacked(output, _what, _when, _sampling, _room)(with_settings)
 
     return decorate

@@ -1,11 +1,10 @@
 """rocprofv3's flags: those that choose categories, and advice for those that have no place here."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
 
-Verb = Callable[..., None]
+from wavespan.cli.options import Verb
 
 _RUNTIME = ("kernel", "copy", "hip", "marker", "rccl", "rocdecode", "rocjpeg", "allocation")
 TRACES: dict[tuple[str, ...], tuple[str, ...]] = {

@@ -6,20 +6,8 @@ import time
 from collections.abc import Sequence
 
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.launchers import JOB, LAUNCH, RANK, SIZE
 
-# The innermost launcher first: under `srun torchrun` or `salloc mpirun`, Slurm counts nodes.
-_RANK = (
-    "RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMI_RANK",
-    "PMIX_RANK",
-    "MV2_COMM_WORLD_RANK",
-    "SLURM_PROCID",
-)
-_SIZE = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
-_JOB = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
-# Tells the runs within a job apart. Under mpirun, only the other hosts' ranks have a Slurm step.
-_LAUNCH = ("PMIX_NAMESPACE", "SLURM_STEP_ID", "TORCHELASTIC_RUN_ID")
 _PLACEHOLDER = re.compile(r"%%|%env\{(?P<variable>[^}]*)\}%|%(?P<key>[A-Za-z_]+)%")
 
 
@@ -28,20 +16,20 @@ def _first_set(names: Sequence[str]) -> str:
 
 
 def default_output() -> str:
-    """A new folder for each run, which the ranks of one job agree on."""
-    if not _first_set(_RANK):
+    """A folder that the ranks of one job agree on. It is new if their launcher names the run."""
+    if not _first_set(RANK):
         return "wavespan-%launch_time%"
-    parts = filter(None, (_first_set(_JOB), _first_set(_LAUNCH)))
+    parts = filter(None, (_first_set(JOB), _first_set(LAUNCH)))
     return "wavespan-job-" + re.sub(r"[^\w.-]", "_", ".".join(parts) or "0")
 
 
 def expand(pattern: str, pid: int, program: str) -> str:
     """Fill in the placeholders for the program that has, or is to have, this pid."""
-    rank = _first_set(_RANK)
+    rank = _first_set(RANK)
     values = {
         "rank": rank or "0",
-        "size": _first_set(_SIZE) or "1",
-        "job": _first_set(_JOB) or "0",
+        "size": _first_set(SIZE) or "1",
+        "job": _first_set(JOB) or "0",
         "nid": rank or str(pid),
         "pid": str(pid),
         "hostname": os.uname().nodename,

@@ -13,6 +13,7 @@
 #include "support/forever.h"
 #include "support/guarded.h"
 #include "support/handle_table.h"
+#include "support/undisturbed.h"
 
 namespace wavespan::calls {
 namespace {
@@ -61,7 +62,7 @@ void describe(Stream& stream) {
   std::uint32_t id = 0;
   guarded([&] {
     auto& state = forever<StreamsState>();
-    const std::lock_guard lock(state.mutex);
+    const UndisturbedLock lock(state.mutex);
     Stream& stream = find_or_add(state, key);
     if (stream.described_in != capture::generation()) describe(stream);
     id = stream.id();
@@ -98,7 +99,7 @@ void name_stream(const void* stream, std::string_view label) noexcept {
   if (!session::may_need(category::kHip | category::kRccl)) return;
   guarded([&] {
     auto& state = forever<StreamsState>();
-    const std::lock_guard lock(state.mutex);
+    const UndisturbedLock lock(state.mutex);
     Stream& named = find_or_add(state, key_of(reinterpret_cast<std::uint64_t>(stream)));
     named.label = label;
     describe(named);

@@ -13,6 +13,7 @@
 #include "hsa/functions.h"
 #include "session/service.h"
 #include "support/forever.h"
+#include "support/undisturbed.h"
 
 namespace wavespan {
 namespace {
@@ -136,7 +137,7 @@ void describe(const Agent& agent, std::string_view label) noexcept {
 
 std::uint32_t queue_id(const Agent& agent, std::uint64_t number) {
   auto& ids = forever<QueueIds>();
-  const std::lock_guard lock(ids.mutex);
+  const UndisturbedLock lock(ids.mutex);
   if (const std::uint32_t generation = capture::generation(); ids.generation != generation) {
     ids.generation = generation;
     ids.by_agent_and_number.clear();

@@ -14,6 +14,7 @@
 #include "session/session.h"
 #include "support/forever.h"
 #include "support/read_file.h"
+#include "support/undisturbed.h"
 
 namespace wavespan {
 namespace {
@@ -197,7 +198,7 @@ CodeObjectLoad find(std::uint64_t address) {
 }
 
 std::uint32_t describe(CodeObject& code) {
-  const std::lock_guard lock(forever<State>().mutex);
+  const UndisturbedLock lock(forever<State>().mutex);
   const std::uint32_t generation = capture::generation();
   if (code.described_in == generation) return code.id;
   code.described_in = generation;

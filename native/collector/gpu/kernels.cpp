@@ -15,6 +15,7 @@
 #include "session/service.h"
 #include "session/session.h"
 #include "support/forever.h"
+#include "support/undisturbed.h"
 
 namespace wavespan {
 namespace {
@@ -132,7 +133,7 @@ Service& kernels_service() {
 
 Kernel kernels::at_address(std::uint64_t kernel_object) {
   auto& state = forever<KernelsState>();
-  const std::lock_guard lock(state.mutex);
+  const UndisturbedLock lock(state.mutex);
   const CodeObjectLoad load = code_objects::find(kernel_object);
   if (!load.code) return introduce(state, {}, load, kernel_object);
   const std::pair key{load.code->id, kernel_object - load.delta};
@@ -144,7 +145,7 @@ Kernel kernels::at_address(std::uint64_t kernel_object) {
 
 Kernel kernels::named(const std::string& symbol) {
   auto& state = forever<KernelsState>();
-  const std::lock_guard lock(state.mutex);
+  const UndisturbedLock lock(state.mutex);
   const auto known = state.by_symbol.find(symbol);
   if (known != state.by_symbol.end()) return known->second;
   return state.by_symbol[symbol] = introduce(state, symbol, {}, 0);

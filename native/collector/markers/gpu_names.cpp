@@ -10,6 +10,7 @@
 #include "gpu/agents.h"
 #include "session/service.h"
 #include "support/forever.h"
+#include "support/undisturbed.h"
 
 namespace wavespan {
 namespace {
@@ -80,7 +81,7 @@ Service& gpu_names_service() {
 void markers::name_agent(hsa::Agent agent, std::string_view name) noexcept {
   guarded([&] {
     auto& names = forever<Names>();
-    const std::lock_guard lock(names.mutex);
+    const UndisturbedLock lock(names.mutex);
     give_name(names, agents::find(agent), name);
   });
 }
@@ -88,7 +89,7 @@ void markers::name_agent(hsa::Agent agent, std::string_view name) noexcept {
 void markers::name_hip_device(int device, std::string_view name) noexcept {
   guarded([&] {
     auto& names = forever<Names>();
-    const std::lock_guard lock(names.mutex);
+    const UndisturbedLock lock(names.mutex);
     names.by_hip_device[device] = name;
     resolve_hip_devices(names);
   });

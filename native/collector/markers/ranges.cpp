@@ -325,12 +325,12 @@ void mark(std::string_view text) noexcept {
 }
 
 void pause() noexcept {
-  session::activate();
+  session::activate_for_marker();
   session::pause();
 }
 
 void resume() noexcept {
-  session::activate();
+  session::activate_for_marker();
   session::resume();
   note_if_recording();
 }

@@ -30,6 +30,13 @@ constexpr std::int64_t kNsPerMs = 1'000'000;
 constexpr std::uint64_t kLongestMs = std::uint64_t{1} << 40;  // 34 years: no overflow in ns
 constexpr std::chrono::seconds kLockPatience{5};
 
+// When a session records, in ns of the boot clock.
+struct Window {
+  std::int64_t delay_ends = kNever;
+  std::int64_t duration_ends = kNever;
+  bool paused = false;  // at its start
+};
+
 struct State {
   std::timed_mutex mutex;
   Settings settings;
@@ -37,8 +44,7 @@ struct State {
   bool used = false;  // most processes that inherit the collector never are
   bool running = false;
   bool exiting = false;
-  std::int64_t delay_ends = kNever;
-  std::int64_t duration_ends = kNever;
+  Window window;  // in a forked worker that has yet to record, its parent's
 };
 
 // What the environment asks for. It is read once, as the application may change it later.
@@ -73,7 +79,15 @@ void stop_locked(State& state) {
   detail::switches = 0;
   capture::close();
   state.running = false;
-  state.delay_ends = state.duration_ends = kNever;
+  state.window = {};
+}
+
+Window window_from_now(const Settings& settings) {
+  const std::int64_t delay = std::min(settings.number("DELAY_MS"), kLongestMs) * kNsPerMs;
+  const std::int64_t duration = std::min(settings.number("DURATION_MS"), kLongestMs) * kNsPerMs;
+  const std::int64_t begins = boot_ns() + delay;
+  return {delay > 0 ? begins : kNever, duration > 0 ? begins + duration : kNever,
+          settings.flag("PAUSED")};
 }
 
 void start_locked(State& state, const Settings& settings) {
@@ -83,24 +97,22 @@ void start_locked(State& state, const Settings& settings) {
                                  settings.number("RING"), settings.number("BUFFER")};
   if (options.directory.empty()) throw std::invalid_argument("WAVESPAN_OUTPUT names no folder");
   const Categories categories = parse_categories(settings.list("TRACE"));
-  const std::int64_t delay = std::min(settings.number("DELAY_MS"), kLongestMs) * kNsPerMs;
-  const std::int64_t duration = std::min(settings.number("DURATION_MS"), kLongestMs) * kNsPerMs;
+  const Window window = orphaned ? state.window : window_from_now(settings);
   if (!orphaned) {
     for (Service* service : services::all()) service->configure(settings);
   }
   state.settings = settings;
   if (!capture::open(options)) return;
 
-  const std::uint64_t holds =
-      kStarting | (settings.flag("PAUSED") ? kPaused : 0) | (delay > 0 ? kDelayed : 0);
+  const bool delayed = window.delay_ends != kNever;
+  const std::uint64_t holds = kStarting | (window.paused ? kPaused : 0) | (delayed ? kDelayed : 0);
   context::select_by_marker(!settings.text("MARKER").empty());
   stopping_since = kNever;
   detail::switches = categories | holds << detail::kHoldShift;
   state.running = true;
   services::tell(&Service::session_started, settings);
   if (hsa::usable()) services::tell(&Service::gpu_started, settings);
-  state.delay_ends = delay > 0 ? boot_ns() + delay : kNever;
-  state.duration_ends = duration > 0 ? boot_ns() + delay + duration : kNever;
+  if (!orphaned) state.window = window_from_now(settings);  // the time to start does not count
   timer.wake();
   resume(kStarting);
   services::tell(&Service::hold_lifted);
@@ -110,13 +122,13 @@ void start_locked(State& state, const Settings& settings) {
 std::int64_t act_on_deadlines() {
   auto& state = forever<State>();
   const std::lock_guard lock(state.mutex);
-  if (boot_ns() >= state.delay_ends) {
-    state.delay_ends = kNever;
+  if (boot_ns() >= state.window.delay_ends) {
+    state.window.delay_ends = kNever;
     resume(kDelayed);
     services::tell(&Service::hold_lifted);
   }
-  if (boot_ns() >= state.duration_ends) stop_locked(state);
-  return std::min(state.delay_ends, state.duration_ends);
+  if (boot_ns() >= state.window.duration_ends) stop_locked(state);
+  return std::min(state.window.delay_ends, state.window.duration_ends);
 }
 
 void keep_time(Worker& worker) {
@@ -162,11 +174,12 @@ void after_fork_in_parent() {
 void forget_parent(State& state) {
   if (hsa::usable()) orphaned = true;
   hsa::set_usable(false);
-  detail::switches = 0;
+  const std::uint64_t holds = detail::switches.exchange(0) >> detail::kHoldShift;
+  if (state.running) state.window.paused = (holds & kPaused) != 0;
+  if (!orphaned) state.window = {};
   detail::activated = orphaned.load();
-  detail::awaits_marker = orphaned.load();
+  detail::awaits_marker = orphaned && (state.running || detail::awaits_marker);
   state.running = false;
-  state.delay_ends = state.duration_ends = kNever;
   timer.forget();
   context::after_fork_in_child();
   capture::after_fork_in_child();
@@ -180,15 +193,25 @@ void after_fork_in_child() {
   end_fork(state);
 }
 
-// This early, the application's handlers run outside ours, and so may use the collector.
+// Handlers that the application registers later run outside ours, and so may use the collector.
+// The constructors of its linked libraries come earlier still, and may begin a session.
 [[gnu::constructor]] void watch_forks() {
-  pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] {
+    forever<State>();  // an allocator's own handler may have locked it by the time ours runs
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  });
 }
 
-// Takes the session's lock, which is also held across fork.
+std::timed_mutex& mutex_held_across_fork() {
+  watch_forks();
+  return forever<State>().mutex;
+}
+
 struct StateLock : UndisturbedLock<std::timed_mutex> {
   template <class... Deadline>
-  explicit StateLock(Deadline... deadline) : UndisturbedLock(forever<State>().mutex, deadline...) {
+  explicit StateLock(Deadline... deadline)
+      : UndisturbedLock(mutex_held_across_fork(), deadline...) {
     if (owns_lock()) forever<State>().used = true;
   }
 };
@@ -236,7 +259,10 @@ void detail::activate_orphan() noexcept {
     auto& state = forever<State>();
     if (!lock || state.running || request.dormant) return;
     if ((request.categories & category::kMarker) == 0) return;
+    if (boot_ns() >= state.window.duration_ends) return;
+    if (boot_ns() >= state.window.delay_ends) state.window.delay_ends = kNever;
     start_locked(state, request.settings.with("TRACE", "marker"));
+    capture::set_property("forked_worker", "1");
     watch_lifetime();
   });
   awaits_marker = false;

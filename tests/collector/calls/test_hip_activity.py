@@ -1,11 +1,15 @@
 """What is particular to `--source hip`."""
 
+import os
+import signal
 from collections import Counter
 
 import pytest
 
 from support.calls import Outputs, hip_program
 from support.programs import library, program
+from support.puppet import kernels_in
+from support.waiting import eventually
 from wavespan.schemas.records import Dispatch
 
 
@@ -47,3 +51,15 @@ def test_a_later_hip_gives_its_kernels_and_if_it_is_known_their_calls(gpu, last_
     assert (kernel.kernel.symbol, kernel.end - kernel.start) == ("alpha", 500)
     assert [call.correlation for call in out.calls()] == ([kernel.correlation] if known else [])
     assert out.summary["losses"] == {"hip_record_unusable": 1}
+
+
+def test_after_a_kill_the_capture_says_that_the_last_batch_may_be_missing(gpu):
+    hip = hip_program(gpu, "--source=hip")
+    hip.do("launch 9")
+    hip.do("wait")
+    eventually(lambda: kernels_in(gpu.capture).total() == 9)
+    os.kill(hip.pid, signal.SIGKILL)
+    hip.process.wait()
+    summary = Outputs(gpu.capture).summary
+    assert summary["counts"]["kernel"] == 9
+    assert any("may be missing, and are not counted" in note for note in summary["notes"])

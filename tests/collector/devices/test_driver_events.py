@@ -9,6 +9,7 @@ import pytest
 
 from support.devices import GPU_IDS, DevicePuppet, Recorded, name_of
 from support.gpu import VirtualGpu
+from support.missing import missing
 from support.waiting import eventually
 from wavespan.schemas.records import KfdEvent
 from wavespan.schemas.records.driver import KfdEventType, Pairing
@@ -182,7 +183,7 @@ def test_an_eviction_that_is_under_way_survives_a_kill(gpu):
 def test_a_privileged_program_gets_only_its_own_events_and_keeps_its_rights(gpu):
     as_root = ("unshare", "--user", "--map-root-user")
     if gpu.run(*as_root, "true", status=None).returncode:
-        pytest.skip("this machine allows no namespaces")
+        missing("this machine allows no namespaces")
     puppet = DevicePuppet.recorded(gpu, "--trace=kfd", before=as_root)
     line = f"b {now()} -7 @20(3) {GPU0} 2\n"
     assert puppet.driver_says(line, order="driver_of_another") == 0

@@ -17,6 +17,7 @@ extern "C" {
 [[gnu::weak]] void roctxMarkA(const char*);
 [[gnu::weak]] int roctxRangePushA(const char*);
 [[gnu::weak]] int roctxRangePop();
+[[gnu::weak]] void wavespan_python_resume();
 }
 
 namespace {
@@ -82,12 +83,31 @@ void exit_after_vfork(char**) {
   roctxMarkA("after");
 }
 
-// A data loader's worker.
+// Like a data loader's, it leaves by _exit.
+void in_a_worker(void (*work)()) {
+  const pid_t child = fork();
+  if (child == 0) work(), _exit(0);
+  await_success(child);
+}
+
 void forked_worker(char**) {
   App app;
-  const pid_t child = fork();
-  if (child == 0) roctxRangePushA("load"), roctxRangePop(), _exit(0);
-  await_success(child);
+  in_a_worker([] { roctxRangePushA("load"), roctxRangePop(); });
+}
+
+void killed_worker(char**) {
+  App app;
+  in_a_worker([] { roctxRangePushA("load"); });
+}
+
+// Forked after a delay or a duration of 0.1 s.
+void late_workers(char**) {
+  App app;
+  usleep(150'000);
+  in_a_worker([] { roctxMarkA("untouched"); });
+  in_a_worker([] { wavespan_python_resume(), roctxMarkA("resumed by itself"); });
+  wavespan_python_resume();
+  in_a_worker([] { roctxMarkA("resumed by its parent"); });
 }
 
 // For a recording from 0.3 s to 0.6 s, whose end then waits a second for the kernel.
@@ -104,6 +124,7 @@ void range_around_the_recording(char** code) {
   const hsa_signal_t done = new_signal();
   queue.dispatch(alpha, app.kernarg(700 * kMs), done);
   sleep_until(900);
+  roctxMarkA("too late");
   roctxRangePop();
   await(done);
 }
@@ -135,8 +156,8 @@ extern "C" ssize_t write(int descriptor, const void* bytes, size_t size) {
 }
 
 int main(int, char** argv) {
-  return play(argv,
-              {SCENE(fork_handlers), SCENE(exit_in_a_handler), SCENE(cancelled),
-               SCENE(exit_after_vfork), SCENE(forked_worker), SCENE(range_around_the_recording),
-               SCENE(thread_per_request), SCENE(reused_eventfd)});
+  return play(argv, {SCENE(fork_handlers), SCENE(exit_in_a_handler), SCENE(cancelled),
+                     SCENE(exit_after_vfork), SCENE(forked_worker), SCENE(killed_worker),
+                     SCENE(late_workers), SCENE(range_around_the_recording),
+                     SCENE(thread_per_request), SCENE(reused_eventfd)});
 }

@@ -8,11 +8,11 @@ from wavespan.importers.database import Database, quoted
 from wavespan.importers.query import MISSING, Query, Table
 from wavespan.importers.sdk.process import SdkProcess, program_name
 from wavespan.importers.values import Fields, fields, integer, small, text
+from wavespan.schemas import launchers
 from wavespan.schemas.records.identity import Process, Thread
 from wavespan.schemas.spill import Spill
 
 _ANCHOR_TABLE = re.compile(r"rocpd_(?:kernel_dispatch|info_process)(.*)", re.DOTALL)
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 _UNREAD_TABLES = ("graph_launch", "hip_event")
 
 
@@ -119,7 +119,7 @@ class Recording:
         own = [node for node in nodes if node.get("id") == row.get("nid")] or nodes or [{}]
         # The environment may hold secrets. Nothing but this one number is taken from it.
         environment = fields(row.get("environment"))
-        ranks = (small(environment.get(name), -1) for name in _RANK_VARIABLES)
+        ranks = (small(environment.get(name), -1) for name in launchers.RANK)
         return Process(
             pid=small(row.get("pid")),
             parent_pid=small(row.get("ppid")),
