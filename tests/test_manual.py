@@ -24,6 +24,8 @@ NEED_A_PEER = {"open", "attach", "--follow", "--scheduler"}
 PLACEHOLDERS = {
     "PID": "1",
     "DIR": "run",
+    "baseline.wspan": "before",
+    "long-run": "run",
     "FILE": "run.pftrace",
     "gemm": "smooth",
     "/shared/": "",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from wavespan.cli.inputs import Verb
+from wavespan.cli.options import Verb
 from wavespan.cli.terminal import printable
 
 Rows = Sequence[Mapping[str, Any]]
