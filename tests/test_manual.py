@@ -11,6 +11,7 @@ import wavespan as package
 from support.cli import WAVESPAN, run, wavespan
 from support.gpu import VirtualGpu
 from support.programs import code_object, program
+from support.promises import unpack_golden
 from support.rocpd import recording, write_tables
 from support.sampled import FAST, Run
 from toolchain import ROOT
@@ -26,6 +27,7 @@ PLACEHOLDERS = {
     "DIR": "run",
     "baseline.wspan": "before",
     "long-run": "run",
+    "run --marker decode": "golden/timeline --marker step",
     "FILE": "run.pftrace",
     "gemm": "smooth",
     "/shared/": "",
@@ -61,7 +63,8 @@ def test_each_command_works(line, capture, gpu, monkeypatch, request):
     if verb == "send" or {"--otlp", "--endpoint", "--send"} & set(words):
         if "--endpoint" in words:
             del words[words.index("--endpoint") : words.index("--endpoint") + 2]
-        words += ["--endpoint", request.getfixturevalue("rotel").http]
+        rotel = request.getfixturevalue("rotel")
+        words += ["--endpoint", rotel.grpc if "grpc" in words else rotel.http]
     if verb == "record":
         result = gpu.run(WAVESPAN, *words, "--", program("workload"), code_object(), cwd=gpu.folder)
         assert "error" not in result.stderr
@@ -76,6 +79,7 @@ def test_each_command_works(line, capture, gpu, monkeypatch, request):
 def lay_out_inputs(folder, capture):
     for name in CAPTURES:
         shutil.copytree(capture, folder / name)
+    unpack_golden("format-1", folder / "golden")
     for name in DATABASES:
         (folder / name).parent.mkdir(exist_ok=True)
         write_tables(folder / name, recording())

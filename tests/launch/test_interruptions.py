@@ -56,8 +56,8 @@ def test_a_forked_worker_that_dies_inside_a_range_did_not_end_in_order(gpu):
 @pytest.mark.parametrize(
     ("window", "expected"),
     [
-        ({"WAVESPAN_PAUSED": 1}, ["resumed by itself", "resumed by its parent"]),
-        ({"WAVESPAN_DELAY_MS": 100}, ["resumed by itself", "resumed by its parent", "untouched"]),
+        ({"WAVESPAN_PAUSED": 1}, ["resumed by its parent", "resumed by itself"]),
+        ({"WAVESPAN_DELAY_MS": 100}, ["resumed by its parent", "resumed by itself", "untouched"]),
         ({"WAVESPAN_DURATION_MS": 100}, []),
     ],
 )

@@ -320,7 +320,7 @@ def test_a_sidecar_behind_a_ring_and_a_spool_accounts_for_every_kernel(gpu):
     spool.mkdir()
     sidecar = gpu.start(WAVESPAN, "pack", gpu.capture, "--follow", "--keep", "100K")
     flags = ("-o", gpu.capture, "--trace=kernel", "--ring=1M", "--spool", spool)
-    variables = wavespan("env", "--format=docker", *flags).stdout.splitlines()
+    variables = gpu.run(WAVESPAN, "env", "--format=docker", *flags).stdout.splitlines()
     puppet = Puppet(gpu.start("env", *variables, *puppet_command(gpu), **NO_LOG))
     puppet.do("launch 100000")
     assert any(spool.iterdir())
