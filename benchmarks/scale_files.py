@@ -85,7 +85,8 @@ def pytorch(run: Path, folder: Path, dispatches: int) -> None:
         event["args"]["correlation"] += _ID_STEP
 
     document = _read_json(run)
-    events, others = [], []
+    events: list[Event] = []
+    others: list[Event] = []
     for event in document["traceEvents"]:
         (events if event.get("cat") in ("kernel", "cuda_runtime") else others).append(event)
     document["traceEvents"] = [*others, _PLACE]
