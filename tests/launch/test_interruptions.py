@@ -24,6 +24,11 @@ def test_the_programs_fork_handlers_may_wait_for_a_thread_that_records_and_recor
     assert texts(trace) == ["before", "in the child's handler", "under the lock"]
 
 
+@pytest.mark.parametrize("categories", ["marker", "all"])
+def test_the_collectors_fork_handlers_allocate_nothing(gpu, categories):
+    assert texts(played(gpu, "fork_allocates_nothing", WAVESPAN_TRACE=categories)) == ["after"]
+
+
 def test_a_signal_handler_may_mark_and_exit(gpu):
     trace = played(gpu, "exit_in_a_handler")
     assert (texts(trace), trace.losses) == (["before"], {"marker_inside_marker": 1})

@@ -8,6 +8,7 @@
 #include "capture/files.h"
 #include "capture/loss.h"
 #include "capture/parts.h"
+#include "support/forever.h"
 #include "support/undisturbed.h"
 
 namespace wavespan::capture {
@@ -27,11 +28,7 @@ struct CatalogueState {
   std::unordered_map<std::string, std::uint32_t> name_ids;
 };
 
-// Never destroyed: hooks fire after static destructors have run.
-CatalogueState& catalogue_state() {
-  static auto* const instance = new CatalogueState;
-  return *instance;
-}
+CatalogueState& catalogue_state() { return forever<CatalogueState>(); }
 
 void write_unwritten(CatalogueState& catalogue) {
   if (catalogue.unwritten.empty()) return;

@@ -7,6 +7,7 @@
 
 #include "capture/files.h"
 #include "capture/parts.h"
+#include "support/forever.h"
 #include "support/undisturbed.h"
 
 namespace wavespan::capture {
@@ -32,11 +33,7 @@ struct PendingState {
   std::vector<Table> tables;
 };
 
-// Never destroyed: hooks fire after static destructors have run.
-PendingState& pending_state() {
-  static auto* const instance = new PendingState;
-  return *instance;
-}
+PendingState& pending_state() { return forever<PendingState>(); }
 
 constexpr std::size_t rounded_up(std::size_t value, std::size_t step) {
   return (value + step - 1) / step * step;

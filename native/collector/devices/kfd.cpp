@@ -11,7 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <deque>
+#include <list>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -59,7 +59,7 @@ struct Stream {
 };
 
 // The reader's while it runs.
-struct Streams : std::deque<Stream> {};
+struct Streams : std::list<Stream> {};  // an empty deque would allocate, in a fork handler
 Descriptor stop_notice;
 Worker reader;
 
@@ -169,15 +169,15 @@ void keep_reading(Worker& worker) {
   std::vector<pollfd> watched(streams.size() + 1);
   bool stopping = false;
   for (int reads_left = kLastReads; reads_left > 0; reads_left -= stopping ? 1 : 0) {
-    for (std::size_t i = 0; i < streams.size(); ++i) {
-      watched[i] = {streams[i].descriptor.get(), POLLIN, 0};
-    }
+    auto entry = watched.begin();
+    for (Stream& stream : streams) *entry++ = {stream.descriptor.get(), POLLIN, 0};
     watched.back() = {stopping ? -1 : stop_notice.get(), POLLIN, 0};
     // The timeout is only for a program that has closed `stop_notice`.
     const int ready = poll(watched.data(), watched.size(), stopping ? 0 : 1000);
     if (stopping && ready == 0) break;
-    for (std::size_t i = 0; i < streams.size(); ++i) {
-      if (watched[i].revents != 0) read_lines(streams[i], pairing);
+    entry = watched.begin();
+    for (Stream& stream : streams) {
+      if ((entry++)->revents != 0) read_lines(stream, pairing);
     }
     stopping = stopping || worker.stopping() || (watched.back().revents & POLLIN) != 0;
   }

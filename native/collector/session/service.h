@@ -48,7 +48,7 @@ class Service {
   virtual void code_object_loaded(const CodeObjectLoad& /*load*/) {}
   virtual void code_object_unloading(const CodeObjectLoad& /*load*/) {}
 
-  // Forget threads and descriptors. Call nothing of HSA, take no lock and write nothing.
+  // Forget threads and descriptors. Call nothing of HSA, take no lock, allocate and write nothing.
   virtual void after_fork_in_child() {}
 
  protected:

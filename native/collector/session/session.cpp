@@ -197,10 +197,8 @@ void after_fork_in_child() {
 // The constructors of its linked libraries come earlier still, and may begin a session.
 [[gnu::constructor]] void watch_forks() {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    forever<State>();  // an allocator's own handler may have locked it by the time ours runs
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-  });
+  pthread_once(&once,
+               [] { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); });
 }
 
 std::timed_mutex& mutex_held_across_fork() {

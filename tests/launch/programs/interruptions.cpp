@@ -18,11 +18,13 @@ extern "C" {
 [[gnu::weak]] int roctxRangePushA(const char*);
 [[gnu::weak]] int roctxRangePop();
 [[gnu::weak]] void wavespan_python_resume();
+void* __libc_malloc(size_t);  // NOLINT(bugprone-reserved-identifier)
 }
 
 namespace {
 
 thread_local bool terminate_in_write = false;
+thread_local int allocations = 0;
 
 void await_success(pid_t child) {
   int status = -1;
@@ -47,6 +49,23 @@ void fork_handlers(char**) {
   if (child == 0) _exit(0);
   await_success(child);
   holder.join();
+}
+
+// Not every allocator can be used around a fork: another thread may have held its lock.
+void fork_allocates_nothing(char**) {
+  const auto fork_on_a_new_thread = [] {
+    std::thread([] {
+      allocations = 0;
+      const pid_t child = fork();
+      if (child == 0) _exit(allocations == 0 ? 0 : 1);
+      EXPECT(allocations == 0);
+      await_success(child);
+    }).join();
+  };
+  fork_on_a_new_thread();
+  App app;
+  fork_on_a_new_thread();
+  roctxMarkA("after");
 }
 
 // A thread's first record writes its name to a file.
@@ -155,9 +174,15 @@ extern "C" ssize_t write(int descriptor, const void* bytes, size_t size) {
   return syscall(SYS_write, descriptor, bytes, size);
 }
 
+extern "C" void* malloc(size_t size) {
+  ++allocations;
+  return __libc_malloc(size);
+}
+
 int main(int, char** argv) {
-  return play(argv, {SCENE(fork_handlers), SCENE(exit_in_a_handler), SCENE(cancelled),
-                     SCENE(exit_after_vfork), SCENE(forked_worker), SCENE(killed_worker),
-                     SCENE(late_workers), SCENE(range_around_the_recording),
-                     SCENE(thread_per_request), SCENE(reused_eventfd)});
+  return play(argv,
+              {SCENE(fork_handlers), SCENE(exit_in_a_handler), SCENE(cancelled),
+               SCENE(exit_after_vfork), SCENE(forked_worker), SCENE(killed_worker),
+               SCENE(late_workers), SCENE(range_around_the_recording), SCENE(thread_per_request),
+               SCENE(reused_eventfd), SCENE(fork_allocates_nothing)});
 }
