@@ -15,9 +15,25 @@ from wavespan.exporters.output import atomic_output
 
 Write = Callable[[bytes | memoryview], object]
 
+_CACHED_BYTES = 16 << 20
 _MEMBER_BYTES = 1 << 20
 _LEVEL = 2  # no slower than 1
 _MOST_THREADS = 16
+
+
+def _sparing_the_cache(file: BinaryIO) -> Write:
+    """Gives pages back once they are on disk, as filling fresh ones can cost more than encoding."""
+    unadvised = 0
+
+    def write(data: bytes | memoryview) -> None:
+        nonlocal unadvised
+        unadvised += file.write(data)
+        if unadvised >= _CACHED_BYTES:
+            unadvised = 0
+            with contextlib.suppress(OSError):  # a pipe has no pages
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    return write
 
 
 def _gzip_member(data: bytearray) -> bytes:
@@ -56,4 +72,4 @@ def open_sink(path: Path) -> Iterator[Write]:
             with _gzipped(file) as write:
                 yield write
         else:
-            yield file.write
+            yield _sparing_the_cache(file)
