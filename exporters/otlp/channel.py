@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from .body import Body
 from .destination import Destination
 from .options import Signal
 from .requests import Request
@@ -46,7 +47,9 @@ class Channel:
         self._tell = tell
         self._in_outage = False
         self._transport = connect(destination)
-        self._changed = threading.Condition()
+        lock = threading.RLock()
+        self._changed = threading.Condition(lock)
+        self._work_came = threading.Condition(lock)  # apart, so that a request wakes one thread
         self._queue: deque[Request] = deque()
         self._unsettled_bytes = 0
         for _ in range(_SPAN_THREADS if destination.signal is Signal.TRACES else 1):
@@ -64,8 +67,8 @@ class Channel:
                 self.tally.lost += request.items
                 return
             self._queue.append(request)
-            self._unsettled_bytes += len(request.body)
-            self._changed.notify_all()
+            self._unsettled_bytes += request.body.size
+            self._work_came.notify()
 
     def drain(self, outwait_outage: bool = True) -> None:
         """Wait until each request is delivered or lost."""
@@ -90,31 +93,32 @@ class Channel:
         self.gave_up = True
         for request in self._queue:
             self.tally.lost += request.items
-            self._unsettled_bytes -= len(request.body)
+            self._unsettled_bytes -= request.body.size
         self._queue.clear()
+        self._work_came.notify_all()
         self._changed.notify_all()
 
     def _work(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._queue or self.gave_up)
+                self._work_came.wait_for(lambda: self._queue or self.gave_up)
                 if self.gave_up:
                     return
                 request = self._queue.popleft()
             reply = self._deliver(request.body)
             with self._changed:
                 self._settle(request, reply)
-                self._unsettled_bytes -= len(request.body)
+                self._unsettled_bytes -= request.body.size
                 self._changed.notify_all()
 
-    def _attempt(self, body: bytes) -> Reply:
+    def _attempt(self, body: Body) -> Reply:
         try:
             reply = self._transport.send(body)
         except Exception as error:  # a thread that died would leave `drain` waiting for ever
             reply = Reply(Verdict.REFUSED, f"{type(error).__name__}: {error}")
         return reply._replace(message=self.destination.without_secrets(reply.message)[:500])
 
-    def _deliver(self, body: bytes) -> Reply:
+    def _deliver(self, body: Body) -> Reply:
         backoff_s, attempts, trying_s, waiting_s = FIRST_BACKOFF_S, 0, 0.0, 0.0
         while True:
             began = time.monotonic()

@@ -31,7 +31,7 @@ def write_json_lines(trace: Trace, path: Path, options: ExportOptions) -> Export
                 if paths[signal].resolve() in map(Path.resolve, trace.files):
                     raise InputError(f"{paths[signal]} is an input. Choose another output name.")
                 files[signal] = stack.enter_context(atomic_output(paths[signal]))
-            files[signal].writelines((request.body, b"\n"))
+            files[signal].writelines((*request.body.pieces, b"\n"))
 
         outlets = {signal: Outlet(JSON, functools.partial(write, signal)) for signal in paths}
         converter = Converter(policy, outlets)

@@ -16,6 +16,7 @@ from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records.sampling import PcSample, StallReason
 from wavespan.schemas.trace import ProcessTrace
 
+from .body import Body
 from .options import Policy
 from .requests import Request
 from .resources import resource, scope
@@ -110,4 +111,4 @@ def write_profiles(
             while counts and dictionary.bytes < policy.request_bytes // 2:
                 profile.samples.append(_sample(catalogue, dictionary, *counts.popitem()))
             profile.profile_id = hashlib.blake2b(data.SerializeToString(), digest_size=16).digest()
-            emit(Request(syntax.encode(data), 1))
+            emit(Request(Body([syntax.encode(data)]), 1))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
+from .body import Body, Piece
 from .syntax import Syntax
 
 _FRAMING_BYTES = 96  # around a resource and a scope, in either syntax
@@ -13,7 +14,7 @@ _FRAMING_BYTES = 96  # around a resource and a scope, in either syntax
 class Request(NamedTuple):
     """An export request, and the number of spans, points or profiles in it."""
 
-    body: bytes
+    body: Body
     items: int
 
 
@@ -35,7 +36,7 @@ class RequestPacker:
         self._items = items
         self._most_bytes = most_bytes
         self._take = take
-        self._elements: dict[bytes, dict[bytes, list[bytes]]] = {}
+        self._elements: dict[bytes, dict[bytes, list[Piece]]] = {}
         self._bytes = 0
         self._count = 0
 
@@ -43,7 +44,7 @@ class RequestPacker:
         """Bytes of elements that the current request still takes."""
         return self._most_bytes - self._bytes - self._header_bytes(origin)
 
-    def add(self, origin: Origin, elements: bytes, count: int) -> None:
+    def add(self, origin: Origin, elements: Piece, count: int) -> None:
         """Add elements that stay together. If they exceed a request, they get their own."""
         if len(elements) > self.room(origin):
             self.flush()

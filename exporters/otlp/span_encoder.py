@@ -10,6 +10,7 @@ from wavespan.exporters import native
 from wavespan.exporters.presentation.spans import Column, Spans, Table, Type, numbers
 from wavespan.schemas.arrow import Array, text_offsets
 
+from .body import Piece
 from .identity import Contexts
 from .options import Policy
 from .requests import Origin, RequestPacker
@@ -93,19 +94,24 @@ class SpanEncoder:
         """Add each group's rows under its origin. Returns how many spans had to be shortened."""
         memory = native.Columns()
         described, shortened = self._describe(placed, memory)
-        bound = self._library.ws_otlp_span_bound(described)
-        buffer = np.empty(self._policy.request_bytes + bound, np.uint8)
-        out, written = memory.pointer(buffer), native.ffi.new("size_t*")
+        capacity = self._policy.request_bytes + self._library.ws_otlp_span_bound(described)
+        buffer, written = np.empty(capacity, np.uint8).data, native.ffi.new("size_t*")
         count = 0
         for origin, rows in groups:
             count += int(shortened[rows].sum())
             indices, done = memory.pointer(rows.astype(np.int64, copy=False), "int64_t"), 0
             while done < len(rows):
                 room = max(self._packer.room(origin), 0)
+                out = native.ffi.from_buffer("uint8_t[]", buffer)
                 encoded = self._library.ws_otlp_encode(
                     described, indices + done, len(rows) - done, out, room, written
                 )
-                self._packer.add(origin, buffer[: written[0]].tobytes(), encoded)
+                elements: Piece = buffer[: written[0]]
+                if len(elements) < capacity // 4:  # a view would keep the whole buffer alive
+                    elements = bytes(elements)
+                else:
+                    buffer = np.empty(capacity, np.uint8).data
+                self._packer.add(origin, elements, encoded)
                 done += encoded
         return count
 

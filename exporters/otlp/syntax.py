@@ -10,6 +10,8 @@ from google.protobuf.message import Message
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from .body import Body, Piece
+
 _ID_KEYS = ("traceId", "spanId", "parentSpanId", "profileId")
 _LENGTH_DELIMITED = 2
 
@@ -34,17 +36,17 @@ class Syntax(Protocol):
     def attribute_key(self, key: str) -> bytes:
         """What precedes an attribute's value."""
 
-    def scope(self, scope: bytes, items: str, elements: Sequence[bytes]) -> list[bytes]:
+    def scope(self, scope: bytes, items: str, elements: Sequence[Piece]) -> list[Piece]:
         """An element such as `ScopeSpans`, if `items` is `spans`."""
 
-    def resource(self, resource: bytes, items: str, scopes: Sequence[bytes]) -> list[bytes]:
+    def resource(self, resource: bytes, items: str, scopes: Sequence[Piece]) -> list[Piece]:
         """An element such as `ResourceSpans`."""
 
-    def request(self, items: str, resources: Sequence[bytes]) -> bytes:
+    def request(self, items: str, resources: Sequence[Piece]) -> Body:
         """A request, which is also a `TracesData` or `MetricsData`."""
 
 
-def _field(number: int, pieces: Sequence[bytes]) -> list[bytes]:
+def _field(number: int, pieces: Sequence[Piece]) -> list[Piece]:
     head = bytearray([number << 3 | _LENGTH_DELIMITED])
     size = sum(map(len, pieces))
     while size > 0x7F:
@@ -74,14 +76,14 @@ class _Protobuf:
     def attribute_key(self, key: str) -> bytes:
         return self.encode(KeyValue(key=key))
 
-    def scope(self, scope: bytes, items: str, elements: Sequence[bytes]) -> list[bytes]:
+    def scope(self, scope: bytes, items: str, elements: Sequence[Piece]) -> list[Piece]:
         return _field(2, [*_field(1, [scope]), *elements])
 
-    def resource(self, resource: bytes, items: str, scopes: Sequence[bytes]) -> list[bytes]:
+    def resource(self, resource: bytes, items: str, scopes: Sequence[Piece]) -> list[Piece]:
         return _field(1, [*_field(1, [resource]), *scopes])
 
-    def request(self, items: str, resources: Sequence[bytes]) -> bytes:
-        return b"".join(resources)
+    def request(self, items: str, resources: Sequence[Piece]) -> Body:
+        return Body(resources)
 
 
 def _with_hex_ids(value: Any) -> Any:
@@ -99,7 +101,7 @@ def _json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
 
 
-def _array(key: str, elements: Sequence[bytes]) -> list[bytes]:
+def _array(key: str, elements: Sequence[Piece]) -> list[Piece]:
     return [f'"{key}":['.encode(), elements[0][1:], *elements[1:], b"]}"]
 
 
@@ -123,14 +125,14 @@ class _Json:
     def attribute_key(self, key: str) -> bytes:
         return b',{"key":%b,"value":{' % _json(key)
 
-    def scope(self, scope: bytes, items: str, elements: Sequence[bytes]) -> list[bytes]:
+    def scope(self, scope: bytes, items: str, elements: Sequence[Piece]) -> list[Piece]:
         return [b',{"scope":%b,' % scope, *_array(items, elements)]
 
-    def resource(self, resource: bytes, items: str, scopes: Sequence[bytes]) -> list[bytes]:
+    def resource(self, resource: bytes, items: str, scopes: Sequence[Piece]) -> list[Piece]:
         return [b',{"resource":%b,' % resource, *_array(f"scope{items.title()}", scopes)]
 
-    def request(self, items: str, resources: Sequence[bytes]) -> bytes:
-        return b"".join([b"{", *_array(f"resource{items.title()}", resources)])
+    def request(self, items: str, resources: Sequence[Piece]) -> Body:
+        return Body([b"{", *_array(f"resource{items.title()}", resources)])
 
 
 PROTOBUF: Syntax = _Protobuf()

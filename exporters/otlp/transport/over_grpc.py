@@ -11,6 +11,7 @@ import grpc
 
 from wavespan.schemas.errors import InputError
 
+from ..body import Body
 from ..destination import Destination
 from ..options import Signal
 from . import reply
@@ -48,11 +49,11 @@ class GrpcTransport:
             f"/opentelemetry.proto.collector.{_SERVICES[destination.signal]}/Export"
         )
 
-    def send(self, body: bytes) -> Reply:
+    def send(self, body: Body) -> Reply:
         """Try once, within the destination's timeout."""
         try:
             response = self._export(
-                body,
+                bytes(body),
                 timeout=self._destination.timeout_s,
                 metadata=tuple(self._destination.headers.items()),
             )

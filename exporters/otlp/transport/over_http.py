@@ -16,6 +16,7 @@ from urllib3.exceptions import HTTPError, NewConnectionError, SSLError
 
 from wavespan.schemas.errors import InputError
 
+from ..body import Body
 from ..destination import Destination
 from . import reply
 from .reply import Reply, Verdict
@@ -45,18 +46,18 @@ class HttpTransport:
         }
         self._pool = _pool(destination)
 
-    def send(self, body: bytes) -> Reply:
+    def send(self, body: Body) -> Reply:
         """Try once, within the destination's timeout."""
         if self._destination.gzip:
-            body = gzip.compress(body, compresslevel=1, mtime=0)
+            body = Body([gzip.compress(bytes(body), compresslevel=1, mtime=0)])
         timeout_s = self._destination.timeout_s
         deadline = time.monotonic() + timeout_s
         try:
-            response = self._pool.request(
+            response = self._pool.urlopen(
                 "POST",
                 self._destination.url.geturl(),
-                body=body,
-                headers=self._headers,
+                body=body.pieces,
+                headers={**self._headers, "content-length": str(body.size)},
                 timeout=urllib3.Timeout(total=timeout_s),
                 retries=False,
                 redirect=False,
@@ -168,7 +169,9 @@ def _retry_after_s(header: str) -> float:
 def _read_reply(response: urllib3.BaseHTTPResponse, body: bytes) -> Reply:
     media = response.headers.get("content-type", "")
     if 200 <= response.status < 300:
-        if "html" in media and body:
+        if not body:
+            return Reply(Verdict.ACCEPTED)
+        if "html" in media:
             return Reply(Verdict.REFUSED, "it answered with a web page", reply.CHECK_ADDRESS)
         parsed = _json_object(body)  # by content: not every receiver labels its answer
         return _json_acceptance(parsed) if parsed else reply.acceptance(body)

@@ -9,6 +9,8 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from ..body import Body
+
 MAX_REPLY_BYTES = 4 << 20
 
 
@@ -35,7 +37,7 @@ class Reply(NamedTuple):
 class Transport(Protocol):
     """A connection to one signal's receiver."""
 
-    def send(self, body: bytes) -> Reply:
+    def send(self, body: Body) -> Reply:
         """Try once, within the destination's timeout."""
 
     def close(self) -> None:
