@@ -65,7 +65,9 @@ def convert(trace, syntax=PROTOBUF, **options):
         policy, {s: Outlet(syntax, taken.append) for s, taken in requests.items()}
     )
     converter.convert(trace)
-    return {s.value: [each.body for each in taken] for s, taken in requests.items()}, converter
+    return {
+        s.value: [bytes(each.body) for each in taken] for s, taken in requests.items()
+    }, converter
 
 
 def _base64_ids(entry):

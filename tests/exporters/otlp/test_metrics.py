@@ -103,7 +103,7 @@ def test_a_long_kernel_that_arrives_late_is_busy_once():
     converter.add(late, progress)
     converter.end(late, progress)
     converter.flush()
-    [busy] = points_of([request.body for request in requests], "wavespan.gpu.busy.time")
+    [busy] = points_of([bytes(each.body) for each in requests], "wavespan.gpu.busy.time")
     assert busy.message.as_double == 20e-6
 
 
