@@ -11,6 +11,8 @@ from pathlib import Path
 import inputs
 from harness import WAVESPAN, Figure, Setting, interleaved, usage_of
 
+_RUNS = 16
+
 
 def bench_start_up(setting: Setting) -> Iterator[Figure]:
     def delay_of_record() -> float:
@@ -30,9 +32,9 @@ def bench_batch(setting: Setting) -> Iterator[Figure]:
     root, output = setting.folder / "runs", setting.folder / "converted"
     halves = (root / "first", root / "second")
     database = inputs.rocpd(setting.scaled(1_000_000), setting.folder / "results.db")
-    for number in range(16):
+    for number in range(_RUNS):
         (folder := halves[number % 2] / f"run-{number}").mkdir(parents=True)
-        (folder / database.name).hardlink_to(database)
+        shutil.copy(database, folder)  # links to one file would count as one run
 
     def seconds(jobs: int, *folders: Path) -> float:
         def batch(folder: Path) -> float:
@@ -41,6 +43,8 @@ def bench_batch(setting: Setting) -> Iterator[Figure]:
 
         with ThreadPoolExecutor() as pool:
             longest = max(pool.map(batch, folders))
+        if len(list(output.rglob("*.pftrace"))) != _RUNS:
+            raise RuntimeError("`batch` did not convert every run")
         shutil.rmtree(output)
         return longest
 
