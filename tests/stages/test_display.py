@@ -30,6 +30,12 @@ def test_a_big_trace_keeps_only_the_long_gaps_and_says_so():
     assert "gaps of up to 1 µs" in shown.notes[0]
 
 
+def test_a_long_gap_is_written_without_an_exponent():
+    run, starts = Sketch(), np.arange(1, 150_001) * 10**8
+    run.add(Dispatch, len(starts), start=starts, end=starts + 60, queue=run.queue())
+    assert "gaps of up to 1,000,000 µs" in for_display(trace_of(run)).notes[0]
+
+
 def test_a_nested_range_owns_its_threads_launches_and_a_free_one_all():
     run = Sketch()
     run.range(10, 90, "outer")

@@ -41,7 +41,7 @@ def with_busy(process: ProcessTrace) -> ProcessTrace:
         shortest_ns = (dispatches.window.last - dispatches.window.first) // _MOST_STRETCHES
         gap_ns = 10 ** len(str(shortest_ns))
         catalogue.note(
-            f"A GPU's busy track leaves out gaps of up to {gap_ns / 1000:g} µs. "
+            f"A GPU's busy track leaves out gaps of up to {gap_ns / 1000:,.15g} µs. "
             "Its queues and `summary` have them all."
         )
 

@@ -98,7 +98,7 @@ def _chosen_window(trace: Trace, selection: Selection) -> Window | None:
     first = whole.first + (selection.from_ns or 0)
     if first > whole.last:
         seconds = (whole.last - whole.first) / 1e9
-        raise InputError(f"--from is past the end: the input lasts {seconds:g} s.")
+        raise InputError(f"--from is past the end: the input lasts {seconds:,.10g} s.")
     return Window(first, whole.last if selection.to_ns is None else whole.first + selection.to_ns)
 
 
