@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from support.cli import WAVESPAN, environment, wavespan
+from support.cli import WAVESPAN, environment, last_words, wavespan
 from support.timelines import every_kind
 from support.trace_processor import open_trace
 from wavespan.exporters.options import ExportOptions
@@ -49,7 +49,7 @@ def opening(*args, ui=UI, **variables):
     ) as command:
         try:
             link = command.stdout.readline().strip()
-            assert link.startswith("http://127.0.0.1:"), command.stderr.read()
+            assert link.startswith("http://127.0.0.1:"), link + last_words(command)
             yield command, link
         finally:
             command.kill()
@@ -73,8 +73,7 @@ def test_the_browser_gets_the_link(tmp_path, pftrace):
     browser.write_text('#!/bin/sh\necho "got $1"\n')
     browser.chmod(0o755)
     with opening(pftrace, BROWSER=browser) as (command, link):
-        lines = {link, command.stdout.readline().strip()}
-    assert lines == {link, f"got {link}"}
+        assert command.stdout.readline() == f"got {link}\n"
 
 
 def test_only_the_one_file_is_served(pftrace):

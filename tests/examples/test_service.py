@@ -5,6 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
+from support.cli import last_words
 from support.otlp import spans_in
 from support.waiting import eventually
 from toolchain import ROOT
@@ -20,7 +21,7 @@ def test_kernels_reach_their_requests_through_a_worker_process(gpu, rotel):
         OTEL_SERVICE_NAME="llm",
     )
     announced = process.stdout.readline()
-    assert announced.startswith("listening"), process.stderr.read()
+    assert announced.startswith("listening"), announced + last_words(process)
 
     def request(trace):
         connection = HTTPConnection("127.0.0.1", int(announced.rpartition(":")[2]))

@@ -18,6 +18,12 @@ def environment(**variables):
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
+def last_words(process):
+    """End a process that said the wrong thing, and return its errors. Reading alone would hang."""
+    process.terminate()
+    return process.communicate(timeout=60)[1]
+
+
 def _checked(result, status):
     if status is not None and result.returncode != status:
         raise AssertionError(

@@ -3,7 +3,7 @@
 import signal
 from collections import Counter
 
-from support.cli import WAVESPAN
+from support.cli import WAVESPAN, last_words
 from support.programs import code_object
 from support.waiting import PATIENCE_SECONDS
 from wavespan.importers import read_inputs
@@ -54,7 +54,7 @@ def attach(gpu, pid, folder, *flags):
     """Start `wavespan attach`, and return it once it has attached."""
     process = gpu.start(WAVESPAN, "attach", pid, "-o", folder, *flags)
     line = process.stderr.readline()
-    assert "Ctrl-C detaches" in line, line + process.stderr.read()
+    assert "Ctrl-C detaches" in line, line + last_words(process)
     return process
 
 

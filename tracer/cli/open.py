@@ -91,15 +91,16 @@ def _show(server: "TraceServer", use_browser: bool) -> None:
 
     port = server.server_port
     if use_browser:
-        # Some browsers do not return until they are closed.
-        threading.Thread(target=webbrowser.open, args=(server.link,), daemon=True).start()
         say("opening this link in your browser:")
     else:
         say(
             "open the link below in a browser. If that runs on another machine, run there first:\n"
             f"  ssh -N -L {port}:127.0.0.1:{port} {socket.gethostname()}"
         )
-    click.echo(server.link)
+    click.echo(server.link)  # first, since the browser writes to the same output
+    if use_browser:
+        # Some browsers do not return until they are closed.
+        threading.Thread(target=webbrowser.open, args=(server.link,), daemon=True).start()
     say("waiting for the browser to fetch the trace; Ctrl-C stops.")
     server.serve_until_delivered()
 
