@@ -36,6 +36,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "every_rocm: repeat with the `gpu` of each ROCm release")
+    config.addinivalue_line("markers", "rocm(release): use that release, whatever --rocm says")
     VirtualGpu.default_release = config.getoption("rocm")
 
 
@@ -46,7 +47,9 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def gpu(request, tmp_path):
-    with VirtualGpu(tmp_path, getattr(request, "param", None)) as virtual_gpu:
+    pinned = request.node.get_closest_marker("rocm")
+    release = pinned.args[0] if pinned else getattr(request, "param", None)
+    with VirtualGpu(tmp_path, release) as virtual_gpu:
         yield virtual_gpu
 
 

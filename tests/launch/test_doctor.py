@@ -25,6 +25,7 @@ def test_it_reports_what_the_real_runtime_offers(gpu):
     assert offers == ([] if gpu.release == "6.1.0" else [("host_trap", "microseconds")])
 
 
+@pytest.mark.rocm("6.3.3")  # 6.1 has no PC sampling
 def test_it_names_conflicts_and_sampling_limits_in_words(gpu):
     text = gpu.run(WAVESPAN, "doctor", ROCP_TOOL_LIBRARIES="librival.so").stdout
     assert "PC sampling: host_trap, every " in text
@@ -32,6 +33,7 @@ def test_it_names_conflicts_and_sampling_limits_in_words(gpu):
     assert "ready: wavespan record" in text
 
 
+@pytest.mark.rocm("6.3.3")  # 6.1 has no PC sampling
 def test_it_judges_the_drivers_sampling_as_record_does(gpu):
     assert "refused" not in gpu.run(WAVESPAN, "doctor").stdout
     text = gpu.run(WAVESPAN, "doctor", VGPU_PCS_VERSION=0).stdout

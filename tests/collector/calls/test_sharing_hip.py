@@ -11,6 +11,7 @@ from support.waiting import eventually
 from wavespan.schemas.records import Dispatch
 
 LAUNCH = "hipModuleLaunchKernel"
+RELEASE_WITH_TABLE = "6.3.3"
 
 
 def test_the_callback_is_left_to_another_profiler_and_taken_back_after(gpu):
@@ -30,7 +31,10 @@ def test_the_callback_is_left_to_another_profiler_and_taken_back_after(gpu):
     assert len([note for note in out.summary["notes"] if "another profiler" in note]) == 1
 
 
-@pytest.mark.parametrize(("source", "table"), [("queues", 1), ("hip", None)])
+@pytest.mark.parametrize(
+    ("source", "table"),
+    [pytest.param("queues", 1, marks=pytest.mark.rocm(RELEASE_WITH_TABLE)), ("hip", None)],
+)
 def test_each_attach_has_its_own_calls_with_their_names_and_streams(gpu, tmp_path, source, table):
     program = hip_program(
         gpu, "--dormant", f"--source={source}", OFFER_TABLE=table, RIVAL_FIRST=table
@@ -52,7 +56,7 @@ def test_each_attach_has_its_own_calls_with_their_names_and_streams(gpu, tmp_pat
 
 @pytest.mark.parametrize(("sanitizer", "table"), [("address", 1), ("thread", None)])
 def test_threads_make_streams_and_launch_while_sessions_come_and_go(tmp_path, sanitizer, table):
-    with VirtualGpu(tmp_path, sanitizer=sanitizer) as gpu:
+    with VirtualGpu(tmp_path, RELEASE_WITH_TABLE if table else None, sanitizer=sanitizer) as gpu:
         program = hip_program(gpu, "--dormant", "--source=hip", OFFER_TABLE=table, VGPU_LOG=None)
         program.do("threads 4")
         for name in ("first", "second"):
