@@ -1,6 +1,7 @@
 """The part of a process's trace that is small enough to hold in memory."""
 
 import dataclasses
+import itertools
 from dataclasses import dataclass, field
 
 from .fields import Record
@@ -29,6 +30,7 @@ _TABLES: dict[type[Record], str] = {
     Location: "locations",
     Loss: "losses",
 }
+_HIGHEST_COUNT = 2**64 - 1  # that a capture can store
 
 
 @dataclass
@@ -99,6 +101,8 @@ class Catalogue:
         if count <= 0:
             return
         same = (loss for loss in self.losses.values() if loss.reason == reason)
-        old = next(same, Loss(id=max(self.losses, default=0) + 1))
+        free_ids = (key for key in itertools.count(1) if key not in self.losses)
+        old = next(same, None) or Loss(id=next(free_ids))
         first = min(start or old.start, old.start or start)
-        self.add(Loss(old.id, old.count + count, first, max(old.end, end, start), reason))
+        total = min(old.count + count, _HIGHEST_COUNT)
+        self.add(Loss(old.id, total, first, max(old.end, end, start), reason))

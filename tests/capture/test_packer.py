@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.cli import wavespan
 from support.store import dispatch_ids, up_to
 from wavespan.capture.follow import Follower
 from wavespan.capture.packer import Packer
@@ -121,3 +122,15 @@ def test_pruning_keeps_the_newest_and_counts_the_rest(store, tmp_path):
     while not (followed := follower.poll()).processes[0].catalogue.ending:
         pass
     assert followed.losses == trace.losses
+
+
+def test_a_newer_collectors_records_are_refused_and_left_whole(store, tmp_path, monkeypatch):
+    store("open", tmp_path, 0, 0)
+    store("write", 1000, 1)
+    store.kill()
+    with monkeypatch.context() as older:
+        older.setattr("wavespan.capture.spool.EVENT_KINDS", ())
+        assert "Upgrade wavespan" in wavespan("pack", tmp_path, status=2).stderr
+    wavespan("pack", tmp_path)
+    trace = read_inputs([tmp_path])
+    assert (dispatch_ids(trace), trace.losses) == (up_to(1000), {})

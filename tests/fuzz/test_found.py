@@ -12,7 +12,9 @@ from support.trace_processor import open_trace
 from wavespan.exporters.options import ExportOptions
 from wavespan.importers import read_inputs
 from wavespan.schemas import records as r
+from wavespan.schemas.arrow import batch_of
 from wavespan.schemas.records.driver import Metric
+from wavespan.schemas.wspan.writer import SectionWriter
 from wavespan.stages.writing import write
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -62,3 +64,20 @@ def test_a_loss_and_an_ending_at_impossible_times(tmp_path, time):
     assert process.catalogue.ending.time == 0
     slices = open_trace(tmp_path / "t.pftrace").slices()
     assert max(each["ts"] + each["dur"] for each in slices) == T + 1
+
+
+@pytest.mark.parametrize(
+    ("reason", "counts"),
+    [
+        ("buffer_full", {"buffer_full": 2**64 - 1, "impossible_time": 1}),
+        ("impossible_time", {"impossible_time": 2**64 - 1}),
+    ],
+)
+def test_a_further_loss_beside_one_whose_id_and_count_are_the_highest(tmp_path, reason, counts):
+    writer = SectionWriter(1)
+    loss = r.Loss(id=2**64 - 1, count=2**64 - 1, reason=reason)
+    dispatches = batch_of(r.Dispatch, [r.Dispatch(T, T + 1), r.Dispatch(-5, -4)])
+    blocks = [writer.opening(), *writer.catalogue([loss]), writer.events(r.Dispatch, dispatches)]
+    (tmp_path / "in.wspan").write_bytes(b"".join([*blocks, writer.closing()]))
+    assert through_every_output(tmp_path / "in.wspan")["losses"] == counts
+    assert read_inputs([tmp_path / "t.wspan"]).losses == counts

@@ -12,7 +12,7 @@ from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, Section
 from wavespan.capture.leftovers import Leftovers
 from wavespan.capture.spool import Listing, RawBlock, Spool
 from wavespan.schemas.builder import LATEST_TIME_NS
-from wavespan.schemas.errors import OutputError
+from wavespan.schemas.errors import InputError, OutputError
 from wavespan.schemas.records.run import Note
 from wavespan.schemas.wspan.writer import SectionWriter
 
@@ -74,7 +74,7 @@ class Packing:
         layout = self.spool.event_layout(group[0].kind)
         if layout is None:
             if group[0].kind in {kind["id"] for kind in self.spool.layout.description["kinds"]}:
-                raise OutputError(
+                raise InputError(
                     f"{self.spool.folder} has records that only a newer wavespan can pack. "
                     "Upgrade wavespan."
                 )
