@@ -36,17 +36,31 @@ class PlacedSpans(NamedTuple):
 
 
 class _EncodedTable:
-    """A table's names and attributes as fragments. The nth fragment has each entry's nth one."""
+    """A table's names and attributes as fragments. The nth fragment has each entry's nth one.
+
+    Entries have slots in the order of first use, so that fragments do not grow with the ids.
+    """
 
     def __init__(self, table: Table, syntax: Syntax, policy: Policy) -> None:
         self._table, self._syntax, self._policy = table, syntax, policy
-        self._entries: dict[int, list[bytes]] = {}  # the name, then the attributes
+        self._slot_of_id: Array = np.zeros(0, np.uint32)  # 0 until the id is used
+        self._entries: list[list[bytes]] = [[]]  # by slot: the name, then the attributes
         self._fragments: list[native.Fragments] = []
-        self.shortened: list[int] = []
+        self.shortened: list[int] = []  # ids
 
-    def _entry(self, index: int) -> list[bytes]:
-        if index in self._entries:
-            return self._entries[index]
+    def slots(self, ids: Array) -> Array:
+        """Each row's slot. Entries that are new are encoded."""
+        if (more := int(ids.max()) + 1 - len(self._slot_of_id)) > 0:
+            self._slot_of_id = np.pad(self._slot_of_id, (0, more))
+        slots: Array = self._slot_of_id.take(ids)
+        if slots.all():
+            return slots
+        for index in np.unique(ids[slots == 0]).tolist():
+            self._slot_of_id[index] = len(self._entries)
+            self._entries.append(self._encode(index))
+        return self._slot_of_id.take(ids)
+
+    def _encode(self, index: int) -> list[bytes]:
         entry, most_bytes = self._table[index], self._policy.text_bytes
         name = fitted(entry.name, most_bytes)
         shortened = name != entry.name
@@ -63,23 +77,23 @@ class _EncodedTable:
             parts.append(self._syntax.span_attribute(_key(key), kept))
         if shortened:
             self.shortened.append(index)
-        self._entries[index] = parts
         return parts
 
     def _at(self, place: int) -> native.Fragments:
         if place == len(self._fragments):
             self._fragments.append(
-                native.Fragments(lambda index: b"".join(self._entry(index)[place : place + 1]))
+                native.Fragments(lambda slot: b"".join(self._entries[slot][place : place + 1]))
             )
         return self._fragments[place]
 
-    def names(self, ids: Array) -> native.Fragments | None:
+    def names(self, slots: Array) -> native.Fragments | None:
         """The names, if this table has any. Call it before `attributes`."""
-        return self._at(0) if self._at(0).cover(ids) else None
+        return self._at(0) if self._at(0).cover(slots) else None
 
-    def attributes(self, ids: Array) -> Iterator[native.Fragments]:
+    def attributes(self, slots: Array) -> Iterator[native.Fragments]:
         """As many fragments as these rows have attributes."""
-        return itertools.takewhile(lambda each: each.cover(ids), map(self._at, itertools.count(1)))
+        fragments = map(self._at, itertools.count(1))
+        return itertools.takewhile(lambda each: each.cover(slots), fragments)
 
 
 class SpanEncoder:
@@ -125,9 +139,10 @@ class SpanEncoder:
             if table not in self._tables:
                 self._tables[table] = _EncodedTable(table, syntax, policy)
             encoded = self._tables[table]
-            if fragments := encoded.names(ids):
-                names.append(memory.fragments(ids, fragments))
-            attributes += [memory.fragments(ids, each) for each in encoded.attributes(ids)]
+            slots = encoded.slots(ids)
+            if fragments := encoded.names(slots):
+                names.append(memory.fragments(slots, fragments))
+            attributes += [memory.fragments(slots, each) for each in encoded.attributes(slots)]
             if encoded.shortened:
                 shortened |= np.isin(ids, encoded.shortened)
         texts = [each.values for each in spans.columns if each.type is Type.TEXT]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import tracemalloc
 
 import pyarrow.parquet as pq
 import pytest
@@ -81,3 +82,19 @@ def test_a_further_loss_beside_one_whose_id_and_count_are_the_highest(tmp_path, 
     (tmp_path / "in.wspan").write_bytes(b"".join([*blocks, writer.closing()]))
     assert through_every_output(tmp_path / "in.wspan")["losses"] == counts
     assert read_inputs([tmp_path / "t.wspan"]).losses == counts
+
+
+@pytest.mark.parametrize("suffix", [".pftrace", ".jsonl"])
+def test_the_highest_id_costs_one_table_however_many_attributes(tmp_path, suffix):
+    highest = 1 << 24
+    kernel = r.Kernel(highest, name="far", vgprs=8, sgprs=16)
+    dispatches = (r.Dispatch(T, T + 1, id=n, kernel=highest, queue=1) for n in (1, 2))
+    source = capture_of(tmp_path, kernel, *dispatches)
+    tracemalloc.start()
+    try:
+        wavespan("convert", source, "-o", tmp_path / f"t{suffix}")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 24 * highest
+    assert b"far" in (tmp_path / f"t{suffix}").read_bytes()
