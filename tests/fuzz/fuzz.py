@@ -97,7 +97,7 @@ def main():
     parser.add_argument("targets", nargs="*", help="by default all of targets.py")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**9), help="the first")
     parser.add_argument("--plain", action="store_true", help="without sanitizers, which is faster")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if options.plain:
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEGABYTES << 20,) * 2)
     elif "libasan" not in os.environ.pop("LD_PRELOAD", ""):
