@@ -80,3 +80,24 @@ def test_a_native_library_includes_only_its_own_headers_and_the_schema(folder):
         and (".." in name or not ((root / name).exists() or (path.parent / name).exists()))
     ]
     assert foreign == []
+
+
+#: The collector's folders. Each may include those before it; docs/collector.md has their jobs.
+COLLECTOR_FOLDERS = (
+    *("include", "support", "hsa", "capture", "state", "context", "gpu", "signals", "dispatch"),
+    *("sources", "calls", "devices", "markers", "sampling", "session", "loading"),
+)
+
+
+def test_no_folder_of_the_collector_includes_a_later_one():
+    root = ROOT / "native" / "collector"
+    assert {path.name for path in root.iterdir() if path.is_dir()} == set(COLLECTOR_FOLDERS)
+    place = COLLECTOR_FOLDERS.index
+    upward = [
+        (str(path.relative_to(root)), included)
+        for folder in COLLECTOR_FOLDERS
+        for path in (*(root / folder).rglob("*.cpp"), *(root / folder).rglob("*.h"))
+        for included in re.findall(r'^#include "(\w+)/', path.read_text(), re.MULTILINE)
+        if place(included) > place(folder)
+    ]
+    assert upward == []

@@ -17,7 +17,7 @@ class Store:
 
     def __init__(self, sanitizer=None):
         sources = sorted(COLLECTOR.glob("capture/*.cpp"))
-        sources += [COLLECTOR / "support" / name for name in ("warn.cpp", "worker.cpp")]
+        sources += [COLLECTOR / "support" / name for name in ("loss.cpp", "warn.cpp", "worker.cpp")]
         command = [program("store_driver", *sources, sanitizer=sanitizer)]
         if sanitizer == "thread":  # its runtime cannot cope with wide address randomisation
             command = ["setarch", "-R", *command]

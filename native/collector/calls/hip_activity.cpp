@@ -9,10 +9,13 @@
 #include "calls/hip_tickets.h"
 #include "capture/capture.h"
 #include "dispatch/interceptor.h"
-#include "dispatch/kernel_source.h"
 #include "gpu/agents.h"
 #include "gpu/kernels.h"
-#include "session/service.h"
+#include "sources/kernel_source.h"
+#include "state/request.h"
+#include "state/service.h"
+#include "state/switches.h"
+#include "support/guarded.h"
 #include "support/handle_table.h"
 #include "support/poll.h"
 
@@ -65,7 +68,7 @@ EpochCache queue_ids;
 std::atomic<bool> timing{false};
 std::atomic<std::uint64_t> records_taken{0};
 
-capture::LossCounter unusable{"hip_record_unusable"};
+LossCounter unusable{"hip_record_unusable"};
 
 const Agent* agent_on(std::int32_t node) {
   for (const Agent& agent : agents::all()) {
@@ -125,7 +128,7 @@ void take(const Record& record) {
   std::optional<hip_tickets::Cause> cause;
   if (record.ticket != 0) {
     cause = hip_tickets::redeem(record.ticket);
-  } else if (session::recording(category::kKernel)) {
+  } else if (state::recording(category::kKernel)) {
     cause = {{}, true};
   }
   if (!cause) return;
@@ -134,7 +137,7 @@ void take(const Record& record) {
     unusable.add();
   } else if (record.operation == kDispatch) {
     take_dispatch(record, *agent, cause->launch);
-  } else if (session::enabled(category::kCopy)) {
+  } else if (state::enabled(category::kCopy)) {
     take_copy(record, *agent, *cause);
   }
 }
@@ -151,7 +154,7 @@ void wait_for_records() {
 
 class HipActivityService final : public Service {
   void patch_runtime() override {
-    if (kernel_source() == KernelSource::kHip && session::may_need(category::kKernel)) {
+    if (kernel_source() == KernelSource::kHip && state::may_need(category::kKernel)) {
       hip_tickets::patch_runtime();
     }
   }
@@ -175,7 +178,7 @@ class HipActivityService final : public Service {
 }  // namespace
 
 bool needed() noexcept {
-  return kernel_source() == KernelSource::kHip && session::enabled(category::kKernel);
+  return kernel_source() == KernelSource::kHip && state::enabled(category::kKernel);
 }
 
 bool report(std::uint32_t operation, const void* record) noexcept {
@@ -190,7 +193,7 @@ bool report(std::uint32_t operation, const void* record) noexcept {
     if (!context::wanted(category::kKernel)) return false;
     timing = true;
   }
-  return operation == kDispatch || session::enabled(category::kCopy);
+  return operation == kDispatch || state::enabled(category::kCopy);
 }
 
 }  // namespace calls::hip_activity

@@ -13,6 +13,7 @@
 #include "calls/open_call.h"
 #include "calls/rccl_group.h"
 #include "support/guarded.h"
+#include "support/warn.h"
 
 namespace wavespan::calls::hip_callback {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <vector>
 
-#include "loading/libraries.h"
+#include "support/libraries.h"
 
 namespace wavespan::calls {
 namespace {

@@ -9,6 +9,8 @@
 #include "calls/hip_names.h"
 #include "calls/hooks.h"
 #include "calls/rccl_group.h"
+#include "state/activation.h"
+#include "state/request.h"
 
 namespace wavespan {
 namespace calls {
@@ -21,7 +23,7 @@ constexpr std::array<std::string_view, 4> kForTools{
 std::atomic<bool> hooked{false};
 
 Word record_with_arguments(const Invocation& invocation) {
-  session::activate();
+  state::activate();
   if (!context::wanted(category::kHip)) return invocation.forward();
   const auto& arguments = *static_cast<const HipArguments*>(invocation.hook.detail);
   OpenCall call(invocation.hook.name, arguments.read(invocation));
@@ -31,7 +33,7 @@ Word record_with_arguments(const Invocation& invocation) {
 
 class HipTableService final : public Service {
   void patch_library(const LibraryTables& library) override {
-    if (library.name != "hip" || !session::may_need(category::kHip)) return;
+    if (library.name != "hip" || !state::may_need(category::kHip)) return;
     for (const auto& [name, slot] : name_slots(library, kHipNames)) {
       if (std::find(kForTools.begin(), kForTools.end(), name) != kForTools.end()) continue;
       if (const HipArguments* arguments = HipArguments::of(name)) {

@@ -38,8 +38,8 @@ std::array<Ticket, kTickets> tickets;  // untouched pages unless this is the ker
 std::atomic<std::uint64_t> last_number{0};
 thread_local Ticket* open_ticket = nullptr;
 
-capture::LossCounter unreported{"launch_not_reported_by_hip"};
-capture::LossCounter untied{"dispatch_without_its_launch"};
+LossCounter unreported{"launch_not_reported_by_hip"};
+LossCounter untied{"dispatch_without_its_launch"};
 
 bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;

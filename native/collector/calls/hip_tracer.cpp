@@ -11,10 +11,13 @@
 #include "calls/hip_table.h"
 #include "capture/capture.h"
 #include "hsa/functions.h"
-#include "session/service.h"
-#include "session/session.h"
+#include "state/request.h"
+#include "state/service.h"
+#include "state/switches.h"
 #include "support/clock.h"
 #include "support/forever.h"
+#include "support/guarded.h"
+#include "support/warn.h"
 #include "support/worker.h"
 
 namespace wavespan {
@@ -35,7 +38,7 @@ struct TracerState {
 Worker watcher;
 hsa::Hook<hsa::init> next_init;
 
-bool needs_calls() { return session::enabled(category::kHip) && !hip_table_is_hooked(); }
+bool needs_calls() { return state::enabled(category::kHip) && !hip_table_is_hooked(); }
 
 void note_conflict(const HipLibrary& hip, bool still_there) {
   const std::string who =
@@ -101,7 +104,7 @@ hsa::Status init_again() {
 
 class HipTracerService final : public Service {
   void patch_runtime() override {
-    if (!session::may_need(category::kHip | category::kKernel)) return;
+    if (!state::may_need(category::kHip | category::kKernel)) return;
     next_init.install(init_again);
     look_for_hip();
   }

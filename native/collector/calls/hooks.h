@@ -10,7 +10,8 @@
 #include <vector>
 
 #include "calls/open_call.h"
-#include "session/service.h"
+#include "state/activation.h"
+#include "state/service.h"
 
 namespace wavespan::calls {
 
@@ -68,7 +69,7 @@ std::vector<NamedSlot> name_slots(const LibraryTables& library, std::string_view
 // The handler for a function of which only the name and the times are recorded.
 template <Categories kCategory, schema::Api kApi, Arrows kArrows = Arrows::kFromThisCall>
 Word record_call(const Invocation& invocation) {
-  session::activate();
+  state::activate();
   if (!context::wanted(kCategory)) return invocation.forward();
   const OpenCall call(invocation.hook.name, call_to(kApi), kArrows);
   return invocation.forward();

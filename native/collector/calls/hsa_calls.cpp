@@ -4,6 +4,7 @@
 #include "calls/hooks.h"
 #include "calls/hsa_names.h"
 #include "hsa/tables.h"
+#include "state/request.h"
 
 namespace wavespan {
 namespace calls {
@@ -25,8 +26,8 @@ void hook_table(hsa::Table table, std::string_view names, bool with_signals) {
 
 class HsaCallsService final : public Service {
   void patch_runtime() override {
-    if (!session::may_need(category::kHsa)) return;
-    const bool with_signals = session::environment().flag("HSA_SIGNALS");
+    if (!state::may_need(category::kHsa)) return;
+    const bool with_signals = state::environment().flag("HSA_SIGNALS");
     hook_table(hsa::Table::kCore, kHsaCoreNames, with_signals);
     hook_table(hsa::Table::kAmd, kHsaAmdNames, with_signals);
     hook_table(hsa::Table::kImage, kHsaImageNames, with_signals);

@@ -8,7 +8,9 @@
 #include "calls/rccl_communicators.h"
 #include "calls/rccl_group.h"
 #include "calls/streams.h"
-#include "loading/libraries.h"
+#include "state/request.h"
+#include "state/switches.h"
+#include "support/libraries.h"
 
 namespace wavespan {
 namespace calls::rccl {
@@ -219,7 +221,7 @@ Handler handler_of(std::string_view name) {
 
 class RcclService final : public Service {
   void patch_library(const LibraryTables& library) override {
-    if (library.name != "rccl" || !session::may_need(category::kRccl)) return;
+    if (library.name != "rccl" || !state::may_need(category::kRccl)) return;
     const std::vector<NamedSlot> slots = name_slots(library, kNames);
     if (slots.size() <= kUserRankSlot) return;
     table_offered = true;
@@ -239,7 +241,7 @@ class RcclService final : public Service {
   }
 
   void gpu_stopping() override {
-    if (session::enabled(category::kRccl) && !table_offered && !loaded_library("librccl").empty()) {
+    if (state::enabled(category::kRccl) && !table_offered && !loaded_library("librccl").empty()) {
       capture::note(
           "RCCL was loaded, but offered no table of its functions: it was never called, or is "
           "older than ROCm 6.3. No collectives are recorded, only their kernels.");

@@ -1,5 +1,6 @@
 // Records the calls to rocDecode, which offers its table from ROCm 6.4.
 #include "calls/hooks.h"
+#include "state/request.h"
 
 namespace wavespan {
 namespace calls {
@@ -14,7 +15,7 @@ constexpr std::string_view kRocdecodeNames =
 
 class RocdecodeService final : public Service {
   void patch_library(const LibraryTables& library) override {
-    if (library.name != "rocdecode" || !session::may_need(category::kRocdecode)) return;
+    if (library.name != "rocdecode" || !state::may_need(category::kRocdecode)) return;
     for (const auto& [name, slot] : name_slots(library, kRocdecodeNames)) {
       install_hook(slot, name, record_call<category::kRocdecode, schema::Api::kRocdecode>);
     }

@@ -1,5 +1,6 @@
 // Records the calls to rocJPEG, which offers its table from ROCm 7.0.
 #include "calls/hooks.h"
+#include "state/request.h"
 
 namespace wavespan {
 namespace calls {
@@ -11,7 +12,7 @@ constexpr std::string_view kRocjpegNames =
 
 class RocjpegService final : public Service {
   void patch_library(const LibraryTables& library) override {
-    if (library.name != "rocjpeg" || !session::may_need(category::kRocjpeg)) return;
+    if (library.name != "rocjpeg" || !state::may_need(category::kRocjpeg)) return;
     for (const auto& [name, slot] : name_slots(library, kRocjpegNames)) {
       install_hook(slot, name, record_call<category::kRocjpeg, schema::Api::kRocjpeg>);
     }

@@ -10,6 +10,7 @@
 
 #include "capture/capture.h"
 #include "context/launch_context.h"
+#include "state/request.h"
 #include "support/forever.h"
 #include "support/guarded.h"
 #include "support/handle_table.h"
@@ -96,7 +97,7 @@ void forget_stream(std::uint64_t handle) noexcept {
 }
 
 void name_stream(const void* stream, std::string_view label) noexcept {
-  if (!session::may_need(category::kHip | category::kRccl)) return;
+  if (!state::may_need(category::kHip | category::kRccl)) return;
   guarded([&] {
     auto& state = forever<StreamsState>();
     const UndisturbedLock lock(state.mutex);

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "capture/files.h"
-#include "capture/loss.h"
 #include "capture/parts.h"
 #include "support/clock.h"
+#include "support/loss.h"
 #include "support/undisturbed.h"
 
 namespace wavespan::capture {

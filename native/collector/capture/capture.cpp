@@ -83,6 +83,13 @@ void keep_house(Worker& worker) {
   }
 }
 
+bool prepare_loss_counters() {
+  if (LossCounter::slots.load() == nullptr) {
+    LossCounter::slots = reserve_pending<LossCounter::Slot>(LossCounter::kMostReasons);
+  }
+  return LossCounter::slots.load() != nullptr;
+}
+
 bool create_files(OpenCapture& capture, const Options& options) {
   capture.folder = make_spool_folder(options);
   const std::string& folder = capture.folder.path;

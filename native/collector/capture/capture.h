@@ -41,6 +41,6 @@ inline std::uint32_t generation() noexcept {
 }  // namespace wavespan::capture
 
 #include "capture/catalogue.h"  // describe, describe_always, intern_name, note, set_property
-#include "capture/loss.h"       // LossCounter
 #include "capture/pending.h"    // reserve_pending
 #include "capture/rows.h"       // write
+#include "support/loss.h"       // LossCounter

@@ -6,9 +6,9 @@
 #include <unordered_map>
 
 #include "capture/files.h"
-#include "capture/loss.h"
 #include "capture/parts.h"
 #include "support/forever.h"
+#include "support/loss.h"
 #include "support/undisturbed.h"
 
 namespace wavespan::capture {

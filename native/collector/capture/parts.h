@@ -34,7 +34,4 @@ bool wait_until_idle(std::int64_t timeout_ns);
 void forget_after_fork();
 }  // namespace writers
 
-// Reserves the loss counters' slots, once.
-bool prepare_loss_counters();
-
 }  // namespace wavespan::capture

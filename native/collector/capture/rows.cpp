@@ -9,9 +9,9 @@
 #include <new>
 
 #include "capture/block_pool.h"
-#include "capture/loss.h"
 #include "capture/parts.h"
 #include "support/clock.h"
+#include "support/loss.h"
 
 namespace wavespan::capture {
 namespace {

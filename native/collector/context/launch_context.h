@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "capture/capture.h"
-#include "session/session.h"
+#include "state/switches.h"
 #include "support/clock.h"
 
 namespace wavespan {
@@ -78,7 +78,7 @@ void describe_thread() noexcept;
 
 // Whether what this thread does now is to be recorded under any of these categories.
 inline bool wanted(Categories any) noexcept {
-  return session::recording(any) &&
+  return state::recording(any) &&
          (!detail::selecting_by_marker.load(std::memory_order_relaxed) ||
           static_cast<std::uint32_t>(selected_ranges.load(std::memory_order_relaxed)) > 0);
 }

@@ -13,7 +13,7 @@
 #include <cstring>
 
 #include "context/launch_context.h"
-#include "session/service.h"
+#include "state/service.h"
 
 namespace wavespan {
 

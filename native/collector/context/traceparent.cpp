@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "context/launch_context.h"
+#include "state/activation.h"
 
 namespace wavespan {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 constexpr std::string_view kShape = "xx-xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx-xxxxxxxxxxxxxxxx-xx";
 constexpr std::uint64_t kSampled = 1;
 
-capture::LossCounter malformed{"malformed_traceparent"};
+LossCounter malformed{"malformed_traceparent"};
 
 // https://www.w3.org/TR/trace-context/#traceparent-header
 std::optional<TraceContext> parse(std::string_view text) {
@@ -50,7 +51,7 @@ extern "C" [[gnu::visibility("default")]] int wavespan_set_trace_context(const c
   const std::optional<TraceContext> trace = clears ? TraceContext{} : parse(traceparent);
   context::current.trace = trace.value_or(TraceContext{});
   if (trace) return 0;
-  session::activate();
+  state::activate();
   malformed.add();
   return -1;
 }

@@ -8,8 +8,10 @@
 #include "context/launch_context.h"
 #include "devices/abi.h"
 #include "gpu/agents.h"
-#include "session/service.h"
+#include "state/request.h"
+#include "state/service.h"
 #include "support/forever.h"
+#include "support/guarded.h"
 
 namespace wavespan {
 namespace {
@@ -232,7 +234,7 @@ void start_ledger(Ledger& ledger) {
 
 class AllocationService final : public Service {
   void patch_runtime() override {
-    if (!session::may_need(category::kAllocation)) return;
+    if (!state::may_need(category::kAllocation)) return;
     change_ledger(start_ledger);
     next_region_allocate.install(allocate_in_region);
     next_region_free.install(release<next_region_free>);

@@ -11,8 +11,10 @@
 #include "gpu/agents.h"
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
-#include "session/service.h"
 #include "signals/forwarding.h"
+#include "state/request.h"
+#include "state/service.h"
+#include "state/switches.h"
 #include "support/poll.h"
 
 namespace wavespan {
@@ -21,12 +23,12 @@ namespace {
 // Missing timestamps convert to a time long before the launch; true ones are microseconds off.
 constexpr std::int64_t kClockErrorNs = kNsPerSecond;
 
-capture::LossCounter too_many{"too_many_copies_in_flight"};
-capture::LossCounter untraced_batches{"copy_batch_not_traced"};
-capture::LossCounter unfinished{"copy_unfinished"};
-capture::LossCounter missing_times{"copy_without_timestamps"};
-capture::LossCounter reversed_times{"reversed_copy_timestamps"};
-capture::LossCounter times_not_passed_on{"copy_times_not_passed_on"};
+LossCounter too_many{"too_many_copies_in_flight"};
+LossCounter untraced_batches{"copy_batch_not_traced"};
+LossCounter unfinished{"copy_unfinished"};
+LossCounter missing_times{"copy_without_timestamps"};
+LossCounter reversed_times{"reversed_copy_timestamps"};
+LossCounter times_not_passed_on{"copy_times_not_passed_on"};
 
 hsa::Hook<hsa::memory_async_copy> next_copy;
 hsa::Hook<hsa::memory_async_copy_on_engine> next_copy_on_engine;
@@ -250,7 +252,7 @@ hsa::Status copy_batch(Arguments... arguments) {
 
 class CopyService final : public Service {
   void patch_runtime() override {
-    if (!session::may_need(category::kCopy)) return;
+    if (!state::may_need(category::kCopy)) return;
     in_flight.clear();  // an earlier round's handlers will never run
     timing.for_application = timing.for_collector = false;
     next_enable_timing.install(enable_timing_for_application);
@@ -261,11 +263,11 @@ class CopyService final : public Service {
   }
 
   void gpu_started(const Settings& /*settings*/) override {
-    if (session::enabled(category::kCopy)) enable_timing_for_collector(true);
+    if (state::enabled(category::kCopy)) enable_timing_for_collector(true);
   }
 
   void gpu_stopping() override {
-    if (!session::enabled(category::kCopy)) return;
+    if (!state::enabled(category::kCopy)) return;
     poll_until([] { return in_flight.empty(); }, kDrainNs);
     unfinished.add(in_flight.write_off());
     enable_timing_for_collector(false);

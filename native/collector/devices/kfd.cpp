@@ -18,11 +18,13 @@
 
 #include "capture/capture.h"
 #include "devices/kfd_pairing.h"
-#include "session/service.h"
-#include "session/session.h"
+#include "state/service.h"
+#include "state/switches.h"
 #include "support/clock.h"
 #include "support/descriptor.h"
 #include "support/forever.h"
+#include "support/guarded.h"
+#include "support/warn.h"
 #include "support/worker.h"
 
 namespace wavespan {
@@ -49,7 +51,7 @@ constexpr std::size_t kLongestLineBytes = 96;
 constexpr int kLastReads = 128;
 constexpr std::int64_t kStopPatienceNs = 2 * kNsPerSecond;
 
-capture::LossCounter buffer_full{"kfd_buffer_full"};
+LossCounter buffer_full{"kfd_buffer_full"};
 
 struct Stream {
   const Agent* gpu = nullptr;
@@ -152,7 +154,7 @@ void read_lines(Stream& stream, kfd::Pairing& pairing) {
   std::string_view text(buffer.data(), got);
   if (text.size() > kOldDriverBufferBytes) stream.driver_buffer_bytes = kDriverBufferBytes;
   const bool was_full = text.size() + kLongestLineBytes > stream.driver_buffer_bytes;
-  if (was_full && !session::paused()) buffer_full.add();
+  if (was_full && !state::paused()) buffer_full.add();
   while (!text.empty()) {
     const std::size_t end = std::min(text.find('\n'), text.size());
     stream.partial_line.append(text.substr(0, end));
@@ -187,7 +189,7 @@ void keep_reading(Worker& worker) {
 
 class KfdService final : public Service {
   void gpu_started(const Settings& /*settings*/) override {
-    if (!session::enabled(category::kKfd)) return;
+    if (!state::enabled(category::kKfd)) return;
     if (!reader.stop(0)) {
       report_missing("every GPU", EBUSY);
       return;
@@ -200,7 +202,7 @@ class KfdService final : public Service {
   }
 
   void gpu_stopping() override {
-    if (!session::enabled(category::kKfd)) return;
+    if (!state::enabled(category::kKfd)) return;
     eventfd_write(stop_notice.get(), 1);
     if (reader.stop(kStopPatienceNs)) close_streams();
   }

@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "capture/capture.h"
-#include "session/session.h"
+#include "state/switches.h"
 #include "support/clock.h"
 
 namespace wavespan::kfd {
@@ -20,10 +20,10 @@ namespace {
 // The driver works on few events at once: the rest of these have lost their ends.
 constexpr std::size_t kMostOpen = 256;
 
-capture::LossCounter without_end{"kfd_event_without_end"};
-capture::LossCounter without_start{"kfd_event_without_start"};
-capture::LossCounter dropped_by_driver{"kfd_event_dropped_by_driver"};
-capture::LossCounter not_understood{"kfd_line_not_understood"};
+LossCounter without_end{"kfd_event_without_end"};
+LossCounter without_start{"kfd_event_without_start"};
+LossCounter dropped_by_driver{"kfd_event_dropped_by_driver"};
+LossCounter not_understood{"kfd_line_not_understood"};
 
 std::uint64_t last_id = 0;
 
@@ -68,7 +68,7 @@ void Pairing::add(const Agent& gpu, const Line& line) {
     begin(gpu, line);
   } else if (line.half == Half::kEnd) {
     end(gpu, line);
-  } else if (!session::paused()) {
+  } else if (!state::paused()) {
     write(row_of(++last_id, gpu, line, schema::Pairing::kWhole), line.trigger, line.detail);
     dropped_by_driver.add(line.dropped);
     if (line.event == schema::KfdEventType::kUnknown) not_understood.add();
@@ -81,7 +81,7 @@ void Pairing::give_up() {
 
 void Pairing::begin(const Agent& gpu, const Line& line) {
   if (open_.size() == kMostOpen) close(open_.begin(), nullptr);
-  Open& open = open_.emplace_back(Open{&gpu, line, session::paused() ? 0 : ++last_id, nullptr});
+  Open& open = open_.emplace_back(Open{&gpu, line, state::paused() ? 0 : ++last_id, nullptr});
   if (open.id == 0 || free_slots_.empty()) return;
   Slot& slot = *(open.slot = free_slots_.back());
   free_slots_.pop_back();
@@ -98,7 +98,7 @@ void Pairing::end(const Agent& gpu, const Line& line) {
   });
   if (start != open_.rend()) {
     close(std::prev(start.base()), &line);
-  } else if (!session::paused()) {
+  } else if (!state::paused()) {
     write(row_of(++last_id, gpu, line, schema::Pairing::kNoStart), line.trigger, line.detail);
     without_start.add();
   }

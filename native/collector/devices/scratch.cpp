@@ -10,15 +10,18 @@
 #include "devices/abi.h"
 #include "gpu/agents.h"
 #include "hsa/functions.h"
-#include "session/service.h"
+#include "state/request.h"
+#include "state/service.h"
+#include "state/switches.h"
 #include "support/forever.h"
+#include "support/guarded.h"
 
 namespace wavespan {
 namespace {
 
 using schema::MemoryOperation;
 
-capture::LossCounter unknown_queue{"scratch_of_unknown_queue"};
+LossCounter unknown_queue{"scratch_of_unknown_queue"};
 
 hsa::Hook<hsa::queue_create> next_queue_create;
 hsa::Hook<hsa::queue_intercept_create> next_queue_intercept_create;
@@ -60,7 +63,7 @@ void resize(ScratchLedger& ledger, std::uint64_t queue_number, std::uint64_t byt
   const bool alternate = (row.flags & hsa::kAlternateScratch) != 0;
   const std::uint64_t before = std::exchange(queue.bytes.at(alternate ? 1 : 0), bytes);
   row.in_use = ledger.in_use[queue.agent] += static_cast<std::int64_t>(bytes - before);
-  if (!session::recording(category::kScratch)) return;
+  if (!state::recording(category::kScratch)) return;
   row.end = boot_ns();
   row.bytes = row.operation == MemoryOperation::kAllocate ? bytes : before;
   row.agent = queue.agent->row.id;
@@ -83,7 +86,7 @@ hsa::Status on_end(const hsa::ScratchEvent* event) {
   change_scratch_ledger([&](ScratchLedger& ledger) {
     const auto found = ledger.queues.find(event->queue->id);
     if (found == ledger.queues.end()) {
-      if (session::recording(category::kScratch)) unknown_queue.add();
+      if (state::recording(category::kScratch)) unknown_queue.add();
       return;
     }
     schema::Scratch row;
@@ -153,7 +156,7 @@ bool runtime_gives_notices() { return hsa::function_count(hsa::Table::kTools) !=
 
 class ScratchService final : public Service {
   void patch_runtime() override {
-    if (!session::may_need(category::kScratch) || !runtime_gives_notices()) return;
+    if (!state::may_need(category::kScratch) || !runtime_gives_notices()) return;
     change_scratch_ledger([](ScratchLedger& ledger) {
       ledger.queues.clear();
       ledger.in_use.clear();
@@ -168,7 +171,7 @@ class ScratchService final : public Service {
   }
 
   void gpu_started(const Settings& /*settings*/) override {
-    if (session::enabled(category::kScratch) && !runtime_gives_notices()) {
+    if (state::enabled(category::kScratch) && !runtime_gives_notices()) {
       capture::note("Scratch memory was not recorded: the runtime reports it from ROCm 6.1 on.");
     }
   }

@@ -12,10 +12,11 @@
 
 #include "capture/capture.h"
 #include "gpu/agents.h"
-#include "session/service.h"
-#include "session/session.h"
+#include "state/service.h"
+#include "state/switches.h"
 #include "support/clock.h"
 #include "support/read_file.h"
+#include "support/warn.h"
 #include "support/worker.h"
 
 namespace wavespan {
@@ -33,7 +34,7 @@ constexpr std::int64_t kLongestRestNs = 5 * kNsPerSecond;
 constexpr std::int64_t kPollerPatienceNs = 2 * kNsPerSecond;
 constexpr std::size_t kLongestValueBytes = 32;
 
-capture::LossCounter unreadable{"telemetry_reading_failed"};
+LossCounter unreadable{"telemetry_reading_failed"};
 
 struct Source {
   Metric metric;
@@ -116,7 +117,7 @@ void add_sensors(const Agent& gpu, std::vector<Sensor>& sensors) {
 }
 
 void read_all(const std::vector<Sensor>& sensors) {
-  if (session::paused()) return;
+  if (state::paused()) return;
   for (const Sensor& sensor : sensors) {
     const std::optional<std::int64_t> value = number_in(sensor.path);
     if (!value) {
@@ -165,7 +166,7 @@ class TelemetryService final : public Service {
   }
 
   void gpu_started(const Settings& /*settings*/) override {
-    if (session::enabled(category::kTelemetry) && !poller.start("wavespan-sensor", keep_polling)) {
+    if (state::enabled(category::kTelemetry) && !poller.start("wavespan-sensor", keep_polling)) {
       warn_once("cannot start a thread, so there is no telemetry. Raise the limit on processes.");
     }
   }

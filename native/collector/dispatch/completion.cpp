@@ -9,6 +9,7 @@
 #include "dispatch/interceptor.h"
 #include "dispatch/sweep.h"
 #include "hsa/functions.h"
+#include "state/switches.h"
 #include "support/forever.h"
 #include "support/poll.h"
 #include "support/warn.h"
@@ -46,7 +47,7 @@ bool sweep_all() {
     const SweepResult result = sweep(*queue, Reach::kWhatMayHaveStarted);
     busy |= result.collected || result.in_flight;
   }
-  if (busy && session::recording(kDispatchCategories)) flight_pool::top_up();
+  if (busy && state::recording(kDispatchCategories)) flight_pool::top_up();
   return busy;
 }
 

@@ -11,6 +11,7 @@
 #include "dispatch/traced_queue.h"
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
+#include "state/switches.h"
 #include "support/guarded.h"
 
 namespace wavespan {
@@ -20,9 +21,9 @@ using hsa::Packet;
 
 constexpr std::size_t kMostPacketsForOne = 4;  // a marker, the dispatch, a gate, a barrier
 
-capture::LossCounter unknown_packets{"unknown_packet"};
-capture::LossCounter unnamed_dispatches{"dispatch_of_unknown_kernel"};
-capture::LossCounter untimed_dispatches{"dispatch_not_timed"};
+LossCounter unknown_packets{"unknown_packet"};
+LossCounter unnamed_dispatches{"dispatch_of_unknown_kernel"};
+LossCounter untimed_dispatches{"dispatch_not_timed"};
 
 alignas(64) std::atomic<std::uint64_t> last_dispatch_id{0};
 
@@ -138,7 +139,7 @@ void on_relayed_completion(hsa::Signal relay, hsa::Signal application, void* fli
 }
 
 DispatchSampler* sampler_of(const Agent& agent) {
-  if (!session::enabled(category::kPcSample)) return nullptr;
+  if (!state::enabled(category::kPcSample)) return nullptr;
   DispatchSampler* sampler = dispatch_sampler.load(std::memory_order_acquire);
   return sampler != nullptr && sampler->configured_on(agent) ? sampler : nullptr;
 }
@@ -157,10 +158,10 @@ constexpr Launch kUnwanted;
 // Null if the dispatch needs nothing from us.
 [[gnu::always_inline]] inline const Launch* launch_of(const TracedQueue& queue,
                                                       std::uint64_t index) {
-  if (!session::enabled(kDispatchCategories)) return nullptr;
+  if (!state::enabled(kDispatchCategories)) return nullptr;
   if (const Launch* launch = queue.notes.launch_of(index)) return launch;
   const bool needs_marker =
-      sampler_of(queue.agent) != nullptr && session::stopping_since_ns() == INT64_MAX;
+      sampler_of(queue.agent) != nullptr && state::stopping_since_ns() == INT64_MAX;
   return needs_marker ? &kUnwanted : nullptr;
 }
 
@@ -172,7 +173,7 @@ constexpr Launch kUnwanted;
       in_order ? std::min(queue.in_order_streak + 1, kStreakOfAnOrderedQueue) : 0;
   kernels::Kernel kernel = kernel_of(queue, packet);
   kernel.selected &= &launch != &kUnwanted;
-  const bool recorded = kernel.selected && session::enabled(category::kKernel);
+  const bool recorded = kernel.selected && state::enabled(category::kKernel);
   DispatchSampler* sampler = sampler_of(queue.agent);
   if (!recorded && sampler == nullptr) return nullptr;
 
@@ -215,7 +216,7 @@ constexpr Launch kUnwanted;
 [[gnu::always_inline]] inline Packet* rewrite(TracedQueue& queue, const Packet& packet,
                                               std::uint64_t index, Packet* out) {
   if (!packet.is_dispatch()) {
-    if (!is_known(packet) && session::recording(kDispatchCategories)) unknown_packets.add();
+    if (!is_known(packet) && state::recording(kDispatchCategories)) unknown_packets.add();
   } else if (const Launch* launch = launch_of(queue, index);
              launch != nullptr && queue.lock.lock()) {
     const bool is_open = !queue.closed && index >= queue.written_off_below;
@@ -240,7 +241,7 @@ constexpr Launch kUnwanted;
                                        std::uint64_t count, std::uint64_t first_index,
                                        hsa::PacketWriter write) {
   Batch batch(queue.proxy, packets, count, first_index, queue.notes.read_below());
-  const bool tracing = session::enabled(kDispatchCategories);
+  const bool tracing = state::enabled(kDispatchCategories);
   const std::size_t room = count * kMostPacketsForOne;
   if ((tracing || queue.has_relays || batch.wraps()) &&
       (room <= queue.rewritten.size() || guarded([&] { queue.rewritten.resize(room); }))) {
@@ -270,8 +271,8 @@ void intercept_packets(const Packet* packets, std::uint64_t count, std::uint64_t
   }
   // A dormant or paused process spends only this on most packets.
   if (packets->completion == hsa::Signal{} &&
-      (!session::enabled(kDispatchCategories) ||
-       (queue.notes.launch_of(first_index) == nullptr && !session::enabled(category::kPcSample)))) {
+      (!state::enabled(kDispatchCategories) ||
+       (queue.notes.launch_of(first_index) == nullptr && !state::enabled(category::kPcSample)))) {
     queue.notes.set_read_below(first_index + 1);
     return write(packets, 1);
   }
@@ -279,7 +280,7 @@ void intercept_packets(const Packet* packets, std::uint64_t count, std::uint64_t
 }
 
 void write_off_waiting_dispatches(TracedQueue& queue) noexcept {
-  if (!session::enabled(category::kKernel) || !queue.lock.lock()) return;
+  if (!state::enabled(category::kKernel) || !queue.lock.lock()) return;
   const hsa::Queue& proxy = queue.proxy;
   const std::uint64_t read_index = hsa::queue_load_read_index_scacquire(&proxy);
   const std::uint64_t end_index =

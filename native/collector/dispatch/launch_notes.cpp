@@ -5,6 +5,7 @@
 #include <new>
 
 #include "hsa/functions.h"
+#include "state/switches.h"
 #include "support/handle_table.h"
 
 namespace wavespan {
@@ -27,7 +28,7 @@ hsa::Hook<kFunction> next;
 
 template <const auto& kFunction>
 std::uint64_t add_index(const hsa::Queue* queue, std::uint64_t count) {
-  if (!session::enabled(kDispatchCategories)) return next<kFunction>(queue, count);
+  if (!state::enabled(kDispatchCategories)) return next<kFunction>(queue, count);
   const std::uint64_t first = next<kFunction>(queue, count);
   note(queue, first, first + count);
   return first;
@@ -36,14 +37,14 @@ std::uint64_t add_index(const hsa::Queue* queue, std::uint64_t count) {
 template <const auto& kFunction>
 std::uint64_t swap_index(const hsa::Queue* queue, std::uint64_t expected, std::uint64_t index) {
   const std::uint64_t found = next<kFunction>(queue, expected, index);
-  if (found == expected && session::enabled(kDispatchCategories)) note(queue, found, index);
+  if (found == expected && state::enabled(kDispatchCategories)) note(queue, found, index);
   return found;
 }
 
 // The packets may be ready already, so the note has to come first.
 template <const auto& kFunction>
 void store_index(const hsa::Queue* queue, std::uint64_t index) {
-  if (session::enabled(kDispatchCategories)) {
+  if (state::enabled(kDispatchCategories)) {
     note(queue, hsa::queue_load_write_index_relaxed(queue), index);
   }
   next<kFunction>(queue, index);

@@ -16,8 +16,8 @@ namespace {
 constexpr std::uint32_t kMostRunning = 1024;
 constexpr std::uint64_t kAllCollected = ~std::uint64_t{0};
 
-capture::LossCounter dispatches_without_times{"dispatch_without_timestamps"};
-capture::LossCounter reversed_dispatch_times{"reversed_timestamps"};
+LossCounter dispatches_without_times{"dispatch_without_timestamps"};
+LossCounter reversed_dispatch_times{"reversed_timestamps"};
 
 // Turns a GPU's ticks into ns of CLOCK_BOOTTIME. The runtime's conversion takes a lock and is
 // linear between its recalibrations, so it is asked only for the two ends of a range.

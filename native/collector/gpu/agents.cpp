@@ -11,8 +11,9 @@
 
 #include "capture/capture.h"
 #include "hsa/functions.h"
-#include "session/service.h"
+#include "state/service.h"
 #include "support/forever.h"
+#include "support/guarded.h"
 #include "support/undisturbed.h"
 
 namespace wavespan {

@@ -10,11 +10,14 @@
 
 #include "capture/capture.h"
 #include "hsa/functions.h"
-#include "session/service.h"
-#include "session/session.h"
+#include "state/request.h"
+#include "state/service.h"
+#include "state/switches.h"
 #include "support/forever.h"
+#include "support/guarded.h"
 #include "support/read_file.h"
 #include "support/undisturbed.h"
+#include "support/warn.h"
 
 namespace wavespan {
 namespace {
@@ -25,7 +28,7 @@ using hsa::LoadInfo;
 constexpr std::size_t kMostDormantBytes = std::size_t{24} << 20;
 constexpr std::string_view kFileScheme = "file://";
 
-capture::LossCounter unreadable_code{"code_object_without_elf"};
+LossCounter unreadable_code{"code_object_without_elf"};
 
 struct State {
   std::mutex mutex;
@@ -35,6 +38,8 @@ struct State {
   std::size_t kept_bytes = 0;
   std::uint32_t last_id = 0;
 };
+
+struct Listeners : std::vector<CodeObjectListener*> {};
 
 hsa::Loader loader;
 hsa::Hook<hsa::executable_load_agent_code_object> next_load;
@@ -72,8 +77,8 @@ std::string read_again(const CodeObject& code) {
 }
 
 bool worth_keeping(const State& state, const CodeObject& code) {
-  if (session::enabled(category::kPcSample)) return true;
-  return session::may_need(category::kPcSample) && !is_file(code.uri) &&
+  if (state::enabled(category::kPcSample)) return true;
+  return state::may_need(category::kPcSample) && !is_file(code.uri) &&
          state.kept_bytes + code.bytes <= kMostDormantBytes;
 }
 
@@ -109,7 +114,9 @@ void track(hsa::Executable executable, hsa::LoadedCodeObject loaded) {
     state.loads[load.base] = load;
     ++load.code->loads;
   }
-  services::tell(&Service::code_object_loaded, load);
+  for (CodeObjectListener* listener : forever<Listeners>()) {
+    guarded([&] { listener->code_object_loaded(load); });
+  }
 }
 
 // Forgets one executable's loads or, given none, all.
@@ -120,9 +127,12 @@ void forget(hsa::Executable executable) {
   for (const auto& [base, load] : state.loads) {
     if (executable == hsa::Executable{} || load.executable == executable) leaving.push_back(load);
   }
-  lock.unlock();  // the services may still look them up
+  lock.unlock();  // the listeners may still look them up
+  const auto& listeners = forever<Listeners>();
   for (const CodeObjectLoad& load : leaving) {
-    services::tell_in_reverse(&Service::code_object_unloading, load);
+    for (auto listener = listeners.rbegin(); listener != listeners.rend(); ++listener) {
+      guarded([&] { (*listener)->code_object_unloading(load); });
+    }
   }
   lock.lock();
   for (CodeObjectLoad& load : leaving) {
@@ -165,7 +175,8 @@ hsa::Status destroy_executable(hsa::Executable executable) {
 
 class CodeObjectsService final : public Service {
   void patch_runtime() override {
-    if (!session::may_need(category::kKernel | category::kPcSample)) return;
+    forever<Listeners>().clear();
+    if (!state::may_need(category::kKernel | category::kPcSample)) return;
     if (hsa::system_get_major_extension_table(hsa::kLoaderExtension, 1, sizeof loader, &loader) !=
         hsa::kSuccess) {
       warn_once("this HSA runtime has no loader extension, so kernels have no names");
@@ -188,6 +199,8 @@ Service& code_objects_service() {
 
 namespace code_objects {
 
+void listen(CodeObjectListener& listener) { forever<Listeners>().push_back(&listener); }
+
 CodeObjectLoad find(std::uint64_t address) {
   auto& state = forever<State>();
   const std::lock_guard lock(state.mutex);
@@ -206,7 +219,7 @@ std::uint32_t describe(CodeObject& code) {
   capture::Texts texts;
   row.id = code.id;
   row.uri = texts.add(code.uri);
-  if (session::enabled(category::kPcSample)) {
+  if (state::enabled(category::kPcSample)) {
     row.elf = code.elf.empty() ? texts.add(read_again(code)) : texts.add(code.elf);
     if (row.elf.length == 0) unreadable_code.add();
   }

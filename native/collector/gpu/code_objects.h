@@ -31,8 +31,22 @@ struct CodeObjectLoad {
   std::int64_t delta = 0;  // a device address less this is an ELF address
 };
 
+// Told of each load and unload on the application's thread, in a session or not. It may throw.
+class CodeObjectListener {
+ public:
+  virtual void code_object_loaded(const CodeObjectLoad& /*load*/) {}
+  virtual void code_object_unloading(const CodeObjectLoad& /*load*/) {}
+
+ protected:
+  ~CodeObjectListener() = default;
+};
+
 // These take a lock.
 namespace code_objects {
+
+// Only for patch_runtime(). The listener must last. The newest one is the first to hear of an
+// unload.
+void listen(CodeObjectListener& listener);
 
 // The load that holds a device address. Its `code` is null if there is none.
 CodeObjectLoad find(std::uint64_t address);

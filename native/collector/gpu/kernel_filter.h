@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "session/settings.h"
+#include "state/settings.h"
 
 namespace wavespan {
 

@@ -12,9 +12,10 @@
 #include "gpu/kernel_filter.h"
 #include "gpu/registers.h"
 #include "hsa/functions.h"
-#include "session/service.h"
-#include "session/session.h"
+#include "state/service.h"
+#include "state/switches.h"
 #include "support/forever.h"
+#include "support/guarded.h"
 #include "support/undisturbed.h"
 
 namespace wavespan {
@@ -83,7 +84,7 @@ void add_descriptor(schema::Kernel& row, const CodeObjectLoad& load, std::uint64
 Kernel introduce(KernelsState& state, const std::string& symbol, const CodeObjectLoad& load,
                  std::uint64_t address) {
   const bool selected = state.filter.selects(symbol);
-  if (symbol.empty() || !(selected || session::enabled(category::kPcSample))) return {0, selected};
+  if (symbol.empty() || !(selected || state::enabled(category::kPcSample))) return {0, selected};
   schema::Kernel row;
   capture::Texts texts;
   row.id = ++state.last_id;
@@ -93,7 +94,9 @@ Kernel introduce(KernelsState& state, const std::string& symbol, const CodeObjec
   return {row.id, selected};
 }
 
-class KernelsService final : public Service {
+class KernelsService final : public Service, CodeObjectListener {
+  void patch_runtime() override { code_objects::listen(*this); }
+
   void configure(const Settings& settings) override {
     auto& state = forever<KernelsState>();
     const std::lock_guard lock(state.mutex);
@@ -102,7 +105,7 @@ class KernelsService final : public Service {
 
   void session_started(const Settings& /*settings*/) override {
     // Also keeps a forked child away from a lock that it may have inherited.
-    if (!session::enabled(category::kKernel | category::kPcSample)) return;
+    if (!state::enabled(category::kKernel | category::kPcSample)) return;
     auto& state = forever<KernelsState>();
     const std::lock_guard lock(state.mutex);
     state.by_code_object_and_address.clear();

@@ -7,9 +7,9 @@
 #include <cstring>
 
 #include "hsa/functions.h"
-#include "loading/libraries.h"
 #include "session/lifetime.h"
 #include "support/guarded.h"
+#include "support/libraries.h"
 
 namespace wavespan {
 namespace {

@@ -8,8 +8,9 @@
 #include <vector>
 
 #include "gpu/agents.h"
-#include "session/service.h"
+#include "state/service.h"
 #include "support/forever.h"
+#include "support/guarded.h"
 #include "support/undisturbed.h"
 
 namespace wavespan {

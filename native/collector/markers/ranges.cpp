@@ -13,7 +13,10 @@
 
 #include "context/launch_context.h"
 #include "markers/selection.h"
-#include "session/service.h"
+#include "state/activation.h"
+#include "state/service.h"
+#include "state/switches.h"
+#include "support/guarded.h"
 
 namespace wavespan {
 namespace markers {
@@ -26,8 +29,8 @@ constexpr std::size_t kSlotsAtOnce = 16;
 // One more than a row takes, so that the capture sees and counts the cut.
 constexpr std::size_t kLongestTextBytes = (std::size_t{16} << 10) + 1;
 
-capture::LossCounter stray_pops{"stray_range_pop"};
-capture::LossCounter interrupting{"marker_inside_marker"};
+LossCounter stray_pops{"stray_range_pop"};
+LossCounter interrupting{"marker_inside_marker"};
 
 // An open range, as a reader finds it after a hang or a crash.
 struct Slot : schema::Marker {
@@ -94,7 +97,7 @@ alignas(64) std::atomic<std::uint32_t> openings{0};
 class Access {
  public:
   explicit Access(ThreadRanges* thread) noexcept : thread_(holds_a_lock ? nullptr : thread) {
-    if (holds_a_lock && session::enabled(category::kMarker)) interrupting.add();
+    if (holds_a_lock && state::enabled(category::kMarker)) interrupting.add();
     if (thread_ == nullptr) return;
     holds_a_lock = true;
     std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -156,7 +159,7 @@ void add_spares(ThreadRanges& thread) {
 }
 
 Range* begin_locked(ThreadRanges& thread, std::string_view text, MarkerStyle style) noexcept {
-  const bool is_for_capture = session::enabled(category::kMarker);
+  const bool is_for_capture = state::enabled(category::kMarker);
   const bool has_room = guarded([&] {
     if (thread.spare == nullptr && thread.all.size() < kMostOpenPerThread) add_spares(thread);
     if (thread.spare != nullptr && is_for_capture) {
@@ -254,7 +257,7 @@ void on_thread_end(void* ranges) {
 
 // Null only without memory.
 ThreadRanges* this_thread() noexcept {
-  session::activate_for_marker();
+  state::activate_for_marker();
   if (own_ranges == nullptr) guarded(adopt_ranges);
   return own_ranges;
 }
@@ -289,7 +292,7 @@ int push(std::string_view text) noexcept {
   if (!access) return -1;
   if (thread->pushes_without_room > 0) {
     ++thread->pushes_without_room;
-    if (session::enabled(category::kMarker)) too_many_open.add();
+    if (state::enabled(category::kMarker)) too_many_open.add();
   } else if (Range* range = begin_locked(*thread, text, MarkerStyle::kNested)) {
     range->is_pushed = true;
   } else {
@@ -303,7 +306,7 @@ int pop() noexcept {
   const Access access(thread);
   if (!access) return -1;
   if (thread->pushes == 0) {
-    if (session::enabled(category::kMarker)) stray_pops.add();
+    if (state::enabled(category::kMarker)) stray_pops.add();
     return -1;
   }
   if (thread->pushes_without_room > 0) {
@@ -325,13 +328,13 @@ void mark(std::string_view text) noexcept {
 }
 
 void pause() noexcept {
-  session::activate_for_marker();
-  session::pause();
+  state::activate_for_marker();
+  state::pause();
 }
 
 void resume() noexcept {
-  session::activate_for_marker();
-  session::resume();
+  state::activate_for_marker();
+  state::resume();
   note_if_recording();
 }
 

@@ -6,14 +6,14 @@
 
 #include <string_view>
 
-#include "capture/loss.h"
+#include "support/loss.h"
 #include "wavespan_schema.h"
 
 namespace wavespan::markers {
 
 struct Range;
 
-inline capture::LossCounter too_many_open{"too_many_open_ranges"};
+inline LossCounter too_many_open{"too_many_open_ranges"};
 
 // Null if too many are open. Any thread may end it, once. A nested range that ends before those
 // inside it, as in interleaved coroutines, becomes a free one.

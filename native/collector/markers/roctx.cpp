@@ -13,12 +13,16 @@
 
 #include "calls/streams.h"
 #include "capture/capture.h"
-#include "loading/libraries.h"
+#include "gpu/code_objects.h"
 #include "markers/gpu_names.h"
 #include "markers/ranges.h"
-#include "session/service.h"
-#include "session/session.h"
+#include "state/request.h"
+#include "state/service.h"
+#include "state/switches.h"
+#include "support/guarded.h"
 #include "support/handle_table.h"
+#include "support/libraries.h"
+#include "support/warn.h"
 
 namespace wavespan {
 namespace {
@@ -50,7 +54,7 @@ struct NameFunctions {
 // Each library counts its range ids from 1, so the high bits of our key tell them apart.
 enum Library : std::uint64_t { kNone = 1ULL << 62, kOld = 2ULL << 62, kNew = 3ULL << 62 };
 
-capture::LossCounter stray_stops{"stray_range_stop"};
+LossCounter stray_stops{"stray_range_stop"};
 HandleTable<std::atomic<markers::Range*>, 12> started;
 
 // While an exported function calls the library, which would report the call again.
@@ -61,7 +65,7 @@ std::string_view text_of(const char* text) { return text != nullptr ? text : "";
 void start_range(Library library, std::uint64_t id, const char* text) {
   auto* entry = started.find_or_add(library | id);
   if (entry == nullptr) {
-    if (session::enabled(category::kMarker)) markers::too_many_open.add();
+    if (state::enabled(category::kMarker)) markers::too_many_open.add();
     return;
   }
   markers::Range* range = markers::begin(text_of(text), schema::MarkerStyle::kFree);
@@ -73,7 +77,7 @@ void stop_range(Library library, std::uint64_t id) {
     markers::Range* range = entry->exchange(nullptr);
     started.erase(entry);
     markers::end(range);
-  } else if (session::enabled(category::kMarker)) {
+  } else if (state::enabled(category::kMarker)) {
     stray_stops.add();
   }
 }
@@ -238,7 +242,7 @@ int on_call(std::uint32_t domain, std::uint32_t operation, void* data) {
 // look whenever GPU code is.
 void register_if_free() {
   static std::atomic<bool> looked_up{false};
-  if (looked_up || !session::may_need(~Categories{0})) return;
+  if (looked_up || !state::may_need(~Categories{0})) return;
   const std::string library = loaded_library(kOldLibrary);
   if (library.empty() || !loaded_library("libroctracer64").empty()) return;
   // Once at most: this takes the dynamic loader's lock, while HIP may hold one of its own.
@@ -251,7 +255,7 @@ void register_if_free() {
 }  // namespace callback
 
 // It patches whatever the categories: pausing and WAVESPAN_MARKER work without `marker`.
-class RoctxService final : public Service {
+class RoctxService final : public Service, CodeObjectListener {
   void patch_library(const LibraryTables& library) override {
     if (library.name != "roctx" || library.count < 3) return;
     if (table::core.push != nullptr) {
@@ -264,7 +268,11 @@ class RoctxService final : public Service {
     table::patch(library.tables[2], table::names, table::kNameHooks);
   }
 
-  void patch_runtime() override { callback::register_if_free(); }
+  void patch_runtime() override {
+    code_objects::listen(*this);
+    callback::register_if_free();
+  }
+
   void code_object_loaded(const CodeObjectLoad& /*load*/) override { callback::register_if_free(); }
 };
 

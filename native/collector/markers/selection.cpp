@@ -5,7 +5,7 @@
 #include <string>
 
 #include "context/launch_context.h"
-#include "session/service.h"
+#include "state/service.h"
 #include "support/forever.h"
 
 namespace wavespan {

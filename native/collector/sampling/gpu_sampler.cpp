@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "capture/capture.h"
-#include "dispatch/kernel_source.h"
 #include "sampling/buffer_room.h"
-#include "session/session.h"
+#include "sources/kernel_source.h"
+#include "state/switches.h"
 #include "support/clock.h"
 #include "support/guarded.h"
 
@@ -17,10 +17,10 @@ namespace {
 
 constexpr std::size_t kLatencyUs = 1000;  // which the runtime ignores
 
-capture::LossCounter lost_samples{"pc_sample_lost"};
-capture::LossCounter invalid_samples{"pc_sample_invalid"};
-capture::LossCounter unmatched_samples{"pc_sample_unmatched"};
-capture::LossCounter ambiguous_samples{"pc_sample_ambiguous"};
+LossCounter lost_samples{"pc_sample_lost"};
+LossCounter invalid_samples{"pc_sample_invalid"};
+LossCounter unmatched_samples{"pc_sample_unmatched"};
+LossCounter ambiguous_samples{"pc_sample_ambiguous"};
 
 struct MarkerData {
   GpuSampler* sampler;
@@ -36,7 +36,7 @@ static_assert(sizeof(MarkerData) <= sizeof hsa::MarkerPacket::user_data);
 // The GPU is still sampled while the session stops, but dispatches no longer get a marker.
 bool of_unrecorded_dispatch(const schema::PcSample& row) {
   return row.dispatch == 0 && row.code_object != 0 && kernel_source() == KernelSource::kQueues &&
-         row.start >= session::stopping_since_ns();
+         row.start >= state::stopping_since_ns();
 }
 
 }  // namespace

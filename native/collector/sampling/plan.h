@@ -8,7 +8,7 @@
 #include "gpu/agents.h"
 #include "sampling/abi.h"
 #include "sampling/decoder.h"
-#include "session/settings.h"
+#include "state/settings.h"
 
 namespace wavespan::sampling {
 

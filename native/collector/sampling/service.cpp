@@ -1,5 +1,5 @@
 // PC sampling: starts a sampler on each chosen GPU, and keeps one thread that flushes them.
-#include "session/service.h"
+#include "state/service.h"
 
 #include <algorithm>
 #include <array>
@@ -9,12 +9,14 @@
 #include <string>
 
 #include "capture/capture.h"
-#include "dispatch/kernel_source.h"
 #include "dispatch/sampler.h"
 #include "sampling/gpu_sampler.h"
-#include "session/session.h"
+#include "sources/kernel_source.h"
+#include "state/switches.h"
 #include "support/clock.h"
+#include "support/guarded.h"
 #include "support/poll.h"
+#include "support/warn.h"
 #include "support/worker.h"
 
 namespace wavespan::sampling {
@@ -116,7 +118,9 @@ std::string start_all(const Settings& settings) {
   }
 }
 
-class SamplingService final : public Service, DispatchSampler {
+class SamplingService final : public Service, DispatchSampler, CodeObjectListener {
+  void patch_runtime() override { code_objects::listen(*this); }
+
   // Whoever attaches is told at once if no GPU can be sampled.
   void configure(const Settings& settings) override {
     if ((parse_categories(settings.list("TRACE")) & category::kPcSample) == 0) return;
@@ -128,7 +132,7 @@ class SamplingService final : public Service, DispatchSampler {
   }
 
   void gpu_started(const Settings& settings) override {
-    if (!session::enabled(category::kPcSample)) return;
+    if (!state::enabled(category::kPcSample)) return;
     dispatch_sampler = this;
     if (const std::string refused = start_all(settings); !refused.empty()) {
       warn_once("PC samples are missing. %s.", refused.c_str());

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hsa/abi.h"
-#include "session/service.h"
+#include "state/service.h"
 
 namespace wavespan::session {
 

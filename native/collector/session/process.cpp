@@ -10,8 +10,8 @@
 
 #include "capture/capture.h"
 #include "hsa/functions.h"
-#include "session/service.h"
-#include "session/session.h"
+#include "state/categories.h"
+#include "state/service.h"
 #include "support/read_file.h"
 
 namespace wavespan {

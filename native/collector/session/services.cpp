@@ -1,6 +1,6 @@
-#include <array>
+#include "session/services.h"
 
-#include "session/service.h"
+#include <array>
 
 // Later services wrap the hooks of earlier ones, start after them and stop before them.
 // clang-format off

@@ -12,18 +12,27 @@
 
 #include "capture/capture.h"
 #include "context/launch_context.h"
-#include "control/control.h"
-#include "dispatch/kernel_source.h"
 #include "hsa/tables.h"
+#include "session/control/control.h"
 #include "session/last_thread.h"
 #include "session/lifetime.h"
+#include "session/services.h"
+#include "state/activation.h"
+#include "state/request.h"
+#include "state/switches.h"
 #include "support/clock.h"
 #include "support/forever.h"
+#include "support/guarded.h"
 #include "support/undisturbed.h"
+#include "support/warn.h"
 #include "support/worker.h"
 
 namespace wavespan::session {
 namespace {
+
+using namespace state;
+using detail::orphaned;
+using detail::Request;
 
 constexpr std::int64_t kNever = INT64_MAX;
 constexpr std::int64_t kNsPerMs = 1'000'000;
@@ -47,32 +56,12 @@ struct State {
   Window window;  // in a forked worker that has yet to record, its parent's
 };
 
-// What the environment asks for. It is read once, as the application may change it later.
-struct Request {
-  Settings settings = Settings::from_environment();
-  bool dormant = settings.flag("DORMANT");
-  std::atomic<Categories> categories{0};
-
-  Request() {
-    if (!dormant && settings.text("OUTPUT").empty()) return;
-    try {
-      categories = dormant ? ~Categories{0} : parse_categories(settings.list("TRACE"));
-    } catch (const std::invalid_argument&) {
-      categories = ~Categories{0};  // until the session's start reports the mistake
-    }
-  }
-};
-
-// Set in the child of a process whose runtime was loaded. It can use no GPU, so it records only
-// markers.
-std::atomic<bool> orphaned{false};
 std::atomic<pid_t> activated_in{0};
-std::atomic<std::int64_t> stopping_since{kNever};
 Worker timer;
 
 void stop_locked(State& state) {
   if (!state.running) return;
-  stopping_since = boot_ns();
+  detail::stopping_since = boot_ns();
   pause(kStopping);
   if (hsa::usable()) services::tell_in_reverse(&Service::gpu_stopping);
   services::tell_in_reverse(&Service::session_stopping);
@@ -107,7 +96,7 @@ void start_locked(State& state, const Settings& settings) {
   const bool delayed = window.delay_ends != kNever;
   const std::uint64_t holds = kStarting | (window.paused ? kPaused : 0) | (delayed ? kDelayed : 0);
   context::select_by_marker(!settings.text("MARKER").empty());
-  stopping_since = kNever;
+  detail::stopping_since = kNever;
   detail::switches = categories | holds << detail::kHoldShift;
   state.running = true;
   services::tell(&Service::session_started, settings);
@@ -242,15 +231,13 @@ void activate_locked(State& state) {
   detail::activated = true;
 }
 
-}  // namespace
-
-void detail::activate_once() noexcept {
+void activate_once() noexcept {
   guarded([] {
     if (const auto lock = try_lock_state()) activate_locked(forever<State>());
   });
 }
 
-void detail::activate_orphan() noexcept {
+void activate_orphan() noexcept {
   guarded([] {
     const auto lock = try_lock_state();
     const auto& request = forever<Request>();
@@ -263,16 +250,10 @@ void detail::activate_orphan() noexcept {
     capture::set_property("forked_worker", "1");
     watch_lifetime();
   });
-  awaits_marker = false;
+  detail::awaits_marker = false;
 }
 
-const Settings& environment() { return forever<Request>().settings; }
-
-bool may_need(Categories any) noexcept {
-  Categories categories = 0;
-  if (!orphaned) guarded([&] { categories = forever<Request>().categories; });
-  return (categories & any) != 0;
-}
+}  // namespace
 
 std::string start(const Settings& settings) noexcept {
   try {
@@ -291,30 +272,6 @@ void stop() noexcept {
     const StateLock lock;
     stop_locked(forever<State>());
   });
-}
-
-std::int64_t stopping_since_ns() noexcept { return stopping_since; }
-
-void pause(Hold reason) noexcept {
-  detail::switches |= std::uint64_t{reason} << detail::kHoldShift;
-}
-
-void resume(Hold reason) noexcept {
-  detail::switches &= ~(std::uint64_t{reason} << detail::kHoldShift);
-}
-
-Status status() {
-  const StateLock lock;
-  const auto& state = forever<State>();
-  const std::uint64_t switches = detail::switches;
-  Status now;
-  now.running = state.running;
-  now.paused = state.running && switches >> detail::kHoldShift != 0;
-  now.runtime_loaded = hsa::usable();
-  if (now.running) now.output = state.settings.text("OUTPUT");
-  now.categories = category_names(static_cast<Categories>(switches));
-  if (now.runtime_loaded) now.kernel_source = name_of(kernel_source());
-  return now;
 }
 
 bool runtime_loaded(hsa::TableHeader* root) noexcept {
@@ -367,3 +324,8 @@ void library_offered(const LibraryTables& library) noexcept {
 }
 
 }  // namespace wavespan::session
+
+void (*const wavespan::state::detail::activate)(Occasion) noexcept =
+    [](Occasion occasion) noexcept {
+      occasion == Occasion::kFirstUse ? session::activate_once() : session::activate_orphan();
+    };

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "hsa/abi.h"
-#include "session/categories.h"
+#include "state/categories.h"
 
 namespace wavespan::forwarding {
 

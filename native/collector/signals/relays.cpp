@@ -12,11 +12,12 @@
 
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
-#include "session/service.h"
-#include "session/session.h"
 #include "signals/forwarding.h"
+#include "state/request.h"
+#include "state/service.h"
 #include "support/clock.h"
 #include "support/forever.h"
+#include "support/guarded.h"
 #include "support/warn.h"
 #include "support/worker.h"
 
@@ -157,7 +158,7 @@ hsa::Status destroy_signal(hsa::Signal signal) {
 
 class ForwardingService final : public Service {
   void patch_runtime() override {
-    if (!session::may_need(forwarding::kCategories)) return;
+    if (!state::may_need(forwarding::kCategories)) return;
     // An earlier round's signals went with its runtime, whose handler thread has ended.
     auto& relays = forever<Relays>();
     const std::lock_guard lock(relays.mutex);

@@ -3,9 +3,9 @@
 
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
-#include "session/service.h"
-#include "session/session.h"
 #include "signals/forwarding.h"
+#include "state/request.h"
+#include "state/service.h"
 #include "support/handle_table.h"
 
 namespace wavespan {
@@ -80,7 +80,7 @@ hsa::Status destroy_timed_signal(hsa::Signal signal) {
 
 class SignalTimesService final : public Service {
   void patch_runtime() override {
-    if (!session::may_need(forwarding::kCategories)) return;
+    if (!state::may_need(forwarding::kCategories)) return;
     times_by_signal.clear();
     next_dispatch_time.install(get_dispatch_time);
     next_copy_time.install(get_copy_time);

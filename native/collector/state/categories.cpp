@@ -1,4 +1,4 @@
-#include "session/categories.h"
+#include "state/categories.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "control/conversation.h"
+#include "session/control/conversation.h"
 
 #include <algorithm>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "control/socket_path.h"
+#include "session/control/socket_path.h"
 
 #include <dirent.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "loading/libraries.h"
+#include "support/libraries.h"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -1,4 +1,4 @@
-#include "session/settings.h"
+#include "state/settings.h"
 
 #include <unistd.h>
 

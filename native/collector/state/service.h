@@ -1,16 +1,14 @@
 // A service records one category, or keeps track of something for the others. To add one, derive
-// from Service in a new file, define `Service& NAME_service()`, and list NAME in services.cpp.
+// from Service in a new file, define `Service& NAME_service()`, and list NAME in
+// session/services.cpp.
 #pragma once
 
 #include <cstdint>
 #include <string_view>
 
-#include "session/settings.h"
-#include "support/guarded.h"
+#include "state/settings.h"
 
 namespace wavespan {
-
-struct CodeObjectLoad;
 
 // The function tables of a library other than HSA, offered before its first call proceeds.
 struct LibraryTables {
@@ -20,11 +18,11 @@ struct LibraryTables {
   std::uint64_t count;
 };
 
-// Hooks that begin something run in the list's order, and those that end it in reverse. All but the
-// code object hooks run under the session's lock, so never two at once. They may throw.
+// Hooks that begin something run in the list's order, and those that end it in reverse. They run
+// under the session's lock, so never two at once. They may throw.
 class Service {
  public:
-  // In each first hsa_init: install hsa::Hooks, if session::may_need() the category. Table calls
+  // In each first hsa_init: install hsa::Hooks, if state::may_need() the category. Table calls
   // work, but hsa_init, hsa_shut_down and HIP calls deadlock.
   virtual void patch_runtime() {}
   // In each last hsa_shut_down, after gpu_stopping(): signals and queues are about to be freed.
@@ -33,7 +31,7 @@ class Service {
 
   // Before the capture opens. To refuse a setting, throw with a message for the user.
   virtual void configure(const Settings& /*settings*/) {}
-  // The capture is open and session::enabled() answers, but the runtime need not be loaded.
+  // The capture is open and state::enabled() answers, but the runtime need not be loaded.
   virtual void session_started(const Settings& /*settings*/) {}
   // The session's start or its delay is over, so it records unless something else holds it.
   virtual void hold_lifted() {}
@@ -44,10 +42,6 @@ class Service {
   virtual void gpu_started(const Settings& /*settings*/) {}
   virtual void gpu_stopping() {}
 
-  // On the application's thread, in a session or not.
-  virtual void code_object_loaded(const CodeObjectLoad& /*load*/) {}
-  virtual void code_object_unloading(const CodeObjectLoad& /*load*/) {}
-
   // Forget threads and descriptors. Call nothing of HSA, take no lock, allocate and write nothing.
   virtual void after_fork_in_child() {}
 
@@ -55,30 +49,4 @@ class Service {
   ~Service() = default;  // trivial, so that a global service outlives static destruction
 };
 
-namespace services {
-
-struct List {
-  Service* const* first;
-  Service* const* last;  // one past it
-
-  [[nodiscard]] Service* const* begin() const { return first; }
-  [[nodiscard]] Service* const* end() const { return last; }
-};
-List all() noexcept;
-
-// A service that throws does not keep the others from their turn.
-template <class... Parameters, class... Arguments>
-void tell(void (Service::*hook)(Parameters...), const Arguments&... arguments) noexcept {
-  for (Service* service : all()) guarded([&] { (service->*hook)(arguments...); });
-}
-
-template <class... Parameters, class... Arguments>
-void tell_in_reverse(void (Service::*hook)(Parameters...), const Arguments&... arguments) noexcept {
-  const List list = all();
-  for (const auto* next = list.last; next != list.first; --next) {
-    guarded([&] { (next[-1]->*hook)(arguments...); });
-  }
-}
-
-}  // namespace services
 }  // namespace wavespan

@@ -1,16 +1,24 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
 #include "wavespan_schema.h"
 
-namespace wavespan::capture {
+namespace wavespan {
 
 // Counts records that were dropped or repaired for one reason, straight into the capture. Declare
 // one per reason, as a global: `LossCounter stray_pops{"stray_range_pop"};`.
 class LossCounter {
  public:
+  struct Slot : schema::Loss {
+    std::array<char, 64> text;
+  };
+  static constexpr std::uint32_t kMostReasons = 128;
+  // That many slots, which the first capture provides. Until then nothing is counted.
+  static inline std::atomic<Slot*> slots{nullptr};
+
   explicit constexpr LossCounter(const char* reason) noexcept : reason_(reason) {}
 
   // Takes no lock and makes no system call.
@@ -21,4 +29,4 @@ class LossCounter {
   std::atomic<std::uint32_t> slot_{0};  // from 1, once taken
 };
 
-}  // namespace wavespan::capture
+}  // namespace wavespan

@@ -1,4 +1,4 @@
-#include "dispatch/kernel_source.h"
+#include "sources/kernel_source.h"
 
 #include <atomic>
 #include <stdexcept>
@@ -7,8 +7,9 @@
 #include "capture/capture.h"
 #include "hsa/release.h"
 #include "hsa/tables.h"
-#include "session/service.h"
-#include "session/session.h"
+#include "state/request.h"
+#include "state/service.h"
+#include "state/switches.h"
 
 namespace wavespan {
 namespace {
@@ -40,7 +41,7 @@ class KernelSourceService final : public Service {
   }
 
   void patch_runtime() override {
-    const std::string source = session::environment().text("SOURCE");
+    const std::string source = state::environment().text("SOURCE");
     was_asked_for = source == "queues" || source == "hip";
     // From 7.1 the runtime gives a handler many packets at once, and until 7.13 it mishandles a
     // batch that wraps the ring.
@@ -52,7 +53,7 @@ class KernelSourceService final : public Service {
   void gpu_started(const Settings& /*settings*/) override {
     capture::set_property("source", name_of(chosen));
     capture::set_property("source.reason", reason());
-    if (!session::enabled(category::kKernel | category::kPcSample)) return;
+    if (!state::enabled(category::kKernel | category::kPcSample)) return;
     if (chosen == KernelSource::kHip) {
       capture::note("Kernel times come from HIP's own records, as " + reason() +
                     ". Kernels that HIP did not launch are missing.");

@@ -1,4 +1,4 @@
-#include "control/control.h"
+#include "session/control/control.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -15,8 +15,8 @@
 #include <string_view>
 #include <system_error>
 
-#include "control/conversation.h"
-#include "control/socket_path.h"
+#include "session/control/conversation.h"
+#include "session/control/socket_path.h"
 #include "support/clock.h"
 #include "support/descriptor.h"
 #include "support/warn.h"

@@ -6,17 +6,21 @@
 #include "capture/capture.h"
 #include "dispatch/completion.h"
 #include "dispatch/interceptor.h"
-#include "dispatch/kernel_source.h"
 #include "hsa/functions.h"
-#include "loading/libraries.h"
-#include "session/service.h"
 #include "signals/forwarding.h"
+#include "sources/kernel_source.h"
+#include "state/request.h"
+#include "state/service.h"
+#include "state/switches.h"
 #include "support/forever.h"
+#include "support/guarded.h"
+#include "support/libraries.h"
+#include "support/warn.h"
 
 namespace wavespan {
 namespace {
 
-capture::LossCounter untraced_queues{"queue_not_traced"};
+LossCounter untraced_queues{"queue_not_traced"};
 
 hsa::Hook<hsa::queue_create> next_create;
 hsa::Hook<hsa::queue_intercept_create> next_intercept_create;
@@ -224,8 +228,7 @@ hsa::Status set_profiling(hsa::Queue* proxy, int enabled) {
 
 class DispatchService final : public Service {
   void patch_runtime() override {
-    intercepting =
-        session::may_need(kDispatchCategories) && kernel_source() == KernelSource::kQueues;
+    intercepting = state::may_need(kDispatchCategories) && kernel_source() == KernelSource::kQueues;
     if (!intercepting) return;
     auto& cooperative = forever<CooperativeQueues>().by_agent;
     cooperative.clear();
@@ -242,11 +245,11 @@ class DispatchService final : public Service {
   }
 
   void gpu_started(const Settings& /*settings*/) override {
-    if (intercepting && session::enabled(kDispatchCategories)) completion::start_sweeping();
+    if (intercepting && state::enabled(kDispatchCategories)) completion::start_sweeping();
   }
 
   void gpu_stopping() override {
-    if (intercepting && session::enabled(kDispatchCategories)) completion::drain();
+    if (intercepting && state::enabled(kDispatchCategories)) completion::drain();
   }
 
   void runtime_unloading() override {

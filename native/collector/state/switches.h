@@ -1,0 +1,51 @@
+// Whether the running session records, and what. Any thread may ask, at the cost of one load.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "state/categories.h"
+
+namespace wavespan::state {
+
+// Why a session records nothing for now. It records while none of them holds.
+enum Hold : std::uint8_t { kPaused = 1, kDelayed = 2, kStarting = 4, kStopping = 8 };
+
+// Only the session sets these.
+namespace detail {
+// The enabled categories, and above them a bit for each Hold.
+inline std::atomic<std::uint64_t> switches{0};
+inline constexpr unsigned kHoldShift = 32;
+inline std::atomic<std::int64_t> stopping_since{INT64_MAX};
+}  // namespace detail
+
+// These do not nest.
+inline void pause(Hold reason = kPaused) noexcept {
+  detail::switches |= std::uint64_t{reason} << detail::kHoldShift;
+}
+inline void resume(Hold reason = kPaused) noexcept {
+  detail::switches &= ~(std::uint64_t{reason} << detail::kHoldShift);
+}
+
+// Whether the running session has any of these categories, paused or not.
+inline bool enabled(Categories any) noexcept {
+  return (detail::switches.load(std::memory_order_acquire) & any) != 0;
+}
+
+// The hot paths' test: enabled, and not paused.
+inline bool recording(Categories any) noexcept {
+  const std::uint64_t switches = detail::switches.load(std::memory_order_acquire);
+  return (switches & any) != 0 && switches >> detail::kHoldShift == 0;
+}
+
+// For threads that watch a device: unlike recording(), they go on while it starts and stops.
+inline bool paused() noexcept {
+  const std::uint64_t holds =
+      detail::switches.load(std::memory_order_acquire) >> detail::kHoldShift;
+  return (holds & (kPaused | kDelayed)) != 0;
+}
+
+// When this session was told to stop; INT64_MAX until then.
+inline std::int64_t stopping_since_ns() noexcept { return detail::stopping_since; }
+
+}  // namespace wavespan::state
