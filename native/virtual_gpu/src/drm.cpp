@@ -62,6 +62,13 @@ VGPU_EXPORT int amdgpu_bo_export(amdgpu_bo_handle, amdgpu_bo_handle_type, uint32
   return 0;
 }
 
+VGPU_EXPORT int amdgpu_bo_query_info(amdgpu_bo_handle, amdgpu_bo_info* out) {
+  *out = {};
+  return 0;
+}
+
+VGPU_EXPORT int amdgpu_bo_set_metadata(amdgpu_bo_handle, amdgpu_bo_metadata*) { return 0; }
+
 VGPU_EXPORT int amdgpu_bo_free(amdgpu_bo_handle buffer) {
   delete buffer;
   return 0;
