@@ -25,38 +25,62 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# The tests that run on the newest release too. All others run on the first one only.
+_ON_BOTH = ("tests/collector/", "tests/sampling/", "tests/launch/test_attach.py")
+
+
 def pytest_addoption(parser):
-    parser.addoption(
-        "--rocm",
-        choices=ROCM_RELEASES,
-        default=ROCM_RELEASES[0],
-        help="the release of ROCr and HIP for tests that name none",
-    )
+    parser.addoption("--rocm", choices=ROCM_RELEASES, help="test on this release of ROCm only")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "every_rocm: repeat with the `gpu` of each ROCm release")
-    config.addinivalue_line("markers", "rocm(release): use that release, whatever --rocm says")
-    VirtualGpu.default_release = config.getoption("rocm")
+    config.addinivalue_line("markers", "every_rocm: repeat on each release of ROCm")
+    config.addinivalue_line("markers", "rocm(release, ...): run on exactly these releases")
+    VirtualGpu.default_release = config.getoption("rocm") or ROCM_RELEASES[0]
 
 
-def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("every_rocm"):
-        metafunc.parametrize("gpu", ROCM_RELEASES, indirect=True)
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if _is_wanted(item, config.getoption("rocm"))]
+
+
+def _is_wanted(item, only):
+    """The `release` fixture repeats a test on every release. This picks among the repeats."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    named = {each for each in parameters.values() if isinstance(each, str)} & set(ROCM_RELEASES)
+    if only and named - {only}:
+        return False
+    if "release" not in parameters or _lists_its_own_releases(item):
+        return True
+    if pinned := item.get_closest_marker("rocm"):
+        if unknown := set(pinned.args) - set(ROCM_RELEASES):
+            raise pytest.UsageError(f"{item.nodeid} asks for an unknown ROCm: {unknown}")
+        return parameters["release"] in pinned.args
+    if only or item.get_closest_marker("every_rocm"):
+        return True
+    return parameters["release"] in ROCM_RELEASES[: 2 if item.nodeid.startswith(_ON_BOTH) else 1]
+
+
+def _lists_its_own_releases(item):
+    lists = (mark.args[0] for mark in item.iter_markers("parametrize"))
+    return any("release" in re.findall(r"\w+", str(names)) for names in lists)
+
+
+@pytest.fixture(scope="session", params=ROCM_RELEASES)
+def release(request):
+    """Each release that the test runs on, for `VirtualGpu(folder, release)` in any scope."""
+    return request.param
 
 
 @pytest.fixture
-def gpu(request, tmp_path):
-    pinned = request.node.get_closest_marker("rocm")
-    release = pinned.args[0] if pinned else getattr(request, "param", None)
+def gpu(tmp_path, release):
     with VirtualGpu(tmp_path, release) as virtual_gpu:
         yield virtual_gpu
 
 
 @pytest.fixture(params=[None, "address", "thread"])
-def any_gpu(request, tmp_path):
+def any_gpu(request, tmp_path, release):
     """A `gpu` without a sanitizer, and with each."""
-    with VirtualGpu(tmp_path, sanitizer=request.param) as virtual_gpu:
+    with VirtualGpu(tmp_path, release, request.param) as virtual_gpu:
         yield virtual_gpu
 
 

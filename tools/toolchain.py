@@ -16,12 +16,13 @@ ROOT = Path(__file__).resolve().parents[1]
 VIRTUAL_GPU = ROOT / "native" / "virtual_gpu"
 #: The headers that programs for the virtual GPU share.
 SUPPORT_INCLUDE = [ROOT / "tests" / "support" / "include", VIRTUAL_GPU / "include"]
-ROCM_RELEASES = ("6.3.3", "6.1.0")
+#: Programs are built against the first; `runtimes.py` runs them on any.
+ROCM_RELEASES = ("6.3.3", "7.2.4", "6.4.3", "6.1.0", "6.0.2")
 CXX = shlex.split(os.environ.get("CXX", "c++"))
 
 
 def rocm(release: str = ROCM_RELEASES[0]) -> Path:
-    """Return the prefix of conda-forge's ROCr and HIP."""
+    """Return the folder of a release's ROCr and HIP. Only conda-forge's have headers."""
     return part(f"rocm-{release}")
 
 

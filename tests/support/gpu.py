@@ -2,22 +2,60 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
+from debian import Unavailable
+from runtimes import runtime
 from support import cli, programs, sanitizers
-from toolchain import ROCM_RELEASES, rocm, virtual_gpu_library
+from support.missing import missing
+from toolchain import ROCM_RELEASES, virtual_gpu_library
 
 #: The runtime converts ticks by extrapolating between two clock readings.
 CLOCK_SLACK_NS = 2000
 #: The log's name for the kernels that ROCr runs on queues of its own.
 RUNTIME_BLIT = "<rocr blit>"
+# Debian's ROCr says this at exit, traced or not.
+_HARMLESS = re.compile(
+    r"^Warning: Resource leak detected by SharedSignalPool, \d+ Signals leaked\.\n", re.MULTILINE
+)
 
 
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+class _Errors:
+    """A pipe that is read without the harmless line."""
+
+    def __init__(self, pipe):
+        self._pipe = pipe
+
+    def __getattr__(self, name):
+        return getattr(self._pipe, name)
+
+    def __iter__(self):
+        return (line for line in self._pipe if not _HARMLESS.match(line))
+
+    def readline(self):
+        return next(iter(self), "")
+
+    def read(self):
+        return "".join(self)
+
+
+class _Process(subprocess.Popen):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.stderr = _Errors(self.stderr)
+
+    def communicate(self, input=None, timeout=None):
+        output, errors = super().communicate(input, timeout)
+        return output, errors and _HARMLESS.sub("", errors)
 
 
 class VirtualGpu:
@@ -26,14 +64,22 @@ class VirtualGpu:
     Upper-case keywords of every method are environment variables, and None removes one. With a
     `sanitizer` ("address" or "thread"), `wavespan` loads a sanitized collector, and the traced
     program has to come from `self.program`.
+
+    A word of a command that is a test program or `sys.executable` runs on `release`. Inside a
+    longer word, such as a shell script, write `self.runtime.program(path)`. A release from Debian
+    can have further `packages`, whose libraries are in `self.runtime.lib`.
     """
 
     default_release = ROCM_RELEASES[0]
 
-    def __init__(self, folder, release=None, sanitizer=None):
+    def __init__(self, folder, release=None, sanitizer=None, packages=()):
         self.folder = Path(folder)
         self.release = release or self.default_release
         self.sanitizer = sanitizer
+        try:
+            self.runtime = runtime(self.release, *packages)
+        except Unavailable as reason:
+            missing(f"ROCm {self.release} cannot be fetched: {reason}")
         #: Where `record` writes.
         self.capture = self.folder / "capture"
         self._scratch = self.folder / "virtual-gpu"
@@ -54,7 +100,7 @@ class VirtualGpu:
         """Return the variables that put a process on the virtual GPU."""
         variables = {
             "LD_PRELOAD": virtual_gpu_library(),
-            "LD_LIBRARY_PATH": rocm(self.release) / "lib",
+            "LD_LIBRARY_PATH": self.runtime.library_path,
             "VGPU_LOG": self._scratch / "truth-%p.jsonl",
             "TMPDIR": self._scratch,  # a killed process leaves its topology there
         }
@@ -67,14 +113,22 @@ class VirtualGpu:
         """Like `programs.program`, with this GPU's sanitizer."""
         return programs.program(*sources, sanitizer=self.sanitizer, **options)
 
+    def command(self, *words):
+        """Return the words that run a command on this release."""
+        if words[:2] == (cli.WAVESPAN, "doctor"):  # the one verb that starts the runtime itself
+            words = (sys.executable, *words)
+        return self.runtime.command(*words)
+
     def run(self, *command, **options):
         """Run a command to its end, with the options of `cli.run`."""
-        return cli.run(*command, **self.variables(**options))
+        result = cli.run(*self.command(*command), **self.variables(**options))
+        result.stderr = _HARMLESS.sub("", result.stderr)
+        return result
 
     def start(self, *command, **variables):
         """Start a command in a process group of its own, with text pipes on all three streams."""
-        process = subprocess.Popen(
-            [str(word) for word in command],
+        process = _Process(
+            self.command(*command),
             env=cli.environment(**self.variables(**variables)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -87,7 +141,7 @@ class VirtualGpu:
 
     def record_command(self, *command, flags=()):
         output = () if "--dormant" in flags else ("-o", self.capture)
-        return [cli.WAVESPAN, "record", *output, *flags, "--", *command]
+        return [cli.WAVESPAN, "record", *output, *flags, "--", *self.command(*command)]
 
     def record(self, *command, flags=(), **options):
         """Run `wavespan record -o self.capture FLAGS -- COMMAND`."""

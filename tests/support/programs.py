@@ -39,7 +39,7 @@ def _build(output_name, names, flags, link):
         [_source(name, ".cpp") for name in names],
         include=INCLUDE,
         flags=["-O1", *driver_header_flags(), *flags],
-        link=[*rocm_link_flags(rocm()), *map(str, link), "-lamdhip64", "-lhsa-runtime64"],
+        link=[*map(str, link), "-lamdhip64", "-lhsa-runtime64"],
     )
 
 
@@ -47,13 +47,16 @@ def program(name, *more_sources, flags=(), link=(), sanitizer=None):
     """Return the executable of `programs/NAME.cpp`. It links HSA and HIP if it calls them."""
     if sanitizer:
         flags = [*flags, "-g1", f"-fsanitize={sanitizer}"]
+    link = [*rocm_link_flags(rocm()), *link]
     return _build(_source(name, ".cpp").stem, [name, *more_sources], flags, link)
 
 
 def library(name, *more_sources, soname=None, flags=(), link=()):
     """Return the shared library of `programs/NAME.cpp`. To link to it: `link=[the result]`."""
     file_name = soname or f"lib{_source(name, '.cpp').stem}.so"
-    return _build(file_name, [name, *more_sources], flags, ["-shared", *link])
+    # With no search path of its own, it gets the release of the program that loads it.
+    link = ["-shared", f"-L{rocm() / 'lib'}", "-Wl,--as-needed", *link]
+    return _build(file_name, [name, *more_sources], flags, link)
 
 
 def llvm_tool(name):
