@@ -1,5 +1,6 @@
 """The unmodified runtimes work on the virtual GPU."""
 
+import signal
 from collections import Counter
 
 import pytest
@@ -24,6 +25,17 @@ def test_queues_keep_order_barriers_and_times(gpu):
     assert Counter(row["name"] for row in gpu.kernels()) == {"alpha": 15004, "beta": 1}
 
 
+@pytest.mark.parametrize("ahead", [1, 1000])
+def test_a_doorbell_at_or_past_the_write_index_is_fatal(gpu, ahead):
+    result = gpu.run(program("doorbell"), ahead, status=-signal.SIGABRT)
+    assert f"names packet {1 + ahead}, but its write index is 2" in result.stderr
+
+
+@pytest.mark.parametrize("ahead", [0, -1])
+def test_a_doorbell_below_the_write_index_runs_the_packets(gpu, ahead):
+    assert run_cleanly(gpu, "doorbell", ahead) == "done\n"
+
+
 def test_a_forked_child_gets_gpus_of_its_own(gpu):
     run_cleanly(gpu, "fork", code_object())
     assert len({row["pid"] for row in gpu.kernels()}) == 2
@@ -45,6 +57,14 @@ def test_hip_runs_memory_streams_events_and_graphs(gpu):
     run_cleanly(gpu, "hip_app", code_object())
     names = Counter(row["name"] for row in gpu.kernels())
     assert (names["alpha"], names["beta"]) == (10, 6)
+
+
+@pytest.mark.every_rocm
+def test_hips_own_kernels_move_exactly_the_bytes_asked_for(gpu):
+    run_cleanly(gpu, "hip_blits")
+    used = {row["name"].removeprefix("__amd_rocclr_") for row in gpu.kernels()}
+    assert used >= {"copyBuffer", "copyBufferRect", "copyBufferRectAligned"}
+    assert used >= {"fillBufferAligned", "fillBufferAligned2D"}
 
 
 @pytest.mark.every_rocm

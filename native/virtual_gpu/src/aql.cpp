@@ -69,9 +69,7 @@ uint64_t duration_of(const Kernel& kernel, const void* kernarg) {
 class AqlQueue : public Queue {
  public:
   bool step(uint64_t& next_due) override {
-    // Doorbell writes of several producers can overtake each other, so a ring admits
-    // everything reserved so far, and packet headers say what is ready.
-    if (take_doorbell() != kSilent) admitted_ = __atomic_load_n(write_pointer, __ATOMIC_ACQUIRE);
+    if (uint64_t rung = take_doorbell(); rung != kSilent) answer_doorbell(rung);
     bool progress = false;
     for (unsigned i = 0; i < kPacketsPerStep; i++) {
       bool retired = retire_kernels(next_due);
@@ -94,6 +92,16 @@ class AqlQueue : public Queue {
   const amd_queue_t& descriptor() const {
     return *reinterpret_cast<amd_queue_t*>(reinterpret_cast<char*>(read_pointer) -
                                            offsetof(amd_queue_t, read_dispatch_id));
+  }
+
+  // Doorbell writes of several producers can overtake each other, so a ring admits everything
+  // reserved so far, and packet headers say what is ready.
+  void answer_doorbell(uint64_t packet_index) {
+    admitted_ = __atomic_load_n(write_pointer, __ATOMIC_ACQUIRE);
+    if (packet_index >= admitted_)
+      fatal(
+          "the doorbell of queue %lu names packet %lu, but its write index is %lu: a GPU may hang",
+          descriptor().hsa_queue.id, packet_index, admitted_);
   }
 
   bool launch_next() {

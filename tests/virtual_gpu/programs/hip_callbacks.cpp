@@ -37,6 +37,7 @@ int on_report(uint32_t domain, uint32_t id, void* data) {
     return 0;
   }
   if (domain != kOperations || id != kDispatchOperation) return -1;
+  if (reinterpret_cast<uintptr_t>(data) == 1) return 0;  // HIP 7.2 announces a record like this
   if (auto* done = static_cast<Operation*>(data))
     printf(R"({"kind":"kernel","name":"%s","id":%lu,"start":%lu,"end":%lu})"
            "\n",
