@@ -221,6 +221,27 @@ def test_it_says_why_nothing_was_traced(gpu, tmp_path):
     assert "before --delay" in early.stderr
 
 
+@pytest.mark.parametrize(
+    ("script", "status", "ending"),
+    [
+        ("exit 3", 3, "failed with status 3"),
+        ("kill -TERM $$", -signal.SIGTERM, "was killed by signal 15 (Terminated)"),
+    ],
+)
+def test_a_program_that_fails_before_it_uses_the_gpu_is_told_so(gpu, script, status, ending):
+    said = gpu.record("sh", "-c", script, status=status).stderr
+    reason = f"nothing was traced: sh {ending} before any use of a GPU was seen."
+    assert said.splitlines()[-1] == f"wavespan: {reason}"
+    assert "LD_PRELOAD" not in said
+    assert reason in read_inputs([gpu.capture]).notes
+
+
+def test_a_failure_does_not_hide_another_profiler(gpu):
+    said = gpu.record("false", status=1, ROCP_TOOL_LIBRARIES="librival.so").stderr
+    assert "false failed with status 1" in said
+    assert "ROCP_TOOL_LIBRARIES=librival.so" in said
+
+
 @pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="this machine has an AMD GPU")
 def test_without_rocm_it_says_so_and_the_capture_still_converts(tmp_path):
     result = wavespan_process("record", "-o", tmp_path / "run", "true")

@@ -74,11 +74,11 @@ def command(
     status = application.wait()
     if status < 0 and -status not in (signal.SIGINT, signal.SIGPIPE) and not quiet:
         # Or the shell's own notice would seem to be about wavespan.
-        tell(f"{program[0]} was killed by signal {-status} ({signal.strsignal(-status)})")
+        tell(f"{program[0]} {_ending(status)}")
     recording.finish()
     report(recording, quiet)
     if (outcome := recording.outcome) and not (outcome.processes or outcome.deleted):
-        reason = f"nothing was traced: {_why_nothing(program[0])}"
+        reason = f"nothing was traced: {_why_nothing(program[0], status)}"
         tell(reason)
         if not entries(folder):
             with suppress(Exception):  # whatever goes wrong, the status is the program's
@@ -86,10 +86,22 @@ def command(
     exit_like(status)
 
 
-def _why_nothing(program: str) -> str:
-    if problem := driver_problem():
-        return f"{problem} `wavespan doctor` has the details."
-    if rivals := other_profilers(os.environ):
+def _ending(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"failed with status {status}"
+
+
+def _why_nothing(program: str, status: int) -> str:
+    problem, rivals = driver_problem(), other_profilers(os.environ)
+    causes = [f"{program} {_ending(status)} before any use of a GPU was seen."] if status else []
+    if problem:
+        causes.append(f"{problem} `wavespan doctor` has the details.")
+    elif status and rivals:
+        causes.append(f"Another profiler may have kept the collector out ({', '.join(rivals)}).")
+    if causes:
+        return " ".join(causes)
+    if rivals:
         return (
             f"{program} used no AMD GPU, or another profiler kept the collector out "
             f"({', '.join(rivals)}). Try without it."
