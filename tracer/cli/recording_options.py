@@ -165,8 +165,8 @@ loading_options = stacked(
     click.option(
         "--source",
         type=click.Choice(["auto", "queues", "hip"], case_sensitive=False),
-        help="Where kernel times come from: the HSA queues, or HIP's own records. auto takes the "
-        "queues, except on runtimes where that is unsafe.",
+        help="Where kernel times come from: the HSA queues, or HIP's own records. auto means "
+        "queues.",
     ),
     click.option(
         "--hsa-signals",

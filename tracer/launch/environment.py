@@ -46,12 +46,14 @@ def collector_variables(settings: Settings, inherited: Mapping[str, str]) -> dic
     variables = {
         # Last, since sanitizers insist on being first.
         "LD_PRELOAD": ":".join([*others("LD_PRELOAD", r"[^ :]+"), collector]),
-        # First, which puts its queue handler nearest to the hardware.
+        # First, which puts its handler on another tool's intercept queue nearest to the hardware.
         "HSA_TOOLS_LIB": " ".join([collector, *others("HSA_TOOLS_LIB", r'(?:"[^"]*"|\\.|[^ ])+')]),
         # Without it, AMD's builds skip every other tool once rocprofiler-sdk is active.
         "HSA_TOOLS_ROCPROFILER_V1_TOOLS": "1",
-        # With it, HIP would ring the hardware's doorbell, and intercepted queues would never move.
+        # With it, HIP would ring the hardware's doorbell unseen, and its queues go untraced.
         "DEBUG_CLR_DIRECT_DOORBELL": "",
+        # The collector reads each packet, which is slow from a ring in the GPU's memory.
+        "DEBUG_CLR_AQL_DEV_QUEUE": inherited.get("DEBUG_CLR_AQL_DEV_QUEUE") or "0",
         **{f"WAVESPAN_{key}": value for key, value in settings.by_key().items()},
     }
     return {name: value for name, value in variables.items() if value or name in inherited}

@@ -8,7 +8,7 @@
 
 #include "calls/hip_tickets.h"
 #include "capture/capture.h"
-#include "dispatch/interceptor.h"
+#include "dispatch/ids.h"
 #include "gpu/agents.h"
 #include "gpu/kernels.h"
 #include "sources/kernel_source.h"

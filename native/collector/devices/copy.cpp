@@ -1,5 +1,5 @@
-// Asynchronous copies. No barrier packet can follow a copy, so each gets a relay signal, whose
-// handler reads the times and then completes the application's signal.
+// Asynchronous copies. Each gets a relay's signal, from which its times are read before the
+// application's signal is completed.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -11,7 +11,9 @@
 #include "gpu/agents.h"
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
-#include "signals/forwarding.h"
+#include "signals/copy_times.h"
+#include "signals/loans.h"
+#include "signals/relays.h"
 #include "state/request.h"
 #include "state/service.h"
 #include "state/switches.h"
@@ -123,9 +125,10 @@ void on_completion(hsa::Signal own, hsa::Signal application, void* data) {
   auto& copy = *static_cast<CopyInFlight*>(data);
   hsa::Interval ns{};
   if (hsa::usable() && hsa::profiling_get_async_copy_time(own, &ns) == hsa::kSuccess) {
-    if (!forwarding::keep_copy_times(application, ns)) times_not_passed_on.add();
+    if (!copy_times::keep(application, ns)) times_not_passed_on.add();
     // A copy that ran as a kernel also answers hsa_amd_profiling_get_dispatch_time.
-    if (const hsa::Interval ticks = hsa::ticks_of(own); ticks.end != 0) {
+    if (const hsa::Interval ticks = hsa::ticks_of(own);
+        ticks.end != 0 && loans::settle(application)) {
       hsa::set_ticks(application, ticks);
     }
   }
@@ -181,8 +184,9 @@ hsa::Status trace_copy(std::uint64_t bytes, hsa::Signal application, FindEnds fi
                        Submit submit) {
   // An empty copy succeeds and never signals, and one without a signal is refused.
   if (!hsa::usable() || bytes == 0 || application == hsa::Signal{}) return submit(application);
+  copy_times::forget(application);
   if (!context::wanted(category::kCopy)) {
-    forwarding::forget_times(application);
+    loans::give_up(application);  // a copy that runs as a kernel overwrites a dispatch's times
     return submit(application);
   }
   if (CopyInFlight* copy = in_flight.take()) {
@@ -193,7 +197,7 @@ hsa::Status trace_copy(std::uint64_t bytes, hsa::Signal application, FindEnds fi
     set_ends(copy->row, find_ends());
     context::launch().copy_to(copy->row);
 
-    forwarding::Relay relay(application, on_completion, copy);
+    Relay relay(Relay::Work::kCopy, application, on_completion, copy);
     const bool relayed = relay.signal() != hsa::Signal{};
     hsa::Status status = hsa::kSuccess;
     if (relayed) {
@@ -207,7 +211,7 @@ hsa::Status trace_copy(std::uint64_t bytes, hsa::Signal application, FindEnds fi
     in_flight.give_back(*copy);
     if (relayed) return status;
   }
-  forwarding::forget_times(application);
+  loans::give_up(application);
   const hsa::Status status = submit(application);
   if (status == hsa::kSuccess) too_many.add();
   return status;
@@ -252,8 +256,8 @@ hsa::Status copy_batch(Arguments... arguments) {
 
 class CopyService final : public Service {
   void patch_runtime() override {
-    if (!state::may_need(category::kCopy)) return;
-    in_flight.clear();  // an earlier round's handlers will never run
+    if (!state::may_need(category::kCopy | category::kKernel | category::kPcSample)) return;
+    in_flight.clear();  // an earlier round's relays will never finish
     timing.for_application = timing.for_collector = false;
     next_enable_timing.install(enable_timing_for_application);
     next_copy.install(copy_linear<next_copy>);

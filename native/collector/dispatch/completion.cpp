@@ -6,9 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "dispatch/interceptor.h"
 #include "dispatch/sweep.h"
-#include "hsa/functions.h"
 #include "state/switches.h"
 #include "support/forever.h"
 #include "support/poll.h"
@@ -22,6 +20,8 @@ namespace {
 // cost, so this is as long as that allows.
 constexpr std::int64_t kSweepPeriodNs = 4'000'000;
 constexpr int kIdleSweepsBeforeParking = 16;
+// Other tools and raw writes to a ring tell us nothing, so a session looks for them this often.
+constexpr std::int64_t kParkedPeriodNs = 100'000'000;
 constexpr std::int64_t kRelayGraceNs = kNsPerSecond / 4;
 constexpr std::chrono::seconds kLockPatience{2};
 
@@ -29,21 +29,25 @@ struct State {
   std::timed_mutex mutex;  // held for each sweep
   std::vector<std::unique_ptr<TracedQueue>> queues;
   bool sweeping = false;  // under the session's lock
+  // Null outside a session. It changes under the mutex.
+  std::atomic<void (*)() noexcept> before_each_sweep{nullptr};
 };
 
 Worker sweeper;
 
-auto position_of(State& state, const hsa::Queue* proxy) {
+auto position_of(State& state, const TracedQueue* wanted) {
   return std::find_if(state.queues.begin(), state.queues.end(),
-                      [&](const auto& queue) { return &queue->proxy == proxy; });
+                      [&](const auto& queue) { return queue.get() == wanted; });
 }
 
 // False if there was nothing to do and nothing is in flight.
 bool sweep_all() {
   auto& state = forever<State>();
+  if (const auto prepare = state.before_each_sweep.load()) prepare();
   const std::lock_guard lock(state.mutex);
   bool busy = false;
   for (const auto& queue : state.queues) {
+    if (state.before_each_sweep != nullptr) busy |= queue->tend();
     const SweepResult result = sweep(*queue, Reach::kWhatMayHaveStarted);
     busy |= result.collected || result.in_flight;
   }
@@ -58,10 +62,11 @@ void keep_sweeping(Worker& worker) {
     // Launches use no fence, so one may miss the flag while its flight is not yet visible here.
     // Hence the flag goes up a whole sweep before the thread parks.
     if (idle_sweeps == kIdleSweepsBeforeParking) detail::parked = true;
-    if (idle_sweeps > kIdleSweepsBeforeParking) {
-      if (detail::parked) worker.sleep(-1);
-      idle_sweeps = 0;
+    if (idle_sweeps > kIdleSweepsBeforeParking && detail::parked) {
+      worker.sleep(forever<State>().before_each_sweep != nullptr ? kParkedPeriodNs : -1);
+      idle_sweeps = detail::parked ? kIdleSweepsBeforeParking : 0;
     } else {
+      if (idle_sweeps > kIdleSweepsBeforeParking) idle_sweeps = 0;
       worker.sleep(kSweepPeriodNs);
     }
   }
@@ -78,30 +83,23 @@ void add(std::unique_ptr<TracedQueue> queue) {
   auto& state = forever<State>();
   const std::lock_guard lock(state.mutex);
   state.queues.push_back(std::move(queue));
+  if (state.before_each_sweep != nullptr) state.queues.back()->begin_session();
 }
 
-TracedQueue* find(const hsa::Queue* proxy) {
+std::unique_ptr<TracedQueue> remove(const TracedQueue& queue) {
   auto& state = forever<State>();
   const std::lock_guard lock(state.mutex);
-  const auto position = position_of(state, proxy);
-  return position != state.queues.end() ? position->get() : nullptr;
-}
-
-std::unique_ptr<TracedQueue> remove(const hsa::Queue* proxy) {
-  auto& state = forever<State>();
-  const std::lock_guard lock(state.mutex);
-  const auto position = position_of(state, proxy);
+  const auto position = position_of(state, &queue);
   if (position == state.queues.end()) return nullptr;
-  std::unique_ptr<TracedQueue> queue = std::move(*position);
+  std::unique_ptr<TracedQueue> removed = std::move(*position);
   state.queues.erase(position);
-  queue->notes.stop_listening();
-  write_off_waiting_dispatches(*queue);
-  return queue;
+  if (state.before_each_sweep != nullptr) removed->end_session();
+  return removed;
 }
 
 void collect_for_the_last_time(TracedQueue& queue) {
   auto& state = forever<State>();
-  // The runtime's handler thread may still be about to complete what has finished.
+  // The forwarding thread may still be about to complete what has finished.
   const auto no_relay_is_due = [&] {
     const std::lock_guard lock(state.mutex);
     return !sweep(queue, Reach::kAll).awaits_relay;
@@ -111,29 +109,33 @@ void collect_for_the_last_time(TracedQueue& queue) {
   write_off_flights(queue, Hardware::kStopped);
 }
 
-void start_sweeping() {
-  bool& sweeping = forever<State>().sweeping;
-  sweeping = sweeping || sweeper.start("wavespan-sweep", keep_sweeping);
-  if (!sweeping) {
+void begin_session(void (*before_each_sweep)() noexcept) {
+  auto& state = forever<State>();
+  state.sweeping = state.sweeping || sweeper.start("wavespan-sweep", keep_sweeping);
+  if (!state.sweeping) {
     warn_once("cannot start a thread, so few kernels are recorded. Raise the limit on processes.");
   }
+  before_each_sweep();
+  const std::lock_guard lock(state.mutex);
+  state.before_each_sweep = before_each_sweep;
+  for (const auto& queue : state.queues) queue->begin_session();
+  detail::unpark();
 }
 
-void drain() {
+void end_session() {
   auto& state = forever<State>();
+  if (const auto prepare = state.before_each_sweep.load()) prepare();
   std::unique_lock lock(state.mutex, std::chrono::system_clock::now() + kLockPatience);
   if (!lock) return;
-  std::vector<std::pair<const hsa::Queue*, std::uint64_t>> submitted;
+  std::vector<std::pair<const TracedQueue*, std::uint64_t>> submitted;
   submitted.reserve(state.queues.size());
-  for (const auto& queue : state.queues) {
-    submitted.emplace_back(&queue->proxy, hsa::queue_load_write_index_relaxed(&queue->proxy));
-  }
-  const auto is_drained = [&](const auto& proxy_and_index) {
-    const auto [proxy, write_index] = proxy_and_index;
-    const auto position = position_of(state, proxy);
+  for (const auto& queue : state.queues)
+    submitted.emplace_back(queue.get(), queue->reserved_below());
+  const auto is_drained = [&](const auto& queue_and_index) {
+    const auto position = position_of(state, queue_and_index.first);
     if (position == state.queues.end()) return true;
-    const bool all_passed_on = hsa::queue_load_read_index_scacquire(proxy) >= write_index;
-    return !sweep(**position, Reach::kWhatMayHaveStarted).in_flight && all_passed_on;
+    const bool all_handed_over = (*position)->handed_over_below() >= queue_and_index.second;
+    return !sweep(**position, Reach::kWhatMayHaveStarted).in_flight && all_handed_over;
   };
   const auto all_are_drained = [&] {
     const std::lock_guard sweeping(state.mutex);
@@ -144,8 +146,9 @@ void drain() {
   lock.unlock();
   poll_until(all_are_drained, kDrainNs);
   lock.lock();
+  state.before_each_sweep = nullptr;
   for (const auto& queue : state.queues) {
-    write_off_waiting_dispatches(*queue);
+    queue->end_session();
     sweep(*queue, Reach::kAll);
   }
 }
@@ -156,12 +159,8 @@ void shut_down() {
   state.sweeping = false;
   const std::lock_guard lock(state.mutex);
   for (auto& owner : state.queues) {
-    // The application left it open, so its handler may still run: it is never freed.
+    // The application left it open, so a hook may still be in it: it is never freed.
     TracedQueue& queue = *owner.release();
-    queue.notes.stop_listening();
-    const bool locked = queue.lock.lock();
-    queue.closed = true;
-    if (locked) queue.lock.unlock();
     sweep(queue, Reach::kAll);
     write_off_flights(queue, Hardware::kMayStillRun);
   }

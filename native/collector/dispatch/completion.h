@@ -9,16 +9,15 @@
 namespace wavespan::completion {
 
 void add(std::unique_ptr<TracedQueue> queue);
-// Null if the queue is not traced.
-TracedQueue* find(const hsa::Queue* proxy);
 // Stops sweeping a queue, and hands it back, while the runtime can still be asked about it.
-std::unique_ptr<TracedQueue> remove(const hsa::Queue* proxy);
+std::unique_ptr<TracedQueue> remove(const TracedQueue& queue);
 // For a removed queue that will run nothing more: what has not finished never will.
 void collect_for_the_last_time(TracedQueue& queue);
 
-void start_sweeping();
+// `before_each_sweep` runs on the sweeping thread, ten times a second at least.
+void begin_session(void (*before_each_sweep)() noexcept);
 // Waits a second at most for what was submitted so far. The rest is recorded as unfinished.
-void drain();
+void end_session();
 // Ends the thread, and lets go of every queue and signal.
 void shut_down();
 
@@ -27,7 +26,7 @@ inline std::atomic<bool> parked{false};
 void unpark() noexcept;
 }  // namespace detail
 
-// Call it after adding a flight.
+// Call it after adding a flight, or when a queue needs tending.
 inline void expect_work() noexcept {
   std::atomic_signal_fence(std::memory_order_seq_cst);
   if (detail::parked.load(std::memory_order_relaxed)) detail::unpark();

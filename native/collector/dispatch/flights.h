@@ -7,18 +7,24 @@
 #include <cstdint>
 
 #include "hsa/abi.h"
-#include "signals/forwarding.h"
+#include "signals/loans.h"
 #include "wavespan_schema.h"
 
 namespace wavespan {
 
+// Where a flight's times arrive.
+enum class Timing : std::uint8_t {
+  kOwnSignal,  // the GPU completes `signal`
+  kBorrowed,   // the application's signal, through the flight's loan
+  kRelayed,    // a host thread completes `signal`
+};
+
 struct Flight {
   hsa::Signal signal{};
-  forwarding::DispatchTimes* application_times = nullptr;
   std::uint64_t id = 0;
   std::uint32_t generation = 0;  // of the capture that it belongs to
-  bool in_order = false;         // it starts only when all earlier ones have finished
-  bool relayed = false;          // a host thread, not the GPU, completes `signal`
+  Timing timing = Timing::kOwnSignal;
+  bool in_order = false;  // it starts only when all earlier ones have finished
   bool recorded = false;
   bool sampled = false;
 };
@@ -32,11 +38,12 @@ struct FlightGroup {
   std::atomic<FlightGroup*> next{nullptr};  // in its queue; set when this one is full
   schema::Unfinished* rows = nullptr;
 
-  alignas(64) std::uint64_t collected = 0;  // a bit per flight, for the completion hook alone
+  alignas(64) std::uint64_t collected = 0;  // a bit per flight, for the sweep alone
   std::uint32_t number = 0;                 // in the pool, from 1
   std::atomic<std::uint32_t> next_spare{0};
 
   alignas(64) std::array<Flight, kSize> flights{};
+  std::array<loans::Loan, kSize> loans{};
 };
 
 namespace flight_pool {
@@ -52,19 +59,20 @@ void release_signals() noexcept;
 
 }  // namespace flight_pool
 
-// One queue's flights, in submission order. The interceptor adds and the completion hook removes,
+// One queue's flights, in submission order. Launches add and the sweep removes,
 // without a lock between them.
 class FlightList {
  public:
   struct Place {
     Flight* flight;  // null if there is none
     schema::Unfinished* row;
+    loans::Loan* loan;
   };
 
   // The same place is offered until it is committed.
   Place reserve() noexcept {
     if (filled_ == FlightGroup::kSize && !extend()) return {};
-    return {&last_->flights[filled_], &last_->rows[filled_]};
+    return {&last_->flights[filled_], &last_->rows[filled_], &last_->loans[filled_]};
   }
   void commit() noexcept {
     last_->submitted.store(++filled_, std::memory_order_release);

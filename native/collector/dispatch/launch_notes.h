@@ -1,14 +1,14 @@
-// Under backlog, a packet reaches the interceptor later and on another thread. So the launching
-// thread leaves a note for each ring slot when it reserves the slot.
+// Streams share queues, so a packet may be handed to the GPU by another thread than wrote it. The
+// launching thread therefore leaves a note when it reserves slots. The queue's lock guards them.
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #include "context/launch_context.h"
-#include "hsa/abi.h"
+#include "support/guarded.h"
 
 namespace wavespan {
 
@@ -19,61 +19,64 @@ class LaunchNotes {
   // The index of a packet that was never in the ring.
   static constexpr std::uint64_t kNoIndex = std::uint64_t{1} << 62;
 
-  // Hooks the functions that move a queue's write index.
-  static void patch_runtime();
+  // One reservation.
+  struct Note {
+    std::uint64_t first_index = 0;
+    std::uint64_t end_index = 0;
+    bool wanted = false;  // its thread's work was to be recorded then
+    Launch launch;        // of its first packet, if it is wanted
 
-  // Notes are written for the queue from now until stop_listening().
-  explicit LaunchNotes(const hsa::Queue& queue);
-  ~LaunchNotes();
-  LaunchNotes(const LaunchNotes&) = delete;
-  LaunchNotes& operator=(const LaunchNotes&) = delete;
-  void stop_listening() noexcept;
+    [[nodiscard]] std::uint32_t ordinal_of(std::uint64_t index) const {
+      return launch.ordinal != 0 ? launch.ordinal + (index - first_index) : 0;
+    }
+  };
 
   // On the launching thread.
-  void write(std::uint64_t first_index, std::uint64_t count) noexcept;
+  void write(std::uint64_t first_index, std::uint64_t end_index) noexcept {
+    // The application has taken a reservation back.
+    while (oldest_ != end_ && at(end_ - 1).first_index >= first_index) --end_;
+    if (oldest_ == end_) oldest_ = end_ = 0;  // without backlog, one note stays in the cache
+    if (end_ - oldest_ > mask_ && !guarded([&] { grow(); })) return;
+    Note& note = at(end_++);
+    note.first_index = first_index;
+    note.end_index = end_index;
+    note.wanted = context::wanted(kDispatchCategories);
+    if (note.wanted) note.launch = context::launch(end_index - first_index);
+  }
 
-  // Null if the packet was launched while its thread's work was not to be recorded. One without a
-  // note, whose producer moved the index by itself, goes by the session's present state, and its
-  // launch is empty. The answer is valid until the packet counts as read.
-  [[nodiscard]] const Launch* launch_of(std::uint64_t index) const noexcept {
-    static constexpr Launch kUnknown;
-    const Note* note = &recent_[index % kRecent];
-    std::uint64_t tag = note->tag.load(std::memory_order_acquire);
-    if ((tag & ~kWanted) != tag_of(index)) {
-      note = &backlog_[index & (backlog_size_ - 1)];
-      tag = note->tag.load(std::memory_order_acquire);
+  // Null if the packet is not to be recorded. One without a note goes by the session's present
+  // state, and its launch is empty. Ask in rising order. The answer lasts until the next write().
+  [[nodiscard]] const Note* wanted_at(std::uint64_t index) noexcept {
+    static constexpr Note kUnknown;
+    if (index != kNoIndex) {
+      forget_below(index);
+      if (const Note& note = at(oldest_); oldest_ != end_ && note.first_index <= index) {
+        return note.wanted ? &note : nullptr;
+      }
     }
-    if ((tag & ~kWanted) == tag_of(index)) return (tag & kWanted) != 0 ? &note->launch : nullptr;
     return context::wanted(kDispatchCategories) ? &kUnknown : nullptr;
   }
 
-  // The interceptor is done with the packets below this index, so their notes' places are free.
-  [[nodiscard]] std::uint64_t read_below() const noexcept {
-    return read_below_.load(std::memory_order_acquire);
-  }
-  void set_read_below(std::uint64_t index) noexcept {
-    read_below_.store(index, std::memory_order_release);
+  void forget_below(std::uint64_t index) noexcept {
+    while (oldest_ != end_ && at(oldest_).end_index <= index) ++oldest_;
   }
 
  private:
-  struct Note {
-    std::atomic<std::uint64_t> tag;
-    Launch launch;
-  };
-  static constexpr std::uint64_t kWanted = 1;
-  static constexpr std::size_t kRecent = 128;
+  Note& at(std::size_t place) noexcept { return notes_[place & mask_]; }
 
-  static std::uint64_t tag_of(std::uint64_t index) noexcept { return (index + 1) << 1; }
+  [[gnu::cold]] void grow() {
+    std::vector<Note> larger(2 * notes_.size());
+    for (std::size_t place = oldest_; place != end_; ++place) {
+      larger[place & (larger.size() - 1)] = at(place);
+    }
+    notes_ = std::move(larger);
+    mask_ = notes_.size() - 1;
+  }
 
-  Note* place_for(std::uint64_t index) noexcept;
-
-  const hsa::Queue& queue_;
-  std::atomic<std::uint64_t> read_below_{0};
-  // Twice the ring, as producers reserve slots before they are free. Mostly untouched pages.
-  std::size_t backlog_size_;
-  Note* backlog_;
-  // Without backlog only these few are used, and they stay in the cache.
-  std::array<Note, kRecent> recent_{};
+  std::size_t oldest_ = 0;
+  std::size_t end_ = 0;
+  std::size_t mask_ = 63;
+  std::vector<Note> notes_ = std::vector<Note>(mask_ + 1);
 };
 
 }  // namespace wavespan

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 #include "gpu/agents.h"
 #include "hsa/abi.h"
@@ -10,18 +11,26 @@
 
 namespace wavespan {
 
+struct SampledDispatch {
+  std::uint64_t dispatch;
+  std::int64_t launch;
+  std::uint32_t kernel;
+  std::uint32_t queue;
+  std::uint32_t generation;  // of its capture
+  bool selected;             // by the kernel filter, and launched while recording
+};
+
 class DispatchSampler {
  public:
   // Asked for every dispatch while `pc_sample` is enabled.
   [[nodiscard]] virtual bool configured_on(const Agent& agent) const noexcept = 0;
 
-  // In the write interceptor, so it must not block: the marker goes directly before the dispatch.
-  // `dispatch` lacks only its times. `selected` is the kernel filter's verdict.
-  virtual hsa::MarkerPacket marker_for(const Agent& agent, const schema::Dispatch& dispatch,
-                                       bool selected) noexcept = 0;
+  // On a launch's path, so it must not block: the dispatch has this index in that hardware queue.
+  virtual void placed(const Agent& agent, const SampledDispatch& dispatch,
+                      hsa::Queue& hardware_queue, std::uint64_t index) noexcept = 0;
 
-  // In the completion hook, never on two threads at once: dispatches of this session that had a
-  // marker. Times are 0 where the GPU gave none.
+  // In the sweep, never on two threads at once: dispatches of this session that were
+  // placed. Times are 0 where the GPU gave none.
   virtual void finished(const Agent& agent, const schema::Dispatch* dispatches,
                         std::size_t count) noexcept = 0;
 

@@ -17,6 +17,7 @@ constexpr std::uint32_t kMostRunning = 1024;
 constexpr std::uint64_t kAllCollected = ~std::uint64_t{0};
 
 LossCounter dispatches_without_times{"dispatch_without_timestamps"};
+LossCounter reused_signals{"dispatch_signal_reused"};
 LossCounter reversed_dispatch_times{"reversed_timestamps"};
 
 // Turns a GPU's ticks into ns of CLOCK_BOOTTIME. The runtime's conversion takes a lock and is
@@ -60,14 +61,17 @@ std::uint64_t uncollected(const FlightGroup& group) {
   return used & ~group.collected;
 }
 
+bool has_ended(FlightGroup& group, unsigned i) {
+  const Flight& flight = group.flights[i];
+  return flight.timing == Timing::kBorrowed
+             ? loans::poll(group.loans[i]) != loans::Outcome::kRunning
+             : hsa::has_completed(flight.signal);
+}
+
 void release(FlightGroup& group, std::uint64_t flights) {
   for_each_bit(flights, [&](unsigned i) {
-    const Flight& flight = group.flights[i];
     capture::retire(group.rows[i]);
-    if (flight.application_times != nullptr) {
-      forwarding::keep_dispatch_times(*flight.application_times, flight.signal);
-    }
-    hsa::rearm(flight.signal);
+    hsa::rearm(group.flights[i].signal);
   });
   group.collected |= flights;
 }
@@ -85,10 +89,12 @@ void complete(const TracedQueue& queue, const FlightGroup& group, std::uint64_t 
     const Flight& flight = group.flights[i];
     if (flight.generation != generation || generation == 0) return;
     current |= std::uint64_t{1} << i;
-    hsa::Interval& own = ticks[i] = hsa::ticks_of(flight.signal);
-    if (own.start == 0 || own.end == 0) {
+    const bool borrowed = flight.timing == Timing::kBorrowed;
+    const bool spoiled = borrowed && group.loans[i].outcome == loans::Outcome::kSpoiled;
+    hsa::Interval& own = ticks[i] = borrowed ? group.loans[i].ticks : hsa::ticks_of(flight.signal);
+    if (spoiled || own.start == 0 || own.end == 0) {
       own = {};
-      if (flight.recorded) dispatches_without_times.add();
+      if (flight.recorded) (spoiled ? reused_signals : dispatches_without_times).add();
       return;
     }
     if (own.end < own.start) {
@@ -129,13 +135,14 @@ SweepResult sweep(TracedQueue& queue, Reach reach) noexcept {
     for_each_bit(uncollected(*group), [&](unsigned i) {
       const Flight& flight = group->flights[i];
       if (rest_has_not_started) return;
-      if (hsa::has_completed(flight.signal)) {
+      if (has_ended(*group, i)) {
         finished |= std::uint64_t{1} << i;
         return;
       }
       result.in_flight = true;
-      result.awaits_relay |= flight.relayed;
-      if (flight.relayed || reach == Reach::kAll) return;  // it may have ended on the GPU
+      const bool relayed = flight.timing == Timing::kRelayed;
+      result.awaits_relay |= relayed;
+      if (relayed || reach == Reach::kAll) return;  // it may have ended on the GPU
       rest_has_not_started = (flight.in_order && running > 0) || running == kMostRunning;
       ++running;
     });
@@ -164,7 +171,8 @@ void write_off_flights(TracedQueue& queue, Hardware hardware) noexcept {
     bool reusable = true;
     for_each_bit(unfinished, [&](unsigned i) {
       const Flight& flight = group->flights[i];
-      reusable &= hardware == Hardware::kStopped && !flight.relayed;
+      reusable &= hardware == Hardware::kStopped && flight.timing != Timing::kRelayed;
+      if (flight.timing == Timing::kBorrowed) loans::cancel(group->loans[i]);
       if (flight.recorded && flight.generation == capture::generation()) {
         schema::Unfinished row = group->rows[i];
         row.end = boot_ns();

@@ -1,4 +1,4 @@
-// The completion hook: every finished dispatch passes through it. One thread at a time may sweep.
+// Every finished dispatch passes through here. One thread at a time may sweep.
 #pragma once
 
 #include <cstdint>

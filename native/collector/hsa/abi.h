@@ -25,9 +25,13 @@ struct SignalMemory {
   std::uint64_t event[2];
   std::uint64_t start_tick;  // of the GPU's clock
   std::uint64_t end_tick;
+  struct Queue* queue;  // of a hardware doorbell
 };
+inline constexpr std::int64_t kDoorbellKind = -1;
+inline constexpr std::int64_t kLegacyDoorbellKind = -2;
 inline constexpr std::uint64_t kSignalWithoutInterrupt = 1;
 inline constexpr std::uint32_t kConditionLess = 2;
+inline constexpr std::uint32_t kWaitBlocked = 0;
 
 struct Interval {
   std::uint64_t start;
@@ -75,6 +79,10 @@ struct Packet {
   std::uint64_t dependency;
   Signal completion;
 
+  // For a slot that a producer may be writing at this moment.
+  [[nodiscard]] bool is_written() const {
+    return (__atomic_load_n(&header, __ATOMIC_ACQUIRE) & 0xFF) != kInvalidPacket;
+  }
   [[nodiscard]] std::uint8_t type() const { return header & 0xFF; }
   [[nodiscard]] bool waits_for_earlier() const { return (header & kBarrierBit) != 0; }
   [[nodiscard]] bool is_dispatch() const {
@@ -84,15 +92,6 @@ struct Packet {
 };
 static_assert(sizeof(Packet) == 64);
 
-struct BarrierPacket {
-  std::uint16_t header = kBarrierAndPacket | kBarrierBit;  // and no fences
-  std::uint16_t reserved[3] = {};
-  Signal awaited[5] = {};
-  std::uint64_t unused = 0;
-  Signal completion{};
-};
-static_assert(sizeof(BarrierPacket) == sizeof(Packet));
-
 struct Queue {
   std::uint32_t type;
   std::uint32_t features;
@@ -101,11 +100,16 @@ struct Queue {
   std::uint32_t size;  // packets; a power of two
   std::uint32_t reserved;
   std::uint64_t id;
+
+  [[nodiscard]] Packet& slot(std::uint64_t index) const { return ring[index & (size - 1)]; }
 };
 inline constexpr std::uint32_t kCooperativeQueue = 2;
+inline constexpr std::uint32_t kRunsKernels = 1;  // a feature
+enum class QueueInfo : std::uint32_t { kAgent = 0, kDoorbellAddress = 1 };
 using QueueErrorHandler = void (*)(Status, Queue*, void*);
 
-// Takes no slot. Its callback learns where in the hardware ring the next packet goes.
+// For an intercept queue. It takes no slot. Its callback learns where in the hardware ring the next
+// packet goes.
 struct MarkerPacket {
   std::uint16_t header = kVendorPacket;
   std::uint8_t format = kMarkerFormat;
@@ -137,7 +141,6 @@ struct QueueRequest {
 };
 static_assert(sizeof(QueueRequest) == 96);
 inline constexpr std::uint8_t kComputeEngine = 0;
-inline constexpr std::uint32_t kNormalPriority = 1;
 
 // What a dispatch's `kernel_object` points to, in device memory.
 struct KernelDescriptor {

@@ -31,12 +31,11 @@ inline constexpr Function<Status(Agent, std::uint32_t type, std::uint32_t priori
 inline constexpr Function<Status(Queue*)> queue_destroy{Table::kCore, 9};
 inline constexpr Function<Status(Queue*, PacketHandler, void*)> queue_intercept_register{
     Table::kAmd, 38};
-inline constexpr Function<Status(Queue*, std::uint32_t)> queue_set_priority{Table::kAmd, 39};
-inline constexpr Function<Status(const Queue*, std::uint32_t bits, const std::uint32_t*)>
-    queue_cu_set_mask{Table::kAmd, 10};
+inline constexpr Function<Status(Queue*, QueueInfo, void*)> queue_get_info{Table::kAmd, 68};  // 6.2
 
 using IndexLoad = Function<std::uint64_t(const Queue*)>;
 inline constexpr IndexLoad queue_load_read_index_scacquire{Table::kCore, 11};
+inline constexpr IndexLoad queue_load_write_index_scacquire{Table::kCore, 13};
 inline constexpr IndexLoad queue_load_write_index_relaxed{Table::kCore, 14};
 using IndexStore = Function<void(const Queue*, std::uint64_t)>;
 inline constexpr IndexStore queue_store_write_index_relaxed{Table::kCore, 15};
@@ -57,9 +56,22 @@ inline constexpr Function<Status(std::int64_t value, std::uint32_t consumers, co
     amd_signal_create{Table::kAmd, 33};
 inline constexpr Function<Status(Signal)> signal_destroy{Table::kCore, 38};
 inline constexpr Function<void(Signal, std::int64_t)> signal_subtract_screlease{Table::kCore, 67};
-inline constexpr Function<Status(Signal, std::uint32_t condition, std::int64_t,
-                                 bool (*)(std::int64_t, void*), void*)>
-    signal_async_handler{Table::kAmd, 7};
+using SignalLoad = Function<std::int64_t(Signal)>;
+inline constexpr SignalLoad signal_load_relaxed{Table::kCore, 39};
+inline constexpr SignalLoad signal_load_scacquire{Table::kCore, 40};
+using SignalStore = Function<void(Signal, std::int64_t)>;
+inline constexpr SignalStore signal_store_relaxed{Table::kCore, 41};
+inline constexpr SignalStore signal_store_screlease{Table::kCore, 42};
+inline constexpr SignalStore signal_silent_store_relaxed{Table::kCore, 102};
+inline constexpr SignalStore signal_silent_store_screlease{Table::kCore, 103};
+using SignalWait = Function<std::int64_t(Signal, std::uint32_t condition, std::int64_t,
+                                         std::uint64_t timeout, std::uint32_t manner)>;
+inline constexpr SignalWait signal_wait_relaxed{Table::kCore, 43};
+inline constexpr SignalWait signal_wait_scacquire{Table::kCore, 44};
+inline constexpr Function<std::uint32_t(std::uint32_t count, Signal*, std::uint32_t* conditions,
+                                        std::int64_t*, std::uint64_t timeout, std::uint32_t manner,
+                                        std::int64_t* found)>
+    signal_wait_any{Table::kAmd, 9};
 
 inline constexpr Function<Status(Queue*, int)> profiling_set_profiler_enabled{Table::kAmd, 2};
 inline constexpr Function<Status(Agent, Signal, Interval*)> profiling_get_dispatch_time{Table::kAmd,

@@ -8,6 +8,14 @@ namespace wavespan::hsa {
 
 inline SignalMemory& memory_of(Signal signal) { return *reinterpret_cast<SignalMemory*>(signal); }
 
+// Null unless the signal is the doorbell of a hardware queue. That of an intercept queue is not.
+inline Queue* queue_behind(Signal signal) {
+  if (signal == Signal{}) return nullptr;
+  const SignalMemory& memory = memory_of(signal);
+  return memory.kind == kDoorbellKind || memory.kind == kLegacyDoorbellKind ? memory.queue
+                                                                            : nullptr;
+}
+
 inline std::int64_t value_of(Signal signal) {
   return __atomic_load_n(&memory_of(signal).value, __ATOMIC_ACQUIRE);
 }

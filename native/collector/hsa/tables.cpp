@@ -1,7 +1,5 @@
 #include "hsa/tables.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 
 namespace wavespan::hsa {
@@ -15,17 +13,13 @@ constexpr std::size_t kFewestCoreFunctions = 125;
 constexpr std::size_t kFewestAmdFunctions = 67;
 
 std::array<TableHeader*, kTableCount> live_tables{};
+decltype(detail::saved_functions) hooked_functions{};
 
 void** slots_of(TableHeader* table) { return reinterpret_cast<void**>(table + 1); }
 
 std::size_t slot_count(const TableHeader* table) {
   if (table == nullptr || table->bytes < sizeof *table) return 0;
   return (table->bytes - sizeof *table) / sizeof(void*);
-}
-
-const void* library_of(const void* address) {
-  Dl_info found{};
-  return dladdr(address, &found) != 0 ? found.dli_fbase : nullptr;
 }
 
 }  // namespace
@@ -59,11 +53,36 @@ void** live_slot(Table table, std::size_t slot) noexcept {
   return slots_of(live_tables[static_cast<std::size_t>(table)]) + slot;
 }
 
-bool replaced_by_another_tool(Table table, std::size_t slot) noexcept {
-  // The core table is a static object of the runtime's library.
-  const void* runtime = library_of(live_tables[0]);
-  return runtime != nullptr &&
-         library_of(detail::saved_functions[static_cast<std::size_t>(table)][slot]) != runtime;
+const void* core_table_of(const TableHeader* root) noexcept {
+  return slot_count(root) > 0 ? *reinterpret_cast<void* const*>(root + 1) : nullptr;
+}
+
+const void* adopted_core_table() noexcept { return live_tables[0]; }
+
+void remember_hooks() noexcept {
+  hooked_functions = {};
+  for (std::size_t i = 0; i < kTableCount; ++i) {
+    if (live_tables[i] == nullptr) continue;
+    std::copy_n(slots_of(live_tables[i]),
+                std::min(slot_count(live_tables[i]), detail::kMostFunctions),
+                hooked_functions[i].begin());
+  }
+}
+
+bool restore_removed_hooks() noexcept {
+  bool restored = false;
+  for (std::size_t i = 0; i < kTableCount; ++i) {
+    const std::size_t count = std::min(slot_count(live_tables[i]), detail::kMostFunctions);
+    for (std::size_t slot = 0; slot < count; ++slot) {
+      void** live = slots_of(live_tables[i]) + slot;
+      void* replaced = detail::saved_functions[i][slot];
+      void* const hook = hooked_functions[i][slot];
+      if (hook == replaced || __atomic_load_n(live, __ATOMIC_RELAXED) != replaced) continue;
+      restored |= __atomic_compare_exchange_n(live, &replaced, hook, false, __ATOMIC_RELEASE,
+                                              __ATOMIC_RELAXED);
+    }
+  }
+  return restored;
 }
 
 }  // namespace wavespan::hsa

@@ -16,10 +16,18 @@ namespace wavespan::hsa {
 std::string adopt_tables(TableHeader* root);
 // How many functions this runtime has in the table; 0 if it lacks the table.
 std::size_t function_count(Table table) noexcept;
-// The runtime's own copy of a slot, or null if it has no such slot. Only for patch_runtime().
+// The runtime's own copy of a slot, or null if it has no such slot. Other threads may be calling
+// through it, except in patch_runtime().
 void** live_slot(Table table, std::size_t slot) noexcept;
-// Whether a tool that was loaded before us has replaced the function.
-bool replaced_by_another_tool(Table table, std::size_t slot) noexcept;
+// Lies in the runtime's library, and so tells its copies apart. Null if the root has no such table.
+const void* core_table_of(const TableHeader* root) noexcept;
+const void* adopted_core_table() noexcept;
+
+// Call it once all hooks are installed.
+void remember_hooks() noexcept;
+// A tool that was loaded before us may write its own saved table over our hooks. This puts them
+// back, and returns whether any was gone.
+bool restore_removed_hooks() noexcept;
 
 namespace detail {
 inline constexpr std::size_t kMostFunctions = 256;

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "hsa/functions.h"
+#include "loading/runtime_copies.h"
 #include "session/lifetime.h"
 #include "support/guarded.h"
 #include "support/libraries.h"
@@ -36,8 +37,16 @@ hsa::Status counting_shut_down() {
   return next_shut_down();
 }
 
+// False unless the runtime was patched just now.
+bool take_runtime(void* tables) {
+  auto* root = static_cast<hsa::TableHeader*>(tables);
+  if (session::runtime_loaded(root)) return true;
+  runtime_copies::report_if_second(root);
+  return false;
+}
+
 void take_offered_runtime(void* root) {
-  if (!session::runtime_loaded(static_cast<hsa::TableHeader*>(root))) return;
+  if (!take_runtime(root)) return;
   runtime_users = 1;
   on_unload_will_run = false;
   next_init.install(counting_init);
@@ -73,14 +82,18 @@ extern const std::uint32_t HSA_AMD_TOOL_PRIORITY = 0;
 
 bool OnLoad(void* root, std::uint64_t /*major*/, std::uint64_t /*failed_tools*/,
             const char* const* /*their_names*/) {
-  wavespan::session::runtime_loaded(static_cast<wavespan::hsa::TableHeader*>(root));
-  wavespan::on_unload_will_run = true;
+  using namespace wavespan;
+  take_runtime(root);
+  // OnUnload does not say which copy is ending. One that gets `false` will not call it.
+  if (!runtime_copies::is_traced(static_cast<hsa::TableHeader*>(root))) return false;
+  on_unload_will_run = true;
   return true;
 }
 
 void OnUnload() { wavespan::session::runtime_unloading(); }
 
-// We patch first, so that whoever takes the table next builds on our hooks.
+// We patch first, so that whoever takes the table next builds on our hooks, and keeps them in the
+// table that it saves. The in-place source then puts its own above that tool's as well.
 int rocprofiler_register_library_api_table(const char* name, wavespan::ImportFunction import,
                                            std::uint32_t version, void** tables,
                                            std::uint64_t count, std::uint64_t* id) {

@@ -58,10 +58,6 @@ inline constexpr Function<Status(Session)> start{Table::kPcSampling, 4};
 inline constexpr Function<Status(Session)> stop{Table::kPcSampling, 5};
 inline constexpr Function<Status(Session)> flush{Table::kPcSampling, 6};
 
-inline constexpr std::uint32_t kDoorbellAddress = 1;
-inline constexpr Function<Status(hsa::Queue*, std::uint32_t attribute, void*)> queue_get_info{
-    Table::kAmd, 68};
-
 inline constexpr std::uint32_t kPoolFlags = 1;
 inline constexpr std::uint32_t kFineGrained = 2;
 inline constexpr Function<Status(Pool, std::uint32_t attribute, void*)> memory_pool_get_info{

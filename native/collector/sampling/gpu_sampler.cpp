@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "capture/capture.h"
+#include "hsa/functions.h"
 #include "sampling/buffer_room.h"
 #include "sources/kernel_source.h"
 #include "state/switches.h"
@@ -22,18 +23,7 @@ LossCounter invalid_samples{"pc_sample_invalid"};
 LossCounter unmatched_samples{"pc_sample_unmatched"};
 LossCounter ambiguous_samples{"pc_sample_ambiguous"};
 
-struct MarkerData {
-  GpuSampler* sampler;
-  std::uint64_t dispatch;
-  std::int64_t launch;
-  std::uint32_t kernel;
-  std::uint32_t queue;
-  std::uint32_t round;
-  bool selected;
-};
-static_assert(sizeof(MarkerData) <= sizeof hsa::MarkerPacket::user_data);
-
-// The GPU is still sampled while the session stops, but dispatches no longer get a marker.
+// The GPU is still sampled while the session stops, but dispatches are no longer placed.
 bool of_unrecorded_dispatch(const schema::PcSample& row) {
   return row.dispatch == 0 && row.code_object != 0 && kernel_source() == KernelSource::kQueues &&
          row.start >= state::stopping_since_ns();
@@ -61,12 +51,13 @@ void GpuSampler::start(const Agent& gpu, const Plan& plan) {
   }
   // The runtime remembers from its last session which half of the buffer is in use, and would wait
   // for ever for samples in the wrong one. Flushing while both are empty sets that right.
-  if (last_round_ != 0) pcs::flush(session_);
+  if (has_run_) pcs::flush(session_);
   if (pcs::start(session_) != hsa::kSuccess) {
     pcs::destroy(session_);
     throw std::invalid_argument(refusal);
   }
-  round_ = ++last_round_;
+  has_run_ = true;
+  running_ = true;
 }
 
 double GpuSampler::flush() {
@@ -86,7 +77,7 @@ double GpuSampler::flush() {
 }
 
 void GpuSampler::stop() {
-  round_ = 0;
+  running_ = false;
   pcs::stop(session_);
   pcs::flush(session_);
   pcs::destroy(session_);
@@ -101,31 +92,16 @@ void GpuSampler::stop() {
   }
 }
 
-hsa::MarkerPacket GpuSampler::marker_for(const schema::Dispatch& dispatch, bool selected) noexcept {
-  const MarkerData data{this,           dispatch.id, dispatch.launch, dispatch.kernel,
-                        dispatch.queue, round_,      selected};
-  hsa::MarkerPacket marker;
-  marker.callback = on_marker;
-  std::memcpy(marker.user_data, &data, sizeof data);
-  return marker;
-}
-
-// Before the GPU can see the dispatch, but perhaps long after the interceptor did.
-void GpuSampler::on_marker(const hsa::MarkerPacket* marker, hsa::Queue* queue,
-                           std::uint64_t index) {
-  MarkerData data;
-  std::memcpy(&data, marker->user_data, sizeof data);
+void GpuSampler::placed(const SampledDispatch& dispatch, hsa::Queue& queue, std::uint64_t index) {
   std::uint64_t doorbell_address = 0;
-  if (data.round == 0 || data.round != data.sampler->round_ ||
-      pcs::queue_get_info(queue, pcs::kDoorbellAddress, &doorbell_address) != hsa::kSuccess) {
+  if (hsa::queue_get_info(&queue, hsa::QueueInfo::kDoorbellAddress, &doorbell_address) !=
+      hsa::kSuccess) {
     return;
   }
   const Slot slot{static_cast<std::uint32_t>(doorbell_address / 8 % MarkInbox::kDoorbells),
-                  static_cast<std::uint32_t>(index & (queue->size - 1))};
-  guarded([&] {
-    data.sampler->inbox_.post(
-        {slot, data.dispatch, data.launch, data.kernel, data.queue, data.selected});
-  });
+                  static_cast<std::uint32_t>(index & (queue.size - 1))};
+  inbox_.post({slot, dispatch.dispatch, dispatch.launch, dispatch.kernel, dispatch.queue,
+               dispatch.selected});
 }
 
 void GpuSampler::finished(const schema::Dispatch* dispatches, std::size_t count) {
@@ -188,7 +164,8 @@ void GpuSampler::collect_marks() {
 void GpuSampler::write_settled() {
   for (Sighting& sample : settled_) {
     if (!sample.selected || of_unrecorded_dispatch(sample.row)) continue;
-    if (sample.row.dispatch == 0) unmatched_samples.add();
+    if (sample.row.dispatch == 0 && kernel_source() == KernelSource::kQueues)
+      unmatched_samples.add();
     if (sample.ambiguous) ambiguous_samples.add();
     sample.row.agent = gpu_->row.id;
     capture::write(sample.row);

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "dispatch/sampler.h"
 #include "gpu/agents.h"
 #include "sampling/abi.h"
 #include "sampling/code_map.h"
@@ -16,7 +17,7 @@
 
 namespace wavespan::sampling {
 
-// Markers may call back at any later time, so it is never destroyed, but started again.
+// A launch may call it at any later time, so it is never destroyed, but started again.
 class GpuSampler {
  public:
   // Throws std::invalid_argument, with a message for the user.
@@ -25,16 +26,13 @@ class GpuSampler {
   // Returns how much of the GPU's buffer the samples since the last flush would fill.
   double flush();
   void stop();
-  [[nodiscard]] bool running() const noexcept {
-    return round_.load(std::memory_order_acquire) != 0;
-  }
+  [[nodiscard]] bool running() const noexcept { return running_.load(std::memory_order_acquire); }
 
-  hsa::MarkerPacket marker_for(const schema::Dispatch& dispatch, bool selected) noexcept;
+  void placed(const SampledDispatch& dispatch, hsa::Queue& queue, std::uint64_t index);
   void finished(const schema::Dispatch* dispatches, std::size_t count);
   CodeMap& code() noexcept { return code_; }
 
  private:
-  static void on_marker(const hsa::MarkerPacket* marker, hsa::Queue* queue, std::uint64_t index);
   static void on_samples(void* self, std::size_t bytes, std::size_t lost, pcs::CopySamples copy,
                          void* source);
   void take_samples(std::size_t count, pcs::CopySamples copy, void* source);
@@ -42,8 +40,8 @@ class GpuSampler {
   void collect_marks();
   void write_settled();
 
-  std::atomic<std::uint32_t> round_{0};  // different after each start; 0 while stopped
-  std::uint32_t last_round_ = 0;
+  std::atomic<bool> running_{false};
+  bool has_run_ = false;
   const Agent* gpu_ = nullptr;
   Plan plan_;
   pcs::Session session_{};

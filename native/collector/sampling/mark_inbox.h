@@ -1,5 +1,5 @@
-// Carries marks from launching threads to the correlator. Each queue has a box of its own, and the
-// runtime runs one of its markers at a time, so a launch waits at most for two vectors to swap.
+// Carries marks from launching threads to the correlator. Each queue has a box of its own, and
+// places one dispatch at a time, so a launch waits at most for two vectors to swap.
 #pragma once
 
 #include <array>
@@ -7,9 +7,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "dispatch/traced_queue.h"
 #include "sampling/correlator.h"
 #include "support/guarded.h"
+#include "support/spin_lock.h"
 
 namespace wavespan::sampling {
 
@@ -47,7 +47,7 @@ class MarkInbox {
 
  private:
   struct alignas(64) Box {
-    QueueLock lock;
+    SpinLock lock;
     std::vector<Mark> posted;
     std::vector<Mark> taken;
     Box* next = nullptr;

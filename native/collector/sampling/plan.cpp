@@ -10,6 +10,7 @@
 #include <optional>
 #include <stdexcept>
 
+#include "hsa/functions.h"
 #include "hsa/release.h"
 #include "support/guarded.h"
 
@@ -211,7 +212,7 @@ std::string Plan::text() const {
 }
 
 Plan plan_for(const Agent& gpu, const Request& request) {
-  if (!pcs::flush.available() || !pcs::queue_get_info.available()) {
+  if (!pcs::flush.available() || !hsa::queue_get_info.available()) {
     throw std::invalid_argument("this HSA runtime has no PC sampling. Use ROCm 6.2 or later");
   }
   const std::optional<Family> family = family_of(gpu.gfx);

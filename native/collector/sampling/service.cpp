@@ -140,7 +140,7 @@ class SamplingService final : public Service, DispatchSampler, CodeObjectListene
     }
     if (flushing && kernel_source() != KernelSource::kQueues) {
       capture::note(
-          "As queues are not intercepted, PC samples have a kernel but no dispatch, and go on "
+          "As kernel times come from HIP, PC samples have a kernel but no dispatch, and go on "
           "while the recording is paused.");
     }
   }
@@ -169,9 +169,11 @@ class SamplingService final : public Service, DispatchSampler, CodeObjectListene
     return running_on(agent) != nullptr;
   }
 
-  hsa::MarkerPacket marker_for(const Agent& agent, const schema::Dispatch& dispatch,
-                               bool selected) noexcept override {
-    return samplers[agent.row.index].load()->marker_for(dispatch, selected);
+  void placed(const Agent& agent, const SampledDispatch& dispatch, hsa::Queue& hardware_queue,
+              std::uint64_t index) noexcept override {
+    GpuSampler* sampler = running_on(agent);
+    if (sampler == nullptr || dispatch.generation != capture::generation()) return;
+    guarded([&] { sampler->placed(dispatch, hardware_queue, index); });
   }
 
   void finished(const Agent& agent, const schema::Dispatch* dispatches,

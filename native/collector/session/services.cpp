@@ -10,10 +10,11 @@
   SERVICE(code_objects)            \
   SERVICE(kernels)                 \
   SERVICE(kernel_source)           \
-  SERVICE(signal_times)            \
-  SERVICE(forwarding)              \
+  SERVICE(copy_times)              \
+  SERVICE(relays)                  \
+  SERVICE(loans)                   \
   SERVICE(sampling)                \
-  SERVICE(dispatch)                \
+  SERVICE(in_place)                \
   SERVICE(copy)                    \
   SERVICE(allocation)              \
   SERVICE(scratch)                 \

@@ -294,6 +294,8 @@ bool runtime_loaded(hsa::TableHeader* root) noexcept {
     if (!may_need(~Categories{0})) return;
     hsa::set_usable(true);
     services::tell(&Service::patch_runtime);
+    hsa::remember_hooks();
+    services::tell(&Service::runtime_patched);
     if (state.running) services::tell(&Service::gpu_started, state.settings);
     patched = true;
   });

@@ -25,6 +25,8 @@ class Service {
   // In each first hsa_init: install hsa::Hooks, if state::may_need() the category. Table calls
   // work, but hsa_init, hsa_shut_down and HIP calls deadlock.
   virtual void patch_runtime() {}
+  // When every service has done so.
+  virtual void runtime_patched() {}
   // In each last hsa_shut_down, after gpu_stopping(): signals and queues are about to be freed.
   virtual void runtime_unloading() {}
   virtual void patch_library(const LibraryTables& /*library*/) {}

@@ -35,9 +35,13 @@ class HandleTable {
     keys_[value - values_.data()].store(0, std::memory_order_release);
   }
 
-  void clear() noexcept {
-    for (auto& key : keys_) {
-      if (key.load(std::memory_order_relaxed) != 0) key = 0;  // untouched pages stay unbacked
+  // `reset` sees the value of each key that there was.
+  template <class Reset = void (*)(Value&)>
+  void clear(Reset reset = [](Value&) {}) noexcept {
+    for (std::size_t i = 0; i < kSize; ++i) {
+      if (keys_[i].load(std::memory_order_relaxed) == 0) continue;  // untouched pages stay unbacked
+      reset(values_[i]);
+      keys_[i] = 0;
     }
   }
 

@@ -19,7 +19,6 @@ SLOT(destroy, PcSamplingExtTable, hsa_ven_amd_pcs_destroy);
 SLOT(start, PcSamplingExtTable, hsa_ven_amd_pcs_start);
 SLOT(stop, PcSamplingExtTable, hsa_ven_amd_pcs_stop);
 SLOT(flush, PcSamplingExtTable, hsa_ven_amd_pcs_flush);
-SLOT(queue_get_info, AmdExtTable, hsa_amd_queue_get_info);
 SLOT(memory_pool_get_info, AmdExtTable, hsa_amd_memory_pool_get_info);
 SLOT(agent_iterate_memory_pools, AmdExtTable, hsa_amd_agent_iterate_memory_pools);
 SLOT(memory_pool_allocate, AmdExtTable, hsa_amd_memory_pool_allocate);
@@ -39,7 +38,6 @@ FIELD(Offer, flags, hsa_ven_amd_pcs_configuration_t, flags);
 VALUE(Method::kStochastic, HSA_VEN_AMD_PCS_METHOD_STOCHASTIC_V1);
 VALUE(Unit::kCycles, HSA_VEN_AMD_PCS_INTERVAL_UNITS_CLOCK_CYCLES);
 VALUE(kPowerOfTwo, HSA_VEN_AMD_PCS_CONFIGURATION_FLAGS_INTERVAL_POWER_OF_2);
-VALUE(kDoorbellAddress, HSA_AMD_QUEUE_INFO_DOORBELL_ID);
 VALUE(kPoolFlags, HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS);
 VALUE(kFineGrained, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED);
 

@@ -6,16 +6,11 @@
 #include "dispatch/launch_notes.h"
 #include "hsa/abi.h"
 
-namespace wavespan {
+namespace wavespan::in_place {
 
-// A slot that a producer may be writing at this moment.
-inline bool is_ready(const hsa::Packet& slot) {
-  return (__atomic_load_n(&slot.header, __ATOMIC_ACQUIRE) & 0xFF) != hsa::kInvalidPacket;
-}
-
-// The packets of one call of the interceptor. They lie in the proxy ring, where they may wrap
-// around its end, or else in a buffer of the runtime or of another tool. That tool may have added
-// packets, or may pass one batch on in several calls, each with the same `first_index`.
+// The packets of one call of an intercept queue's handler. They lie in the proxy ring, where they
+// may wrap around its end, or else in a buffer of the runtime or of another tool. That tool may
+// have added packets, or may pass one batch on in several calls, each with the same `first_index`.
 class Batch {
  public:
   Batch(const hsa::Queue& proxy, const hsa::Packet* packets, std::uint64_t count,
@@ -39,8 +34,8 @@ class Batch {
     if (in_ring_) return next_index_ + i;
     if (!packets_[i].is_dispatch()) return LaunchNotes::kNoIndex;
     for (std::uint64_t index = next_index_; index < next_index_ + proxy_.size; ++index) {
-      const hsa::Packet& original = proxy_.ring[index & (proxy_.size - 1)];
-      if (!is_ready(original)) break;
+      const hsa::Packet& original = proxy_.slot(index);
+      if (!original.is_written()) break;
       if (!original.is_dispatch()) continue;
       if (original.kernel_object != packets_[i].kernel_object) break;
       next_index_ = index + 1;
@@ -68,4 +63,4 @@ class Batch {
   std::uint64_t next_index_;
 };
 
-}  // namespace wavespan
+}  // namespace wavespan::in_place

@@ -1,0 +1,187 @@
+#include "dispatch/admission.h"
+
+#include "capture/capture.h"
+#include "dispatch/completion.h"
+#include "dispatch/ids.h"
+#include "hsa/signal_memory.h"
+#include "signals/loans.h"
+#include "signals/relays.h"
+#include "state/switches.h"
+#include "support/guarded.h"
+
+namespace wavespan {
+namespace {
+
+using hsa::Packet;
+using Note = LaunchNotes::Note;
+
+LossCounter unknown_packets{"unknown_packet"};
+LossCounter unnamed_dispatches{"dispatch_of_unknown_kernel"};
+LossCounter untimed_dispatches{"dispatch_not_timed"};
+
+bool is_known(const Packet& packet) {
+  if (packet.type() != hsa::kVendorPacket) return packet.type() <= hsa::kBarrierOrPacket;
+  return packet.format == hsa::kMarkerFormat ||
+         (packet.format >= hsa::kPm4Format && packet.format <= hsa::kExtendedDispatchFormat);
+}
+
+[[gnu::cold, gnu::noinline]] kernels::Kernel learn_kernel(TracedQueue& queue,
+                                                          std::uint64_t address) {
+  kernels::Kernel kernel;
+  guarded([&] {
+    if (const std::uint32_t epoch = kernels::epoch(); queue.epoch != epoch) {
+      queue.kernels.clear();
+      queue.id = agents::queue_id(queue.agent, queue.number);
+      queue.epoch = epoch;
+    }
+    kernel = kernels::at_address(address);
+    queue.kernels.add(address, kernel);
+  });
+  return kernel;
+}
+
+inline kernels::Kernel kernel_of(TracedQueue& queue, const Packet& packet) {
+  const kernels::Kernel* known = queue.kernels.find(packet.kernel_object);
+  return known != nullptr && queue.epoch == kernels::epoch()
+             ? *known
+             : learn_kernel(queue, packet.kernel_object);
+}
+
+// All but the id, which publishes the row.
+[[gnu::always_inline]] inline void fill_row(schema::Dispatch& row, const TracedQueue& queue,
+                                            const Packet& packet, const Note& note,
+                                            std::uint64_t index, kernels::Kernel kernel) {
+  const Launch& launch = note.launch;
+  launch.copy_to(row);
+  row.ordinal = note.ordinal_of(index);
+  row.start = launch.time != 0 ? launch.time : boot_ns();
+  row.collective = launch.collective;
+  row.kernel = kernel.id;
+  row.queue = queue.id;
+  row.lds = packet.lds_bytes;
+  row.scratch = packet.scratch_bytes;
+  row.workgroup_x = packet.workgroup[0];
+  row.workgroup_y = packet.workgroup[1];
+  row.workgroup_z = packet.workgroup[2];
+  if (packet.type() == hsa::kDispatchPacket) {
+    row.grid_x = packet.grid[0];
+    row.grid_y = packet.grid[1];
+    row.grid_z = packet.grid[2];
+  } else {
+    const Packet::Clusters& clusters = packet.clusters;
+    row.grid_x = clusters.count_x * clusters.workgroups[0] * packet.workgroup[0];
+    row.grid_y = std::uint32_t{clusters.count_y} * clusters.workgroups[1] * packet.workgroup[1];
+    row.grid_z = std::uint32_t{clusters.count_z} * clusters.workgroups[2] * packet.workgroup[2];
+  }
+  if (kernel.id == 0 && kernel.selected) unnamed_dispatches.add();
+}
+
+// Gives the times to the application's signal, and completes the flight's as the GPU would have.
+void on_relayed_completion(hsa::Signal relay, hsa::Signal application, void* flight_signal) {
+  const hsa::Interval ticks = hsa::ticks_of(relay);
+  const hsa::Signal own{reinterpret_cast<std::uint64_t>(flight_signal)};
+  if (loans::settle(application)) hsa::set_ticks(application, ticks);
+  hsa::set_ticks(own, ticks);
+  hsa::set_value(own, 0);
+}
+
+// For a dispatch that has a signal. Returns the one that it is to have, or null if there is no way
+// to time it.
+[[gnu::noinline]] hsa::Signal borrow_or_relay(const FlightList::Place& place,
+                                              hsa::Signal application) {
+  Flight& flight = *place.flight;
+  if (loans::open(*place.loan, application)) {
+    flight.timing = Timing::kBorrowed;
+    return application;
+  }
+  flight.timing = Timing::kRelayed;
+  return Relay(Relay::Work::kDispatch, application, on_relayed_completion,
+               reinterpret_cast<void*>(flight.signal))
+      .signal();
+}
+
+bool is_sampled(const Agent& agent) {
+  if (!state::enabled(category::kPcSample)) return false;
+  const DispatchSampler* sampler = dispatch_sampler.load(std::memory_order_acquire);
+  return sampler != nullptr && sampler->configured_on(agent);
+}
+
+// False if the dispatch needs nothing from us, or cannot be timed.
+[[gnu::always_inline]] inline bool add_flight(TracedQueue& queue, const Packet& packet,
+                                              std::uint64_t index, Admission& admission) {
+  // On a GPU that is being sampled, a launch that is not to be recorded still needs its times. By
+  // them its samples are told from those that have lost their dispatch.
+  static constexpr Note kUnwanted;
+  const bool sampled = is_sampled(queue.agent);
+  const Note* note = queue.notes.wanted_at(index);
+  if (note == nullptr && (!sampled || state::stopping_since_ns() != INT64_MAX)) return false;
+  kernels::Kernel kernel = kernel_of(queue, packet);
+  kernel.selected &= note != nullptr;
+  const bool recorded = kernel.selected && state::enabled(category::kKernel);
+  if (!recorded && !sampled) return false;
+
+  const FlightList::Place place = queue.flights.reserve();
+  Flight* const flight = place.flight;
+  hsa::Signal signal{};
+  if (flight != nullptr) {
+    *flight = {flight->signal,
+               0,
+               capture::generation(),
+               Timing::kOwnSignal,
+               packet.waits_for_earlier(),
+               recorded,
+               sampled};
+    signal = packet.completion == hsa::Signal{} ? flight->signal
+                                                : borrow_or_relay(place, packet.completion);
+  }
+  if (signal == hsa::Signal{}) {
+    if (kernel.selected) untimed_dispatches.add();
+    return false;
+  }
+  schema::Unfinished& row = *place.row;
+  flight->id = new_dispatch_id();
+  fill_row(row, queue, packet, note != nullptr ? *note : kUnwanted, index, kernel);
+  if (recorded) capture::publish(row, flight->id);
+  if (sampled) {
+    admission.sampled = {flight->id, row.launch,         kernel.id,
+                         queue.id,   flight->generation, kernel.selected};
+  }
+  admission.completion = signal;
+  queue.flights.commit();
+  completion::expect_work();
+  return true;
+}
+
+}  // namespace
+
+void admit(TracedQueue& queue, const Packet& packet, std::uint64_t index,
+           Admission& admission) noexcept {
+  admission.completion = packet.completion;
+  admission.sampled.dispatch = 0;
+  if (packet.is_dispatch()) {
+    if (state::enabled(kDispatchCategories) && add_flight(queue, packet, index, admission)) return;
+  } else if (!is_known(packet) && state::recording(kDispatchCategories)) {
+    unknown_packets.add();
+  }
+  if (packet.completion != hsa::Signal{}) loans::give_up(packet.completion);
+}
+
+void record_waiting_as_unfinished(TracedQueue& queue, std::uint64_t first_index,
+                                  std::uint64_t end_index) noexcept {
+  if (!state::enabled(category::kKernel)) return;
+  for (std::uint64_t index = first_index; index < end_index; ++index) {
+    const Packet& packet = queue.ring.slot(index);
+    const Note* note =
+        packet.is_written() && packet.is_dispatch() ? queue.notes.wanted_at(index) : nullptr;
+    if (note == nullptr) continue;
+    const kernels::Kernel kernel = kernel_of(queue, packet);
+    if (!kernel.selected) continue;
+    schema::Unfinished row;
+    fill_row(row, queue, packet, *note, index, kernel);
+    row.id = new_dispatch_id();
+    row.end = boot_ns();
+    capture::write(row);
+  }
+}
+
+}  // namespace wavespan

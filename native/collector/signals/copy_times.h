@@ -1,0 +1,14 @@
+// A copy engine writes its times where only the runtime can put them. So those of a relayed copy
+// are kept here, and the application's query is answered with them.
+#pragma once
+
+#include "hsa/abi.h"
+
+namespace wavespan::copy_times {
+
+// Has hsa_amd_profiling_get_async_copy_time answer with `ns`. False if there is no room.
+bool keep(hsa::Signal application, hsa::Interval ns) noexcept;
+// For a signal that goes to another copy.
+void forget(hsa::Signal application) noexcept;
+
+}  // namespace wavespan::copy_times

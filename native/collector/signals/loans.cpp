@@ -1,0 +1,129 @@
+#include "signals/loans.h"
+
+#include <array>
+#include <atomic>
+
+#include "hsa/functions.h"
+#include "hsa/signal_memory.h"
+#include "state/request.h"
+#include "state/service.h"
+#include "support/spin_lock.h"
+
+namespace wavespan {
+namespace loans {
+namespace {
+
+// A chain of running loans. Its lock also keeps their signals from being destroyed.
+struct Bucket {
+  SpinLock lock;
+  std::atomic<Loan*> first{nullptr};
+};
+
+constexpr unsigned kBucketBits = 12;
+std::array<Bucket, std::size_t{1} << kBucketBits> buckets;
+
+hsa::Hook<hsa::signal_destroy> next_destroy_lent;
+
+Bucket& bucket_of(hsa::Signal signal) {
+  constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+  return buckets[static_cast<std::uint64_t>(signal) * kGoldenRatio >> (64 - kBucketBits)];
+}
+
+void close(Bucket& bucket, Loan& loan, Outcome outcome) {
+  loan.outcome = outcome;
+  Loan* earlier = bucket.first.load(std::memory_order_relaxed);
+  if (earlier == &loan) return bucket.first.store(loan.next, std::memory_order_relaxed);
+  while (earlier->next != &loan) earlier = earlier->next;
+  earlier->next = loan.next;
+}
+
+// The value does not tell when a kernel is over, since the application may reset it at once.
+bool close_if_ended(Bucket& bucket, Loan& loan) {
+  const bool dropped = hsa::value_of(loan.signal) < loan.value;  // the GPU writes the times first
+  const hsa::Interval ticks = hsa::ticks_of(loan.signal);
+  const bool timed = ticks.start != loan.ticks.start && ticks.end != loan.ticks.end;
+  if (!timed && !dropped) return false;
+  loan.ticks = timed ? ticks : hsa::Interval{};
+  close(bucket, loan, Outcome::kEnded);
+  return true;
+}
+
+// The signal's loan if that is still running.
+Loan* settle_in(Bucket& bucket, hsa::Signal signal) {
+  Loan* loan = bucket.first.load(std::memory_order_relaxed);
+  while (loan != nullptr && loan->signal != signal) loan = loan->next;
+  return loan != nullptr && !close_if_ended(bucket, *loan) ? loan : nullptr;
+}
+
+// Most signals are not lent, and cost one load.
+bool lock_if_in_use(Bucket& bucket) {
+  return bucket.first.load(std::memory_order_relaxed) != nullptr && bucket.lock.lock();
+}
+
+hsa::Status destroy_lent(hsa::Signal signal) {
+  if (hsa::usable()) give_up(signal);
+  return next_destroy_lent(signal);
+}
+
+class LoansService final : public Service {
+  void patch_runtime() override {
+    if (state::may_need(category::kKernel | category::kPcSample)) {
+      next_destroy_lent.install(destroy_lent);
+    }
+  }
+};
+
+}  // namespace
+
+bool open(Loan& loan, hsa::Signal signal) noexcept {
+  Bucket& bucket = bucket_of(signal);
+  if (!bucket.lock.lock()) return false;
+  const std::int64_t value = hsa::value_of(signal);
+  const bool is_free = settle_in(bucket, signal) == nullptr && value <= 1;
+  if (is_free) {
+    loan = {signal, hsa::ticks_of(signal), value, Outcome::kRunning, bucket.first};
+    bucket.first.store(&loan, std::memory_order_relaxed);
+  }
+  bucket.lock.unlock();
+  return is_free;
+}
+
+Outcome poll(Loan& loan) noexcept {
+  Bucket& bucket = bucket_of(loan.signal);
+  if (!bucket.lock.lock()) return Outcome::kRunning;
+  if (loan.outcome == Outcome::kRunning) close_if_ended(bucket, loan);
+  const Outcome outcome = loan.outcome;
+  bucket.lock.unlock();
+  return outcome;
+}
+
+void cancel(Loan& loan) noexcept {
+  Bucket& bucket = bucket_of(loan.signal);
+  if (!bucket.lock.lock()) return;
+  if (loan.outcome == Outcome::kRunning) close(bucket, loan, Outcome::kSpoiled);
+  bucket.lock.unlock();
+}
+
+bool settle(hsa::Signal signal) noexcept {
+  Bucket& bucket = bucket_of(signal);
+  if (!lock_if_in_use(bucket)) return true;
+  const bool settled = settle_in(bucket, signal) == nullptr;
+  bucket.lock.unlock();
+  return settled;
+}
+
+void give_up(hsa::Signal signal) noexcept {
+  Bucket& bucket = bucket_of(signal);
+  if (!lock_if_in_use(bucket)) return;
+  if (Loan* running = settle_in(bucket, signal)) close(bucket, *running, Outcome::kSpoiled);
+  bucket.lock.unlock();
+}
+
+}  // namespace loans
+
+Service& loans_service() {
+  static loans::LoansService service;
+  return service;
+}
+
+}  // namespace wavespan

@@ -1,0 +1,189 @@
+#include "sources/in_place/hooks.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <utility>
+
+#include "hsa/functions.h"
+#include "hsa/signal_memory.h"
+#include "signals/loans.h"
+#include "sources/in_place/layer.h"
+#include "sources/in_place/proxy_queue.h"
+#include "sources/in_place/queues.h"
+#include "sources/in_place/shadowed_queue.h"
+#include "support/spin_lock.h"
+#include "support/warn.h"
+
+namespace wavespan::in_place::hooks {
+namespace {
+
+using hsa::Queue;
+
+// A covered layer cannot be used again, as the tool above it goes on calling it.
+constexpr std::size_t kMostLayers = 16;
+
+// The signal stores come first, so that no reservation is shadowed while its doorbell would miss
+// us.
+constexpr std::array kSlots{hsa::signal_store_screlease.slot,
+                            hsa::signal_store_relaxed.slot,
+                            hsa::signal_silent_store_screlease.slot,
+                            hsa::signal_silent_store_relaxed.slot,
+                            hsa::queue_load_write_index_scacquire.slot,
+                            hsa::queue_load_write_index_relaxed.slot,
+                            hsa::queue_store_write_index_screlease.slot,
+                            hsa::queue_store_write_index_relaxed.slot,
+                            hsa::queue_cas_write_index_scacq_screl.slot,
+                            hsa::queue_cas_write_index_scacquire.slot,
+                            hsa::queue_cas_write_index_relaxed.slot,
+                            hsa::queue_cas_write_index_screlease.slot,
+                            hsa::queue_add_write_index_scacq_screl.slot,
+                            hsa::queue_add_write_index_scacquire.slot,
+                            hsa::queue_add_write_index_relaxed.slot,
+                            hsa::queue_add_write_index_screlease.slot};
+enum Place : std::uint8_t { kLoads = 4, kStores = 6, kSwaps = 8, kAdds = 12 };
+using Functions = std::array<void*, kSlots.size()>;
+
+std::array<Layer, kMostLayers> layers{};
+
+SpinLock hooking;  // guards what follows
+std::size_t layer_count = 0;
+Functions expected{};  // in the live table
+// One of those, which each launch compares.
+void** watched_slot = nullptr;
+std::atomic<void*> expected_in_watched_slot{nullptr};
+
+[[gnu::always_inline]] inline void check_table() {
+  if (__atomic_load_n(watched_slot, __ATOMIC_RELAXED) !=
+      expected_in_watched_slot.load(std::memory_order_relaxed)) {
+    stay_on_top();
+  }
+}
+
+template <IndexCall kCall>
+[[gnu::noinline]] std::uint64_t move_index(const Queue* handle, std::uint64_t operand,
+                                           std::uint64_t wanted, const Layer& below) {
+  WatchedQueue* queue = hsa::usable() && handle != nullptr ? queues::of(*handle) : nullptr;
+  if (queue == nullptr) return below.pass_on<kCall>(handle, operand, wanted);
+  if (queue->kind == WatchedQueue::Kind::kProxy) {
+    return static_cast<ProxyQueue*>(queue)->move_index<kCall>(below, operand, wanted);
+  }
+  if (!queue->lock.held_by_this_thread()) check_table();
+  return static_cast<ShadowedQueue*>(queue)->move_index<kCall>(below, operand, wanted);
+}
+
+[[gnu::noinline]] void store_signal(hsa::Signal signal, std::int64_t value, const Layer& below,
+                                    Layer::SignalStore next) {
+  if (!hsa::usable()) return next(signal, value);
+  const Queue* hardware = hsa::queue_behind(signal);
+  if (hardware == nullptr) {
+    loans::settle(signal);  // a program resets a signal before it uses it again
+    return next(signal, value);
+  }
+  WatchedQueue* queue = queues::of(*hardware);
+  if (queue == nullptr) return next(signal, value);
+  if (!queue->lock.held_by_this_thread()) check_table();
+  static_cast<ShadowedQueue*>(queue)->ring_doorbell(below, value);
+}
+
+template <std::size_t kLayer>
+struct Entries {
+  static std::uint64_t load(const Queue* queue) {
+    return move_index<IndexCall::kLoad>(queue, 0, 0, layers[kLayer]);
+  }
+  static void store(const Queue* queue, std::uint64_t index) {
+    move_index<IndexCall::kStore>(queue, index, 0, layers[kLayer]);
+  }
+  static std::uint64_t swap(const Queue* queue, std::uint64_t wanted, std::uint64_t index) {
+    return move_index<IndexCall::kSwap>(queue, index, wanted, layers[kLayer]);
+  }
+  static std::uint64_t add(const Queue* queue, std::uint64_t count) {
+    return move_index<IndexCall::kAdd>(queue, count, 0, layers[kLayer]);
+  }
+  template <std::size_t kForm>
+  static void signal(hsa::Signal signal, std::int64_t value) {
+    top();  // orders this after the filling of the layer
+    store_signal(signal, value, layers[kLayer], layers[kLayer].signal_stores[kForm]);
+  }
+
+  static Functions all() {
+    const auto addresses = [](auto*... each) {
+      return Functions{reinterpret_cast<void*>(each)...};
+    };
+    return addresses(signal<0>, signal<1>, signal<2>, signal<3>, load, load, store, store, swap,
+                     swap, swap, swap, add, add, add, add);
+  }
+};
+
+template <std::size_t... kLayers>
+Functions entries_of(std::size_t layer, std::index_sequence<kLayers...> /*every*/) {
+  return std::array{Entries<kLayers>::all...}[layer]();
+}
+
+void** live(std::size_t place) { return hsa::live_slot(hsa::Table::kCore, kSlots[place]); }
+
+Functions live_functions() {
+  Functions functions{};
+  for (std::size_t i = 0; i < kSlots.size(); ++i) {
+    functions[i] = __atomic_load_n(live(i), __ATOMIC_RELAXED);
+  }
+  return functions;
+}
+
+void expect(const Functions& functions) {
+  expected = functions;
+  expected_in_watched_slot = functions[0];
+}
+
+template <class Function>
+void take(Function*& function, void* address) {
+  function = reinterpret_cast<Function*>(address);
+}
+
+void add_layer(Functions replaced) {
+  Layer& layer = layers[layer_count];
+  for (std::size_t i = 0; i < layer.signal_stores.size(); ++i) {
+    take(layer.signal_stores[i], replaced[i]);
+  }
+  take(layer.load, replaced[kLoads]);
+  take(layer.store, replaced[kStores]);
+  take(layer.swap, replaced[kSwaps]);
+  take(layer.add, replaced[kAdds]);
+  top_layer = &layer;
+  const Functions entries = entries_of(layer_count++, std::make_index_sequence<kMostLayers>());
+  // A slot that the other tool changes meanwhile stays its own, and the next look finds it.
+  for (std::size_t i = 0; i < kSlots.size(); ++i) {
+    __atomic_compare_exchange_n(live(i), &replaced[i], entries[i], false, __ATOMIC_RELEASE,
+                                __ATOMIC_RELAXED);
+  }
+  expect(entries);
+}
+
+}  // namespace
+
+void patch_runtime() {
+  watched_slot = live(0);
+  layer_count = 0;
+  add_layer(live_functions());
+}
+
+void remember_table() noexcept { expect(live_functions()); }
+
+void stay_on_top() noexcept {
+  if (!hooking.lock()) return;
+  const bool were_removed = hsa::restore_removed_hooks();
+  const Functions found = live_functions();
+  const bool are_covered = found != expected;
+  if (were_removed || are_covered) ++disturbances;
+  if (were_removed) ++removals;
+  if (are_covered && layer_count < kMostLayers) {
+    add_layer(found);
+  } else if (are_covered) {
+    expect(found);
+    warn_once("another tool keeps replacing wavespan's hooks, so kernels may be missing");
+  }
+  hooking.unlock();
+}
+
+}  // namespace wavespan::in_place::hooks

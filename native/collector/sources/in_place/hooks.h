@@ -1,0 +1,14 @@
+// The hooks on a queue's write index and on the signal stores that ring its doorbell.
+#pragma once
+
+namespace wavespan::in_place::hooks {
+
+void patch_runtime();
+// Once our other hooks are installed too, some of which wrap these.
+void remember_table() noexcept;
+
+// Hooks again if another tool has put its hooks above ours, or has removed ours. AMD's SDK does the
+// first when it starts, and the second when another client joins it.
+void stay_on_top() noexcept;
+
+}  // namespace wavespan::in_place::hooks

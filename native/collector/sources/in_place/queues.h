@@ -1,0 +1,35 @@
+// The application's queues, from their creation or first use to their destruction.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "hsa/abi.h"
+#include "sources/in_place/watched_queue.h"
+#include "support/handle_table.h"
+
+namespace wavespan::in_place::queues {
+
+// Hooks the functions that make and destroy queues.
+void patch_runtime();
+void forget_all() noexcept;
+
+namespace detail {
+struct Entry {
+  std::atomic<WatchedQueue*> queue{nullptr};
+  std::atomic<bool> left_alone{false};
+};
+// By doorbell, which the handles of a counted queue share.
+inline HandleTable<Entry, 9> by_doorbell;
+WatchedQueue* adopt_at_first_use(const hsa::Queue& queue) noexcept;
+}  // namespace detail
+
+// Null if the queue is not traced. It takes no lock, unless the queue is new to us.
+inline WatchedQueue* of(const hsa::Queue& queue) noexcept {
+  const auto* entry = detail::by_doorbell.find(static_cast<std::uint64_t>(queue.doorbell));
+  WatchedQueue* known = entry != nullptr ? entry->queue.load(std::memory_order_acquire) : nullptr;
+  if (known != nullptr && !known->doubted()) return known;
+  return entry != nullptr && entry->left_alone ? nullptr : detail::adopt_at_first_use(queue);
+}
+
+}  // namespace wavespan::in_place::queues

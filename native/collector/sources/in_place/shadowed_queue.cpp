@@ -1,0 +1,190 @@
+#include "sources/in_place/shadowed_queue.h"
+
+#include <algorithm>
+#include <string>
+
+#include "capture/capture.h"
+#include "dispatch/admission.h"
+#include "hsa/functions.h"
+#include "state/switches.h"
+#include "support/guarded.h"
+#include "support/warn.h"
+
+namespace wavespan::in_place {
+namespace {
+
+// A thread may lose its core between writing a packet and ringing. Only one that goes on launching
+// without ever ringing through the runtime has a doorbell of its own.
+constexpr std::uint32_t kRescuesOfADirectDoorbell = 8;
+
+constexpr const char* kRawIndex = "the program or the GPU writes its index without the HSA runtime";
+constexpr const char* kDirectDoorbell =
+    "the program rings its doorbell without the HSA runtime, as HIP does under "
+    "DEBUG_CLR_DIRECT_DOORBELL";
+
+LossCounter unseen_packets{"packet_not_traced"};
+
+void count_unseen(std::uint64_t packets) {
+  if (state::recording(kDispatchCategories)) unseen_packets.add(packets);
+}
+
+// From here on, a reserved slot still holds a valid packet of the previous lap.
+std::uint64_t end_of_room(const hsa::Queue& ring) {
+  return hsa::queue_load_read_index_scacquire(&ring) + ring.size;
+}
+
+}  // namespace
+
+const char* const ShadowedQueue::kInterrupted =
+    "a signal handler or another tool used it in the middle of a launch";
+const char* const ShadowedQueue::kMovedBack = "the program moved its write index backwards";
+
+void ShadowedQueue::ring_doorbell(const Layer& below, std::uint64_t index) noexcept {
+  if (mode() != Mode::kShadowing) return below.ring(ring, index);
+  if (&below != &top()) {
+    // The tool above may hold a lock that the holder of ours waits for. If the packet is still in
+    // our shadow, the sweep publishes it.
+    if (const std::uint64_t real = below.load(&ring); real > 0) {
+      below.ring(ring, std::min(index, real - 1));
+    }
+    return;
+  }
+  if (!enter(below)) return below.ring(ring, index);
+  rescues_ = 0;
+  if (mode() == Mode::kShadowing) check_real_index(below);
+  mode() == Mode::kShadowing ? publish(below) : below.ring(ring, index);
+  lock.unlock();
+}
+
+void ShadowedQueue::publish(const Layer& below) noexcept {
+  const std::uint64_t end = std::min(reserved(), end_of_room(ring));
+  // A ring in device memory is write-combined and slow to read: hence the two fences, and the one
+  // copy of each packet.
+  __builtin_ia32_mfence();
+  std::uint64_t index = published();
+  Admission admission;
+  // The producer of an unwritten slot will ring later.
+  for (; index < end && ring.slot(index).is_written(); ++index) {
+    hsa::Packet& slot = ring.slot(index);
+    const hsa::Packet packet = slot;
+    admit(*this, packet, index, admission);
+    if (admission.completion != packet.completion) slot.completion = admission.completion;
+    if (admission.sampled.dispatch != 0) {
+      dispatch_sampler.load()->placed(agent, admission.sampled, ring, index);
+    }
+  }
+  __builtin_ia32_sfence();
+  if (mode() != Mode::kShadowing) return;  // abandoned by a signal handler that has returned
+  notes.forget_below(index);
+  published_.store(index, std::memory_order_relaxed);
+  below.store(&ring, index);
+  // Never the application's value: a doorbell past the write index hangs the GPU.
+  if (index > 0) below.ring(ring, index - 1);
+}
+
+void ShadowedQueue::account_for_unseen(std::uint64_t real_index) noexcept {
+  const std::uint32_t seen = std::exchange(disturbances_seen_, disturbances.load());
+  if (real_index <= published()) return;
+  if (seen == disturbances_seen_) return abandon(kRawIndex);
+  count_unseen(real_index - published());
+  published_ = real_index;
+  reserved_ = std::max(reserved(), real_index);
+}
+
+void ShadowedQueue::start_shadowing() noexcept {
+  disturbances_seen_ = disturbances;
+  rescues_ = 0;
+  reserved_ = published_ = top().load(&ring);
+  mode_ = Mode::kShadowing;
+}
+
+// The GPU waits at an unwritten slot, so the real index can take the shadow's place at any time.
+void ShadowedQueue::stop_shadowing(Mode next) noexcept {
+  const Layer& below = top();
+  if (reserved() > published()) {
+    if (reserved() > below.load(&ring)) below.store(&ring, reserved());
+    // We have swallowed the doorbells of the packets behind an unwritten one.
+    below.ring(ring, std::min(reserved(), end_of_room(ring)) - 1);
+  }
+  mode_ = next;
+}
+
+void ShadowedQueue::abandon(const char* cause) noexcept {
+  cause_ = cause;
+  stop_shadowing(Mode::kAbandoned);
+}
+
+void ShadowedQueue::count_abandoned() noexcept {
+  const std::uint64_t real = top().load(&ring);
+  if (real <= published()) return;
+  count_unseen(real - published_.exchange(real));
+  if (std::exchange(noted_in_, capture::generation()) == capture::generation()) return;
+  guarded([&] {
+    const std::string text = "Queue " + std::to_string(number) + " of GPU " +
+                             std::to_string(agent.row.index) + " is no longer traced, as " +
+                             cause_.load() + ". Its packets count as `packet_not_traced`.";
+    capture::note(text);
+    warn_once("%s", text.c_str());
+  });
+}
+
+void ShadowedQueue::begin_session() noexcept {
+  if (mode() == Mode::kAbandoned) {
+    if (!doubted()) published_ = top().load(&ring);
+  } else if (enter(top())) {
+    in_session_ = true;
+    if (mode() == Mode::kPassing && !doubted()) start_shadowing();
+    lock.unlock();
+  }
+}
+
+void ShadowedQueue::end_session() noexcept {
+  // The holder of the lock may be a thread that exit() has interrupted.
+  const bool locked = mode() != Mode::kAbandoned && lock.lock();
+  if (locked) in_session_ = false;
+  if (mode() == Mode::kShadowing && may_be_gone()) {
+    mode_ = Mode::kPassing;
+  } else if (mode() == Mode::kShadowing && locked) {
+    check_real_index(top());
+    if (mode() == Mode::kShadowing) {
+      record_waiting_as_unfinished(*this, published(), std::min(reserved(), end_of_room(ring)));
+      stop_shadowing(Mode::kPassing);
+    }
+  } else if (mode() == Mode::kShadowing && lock.held_by_this_thread()) {
+    abandon(kInterrupted);
+  }
+  if (locked) lock.unlock();
+  if (mode() == Mode::kAbandoned && !doubted()) count_abandoned();
+}
+
+// Nothing was published since the last sweep.
+void ShadowedQueue::watch_stalled() noexcept {
+  check_real_index(top());
+  if (mode() != Mode::kShadowing) return;
+  if (hsa::queue_load_read_index_scacquire(&ring) > published()) return abandon(kDirectDoorbell);
+  const bool is_written =
+      published() < std::min(reserved(), end_of_room(ring)) && ring.slot(published()).is_written();
+  if (!std::exchange(was_written_at_last_sweep_, is_written) || !is_written) return;
+  // HSA lets the GPU take a written packet before its doorbell.
+  publish(top());
+  if (++rescues_ == kRescuesOfADirectDoorbell) abandon(kDirectDoorbell);
+}
+
+bool ShadowedQueue::tend() noexcept {
+  if (mode() == Mode::kPassing || may_be_gone()) return false;
+  if (mode() == Mode::kAbandoned) {
+    if (!doubted()) count_abandoned();
+    return false;
+  }
+  // A queue that moves is checked by its launches, and they should not find the lock taken.
+  const std::uint64_t now = published();
+  if (std::exchange(published_at_last_sweep_, now) != now) {
+    was_written_at_last_sweep_ = false;
+  } else if ((reserved() != now || top().load(&ring) != now) && lock.try_lock()) {
+    if (mode() == Mode::kShadowing && published() == now) watch_stalled();
+    lock.unlock();
+  }
+  return reserved() != published();
+}
+
+}  // namespace wavespan::in_place

@@ -1,0 +1,116 @@
+// A hardware queue of the application. During a session, the application moves a shadow of the
+// write index. The real one follows at each doorbell, once the packets have their signals.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "dispatch/completion.h"
+#include "sources/in_place/layer.h"
+#include "sources/in_place/watched_queue.h"
+
+namespace wavespan::in_place {
+
+class ShadowedQueue final : public WatchedQueue {
+ public:
+  ShadowedQueue(hsa::Queue& queue, const Agent& owner)
+      : WatchedQueue(Kind::kHardware, queue, owner) {}
+
+  // The application's calls, which came through the layer `below`. Returns the index as it was.
+  template <IndexCall kCall>
+  std::uint64_t move_index(const Layer& below, std::uint64_t operand, std::uint64_t expected);
+  void ring_doorbell(const Layer& below, std::uint64_t index) noexcept;
+
+  void begin_session() noexcept override;
+  void end_session() noexcept override;
+  bool tend() noexcept override;
+  [[nodiscard]] std::uint64_t reserved_below() const noexcept override {
+    return mode() == Mode::kShadowing ? reserved() : 0;
+  }
+  [[nodiscard]] std::uint64_t handed_over_below() const noexcept override {
+    return mode() == Mode::kShadowing ? published() : UINT64_MAX;
+  }
+
+ private:
+  enum class Mode : std::uint8_t {
+    kPassing,
+    kShadowing,
+    kAbandoned,  // for good: two counters would hand out one slot twice
+  };
+
+  [[nodiscard]] Mode mode() const { return mode_.load(std::memory_order_acquire); }
+  [[nodiscard]] std::uint64_t reserved() const { return reserved_.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t published() const {
+    return published_.load(std::memory_order_relaxed);
+  }
+  [[nodiscard]] bool may_be_gone() const { return doubted() && reserved() == published(); }
+
+  // Takes the lock. False if the call is to be passed on without it.
+  bool enter(const Layer& below) noexcept {
+    if (mode() == Mode::kAbandoned) return false;
+    if (lock.lock_unless([this] { return mode() == Mode::kAbandoned; })) return true;
+    // A covered layer is reached again when the top one passes a call on. Otherwise a signal
+    // handler has interrupted this thread's own launch.
+    if (&below == &top() && mode() == Mode::kShadowing) abandon(kInterrupted);
+    return false;
+  }
+
+  // These need the lock.
+  void check_real_index(const Layer& below) noexcept {
+    const std::uint64_t real = below.load(&ring);
+    if (real > published() || disturbances_seen_ != disturbances.load(std::memory_order_relaxed)) {
+      account_for_unseen(real);
+    }
+  }
+  void account_for_unseen(std::uint64_t real_index) noexcept;
+  void start_shadowing() noexcept;
+  void publish(const Layer& below) noexcept;
+  void stop_shadowing(Mode next) noexcept;
+  void abandon(const char* cause) noexcept;
+  void watch_stalled() noexcept;
+
+  void count_abandoned() noexcept;
+
+  static const char* const kInterrupted;
+  static const char* const kMovedBack;
+
+  std::atomic<Mode> mode_{Mode::kPassing};
+  std::atomic<std::uint64_t> reserved_{0};
+  // The real index. Once the queue is abandoned, the slots below it have been counted.
+  std::atomic<std::uint64_t> published_{0};
+  std::atomic<const char*> cause_{nullptr};  // of abandoning it
+  // These are under the lock.
+  bool in_session_ = false;
+  std::uint32_t disturbances_seen_ = 0;
+  std::uint32_t rescues_ = 0;  // since the application last rang the doorbell through us
+  // These are tend()'s.
+  std::uint64_t published_at_last_sweep_ = 0;
+  bool was_written_at_last_sweep_ = false;
+  std::uint32_t noted_in_ = 0;
+};
+
+template <IndexCall kCall>
+std::uint64_t ShadowedQueue::move_index(const Layer& below, std::uint64_t operand,
+                                        std::uint64_t expected) {
+  if (!enter(below)) return below.pass_on<kCall>(&ring, operand, expected);
+  if (in_session_ && &below == &top()) {
+    if (mode() == Mode::kPassing) start_shadowing();
+    if (mode() == Mode::kShadowing) check_real_index(below);
+  }
+  std::uint64_t before = reserved();
+  const std::uint64_t after = index_after<kCall>(before, operand, expected);
+  if (mode() == Mode::kShadowing && after < published()) abandon(kMovedBack);
+  if (mode() == Mode::kShadowing) {
+    reserved_.store(after, std::memory_order_relaxed);
+    if (after > before) {
+      notes.write(before, after);
+      completion::expect_work();
+    }
+  } else {
+    before = below.pass_on<kCall>(&ring, operand, expected);
+  }
+  lock.unlock();
+  return before;
+}
+
+}  // namespace wavespan::in_place
