@@ -1,6 +1,7 @@
 """However a process, its runtime or its main thread ends, each dispatch is accounted for."""
 
 import json
+import os
 import signal
 
 import pytest
@@ -18,17 +19,17 @@ from wavespan.schemas.records import Dispatch, Unfinished
 
 def test_a_program_that_leaves_at_once_has_each_kernel_finished_or_unfinished(any_gpu):
     gpu = any_gpu
-    # The slow kernels fill the hardware's ring, so many never reach the interceptor.
+    # The slow kernels fill the ring, and are still in it at the end.
     endings = [(ns, way) for ns in (100, 5000, 5000, 10**8) for way in ("exit", "return")]
     for ending in endings:
-        command = (gpu.program("lifetimes"), "leave_at_once", code_object(), *ending)
+        command = (gpu.program("lifetimes"), "leave_at_once", code_object(), *ending, 4096)
         assert gpu.run(*command, **tracing(gpu)).stderr == ""
     trace = read_inputs([gpu.capture])
     assert (len(trace.processes), trace.losses) == (len(endings), {})
     for process in trace.processes:
         batches = (*process.batches(Dispatch), *process.batches(Unfinished))
         grids = [grid for batch in batches for grid in batch["grid_x"].to_pylist()]
-        assert sorted(grids) == list(range(1, 6401))
+        assert sorted(grids) == list(range(1, 4097))
         assert process.catalogue.ending.orderly
     assert sum(Unfinished in process.events for process in trace.processes) >= 2
 
@@ -62,6 +63,20 @@ def test_a_hung_kernel_is_named_before_and_after_sigkill(any_gpu):
     flagged = [(row["name"], row["track"]) for row in slices if row["args"].get("unfinished")]
     assert (len(slices), len(flagged)) == (104, 4)
     assert flagged[0] == ("beta (unfinished)", f"Queue {queue}")
+
+
+@pytest.mark.every_rocm
+@pytest.mark.parametrize("scene", [("hip_launches", "hang"), ("lifetimes", "hang_at_last")])
+def test_with_no_flags_a_killed_job_keeps_its_kernels_and_names_the_hung_one(gpu, scene):
+    command = gpu.record_command(program(scene[0]), scene[1], code_object())
+    process = gpu.start(*command, VGPU_GPUS=1)
+    pid = int(process.stdout.readline())
+    eventually(lambda: kernels_in(gpu.capture)["alpha"] == 10_000)
+    os.kill(pid, signal.SIGKILL)
+    assert "1 unfinished kernel" in ended(process, -signal.SIGKILL)
+    summary = json.loads(wavespan("summary", gpu.capture, "--json").stdout)
+    assert [row["name"] for row in summary["unfinished"]] == ["beta"]
+    assert (kernels_in(gpu.capture)["alpha"], summary["losses"]) == (10_000, {})
 
 
 # ThreadSanitizer cannot join the main thread.

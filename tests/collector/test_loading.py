@@ -8,9 +8,7 @@ import pytest
 from support.cli import WAVESPAN, run
 from support.collector import (
     assert_agree,
-    captured_kernels,
     faithful_trace,
-    logged_kernels,
     other_runtime,
     preloading,
     tracing,
@@ -75,14 +73,10 @@ def test_on_an_unknown_table_version_the_program_runs_untraced_with_one_message(
     assert not gpu.capture.exists()
 
 
-def test_queues_from_descriptors_are_traced_and_counted_ones_are_reported(gpu):
+def test_queues_are_traced_whichever_call_made_them(gpu):
     command = (program("launches"), "newer_queues", code_object())
-    result = gpu.run(*command, **tracing(gpu, other_runtime()), AS_AMD_FUNCTIONS=87)
-    assert "a queue could not be intercepted" in result.stderr
-    trace = read_inputs([gpu.capture])
-    from_descriptor, _ = logged_kernels(gpu)
-    assert_agree(captured_kernels(trace), [from_descriptor])
-    assert trace.losses == {"queue_not_traced": 1}
+    assert gpu.run(*command, **tracing(gpu, other_runtime()), AS_AMD_FUNCTIONS=87).stderr == ""
+    assert len(faithful_trace(gpu).processes[0].catalogue.queues) == 3
 
 
 def test_a_batch_of_copies_passes_unchanged_and_is_counted(gpu):
@@ -115,32 +109,13 @@ def test_a_tool_that_was_loaded_first_is_named_as_a_conflict(gpu):
     faithful_trace(gpu)
 
 
-@pytest.mark.parametrize(
-    ("functions", "interface", "source"),
-    [(74, 11, "queues"), (74, 12, "hip"), (76, 14, "hip"), (80, 18, "hip"), (81, 20, "queues")],
-)
-def test_runtimes_with_the_intercept_defect_keep_their_own_queues(
-    gpu, functions, interface, source
-):
-    variables = {"AS_AMD_FUNCTIONS": functions, "AS_INTERFACE": interface}
-    gpu.run(*shapes(), **tracing(gpu, other_runtime()), **variables)
-    trace = read_inputs([gpu.capture])
-    assert trace.processes[0].catalogue.properties["source"] == source
-    assert kernels_in(gpu.capture).total() == (400 if source == "queues" else 0)
-    assert any("ROCm 7.1 or 7.2" in note for note in trace.notes) == (source == "hip")
-
-
-def test_doctor_says_of_a_defective_runtime_what_the_capture_does(gpu):
-    variables = {"LD_PRELOAD": preloading(other_runtime()), "AS_AMD_FUNCTIONS": 76}
-    gpu.record(*shapes(), **variables)
-    properties = read_inputs([gpu.capture]).processes[0].catalogue.properties
-    report = json.loads(gpu.run(WAVESPAN, "doctor", "--json", **variables).stdout)["runtimes"][0]
-    assert report["kernel_source"] == properties["source"] == "hip"
-    assert report["kernel_source_reason"] == properties["source.reason"]
-    assert "can corrupt memory" in properties["source.reason"]
-
-
-def test_a_defective_runtime_is_intercepted_only_on_request_and_the_capture_says_so(gpu):
-    variables = {"AS_AMD_FUNCTIONS": 76, "WAVESPAN_SOURCE": "queues"}
-    gpu.run(*shapes(), **tracing(gpu, other_runtime()), **variables)
-    assert any("on request, although" in note for note in faithful_trace(gpu).notes)
+@pytest.mark.every_rocm
+@pytest.mark.parametrize("source", ["auto", "queues"])
+def test_doctor_and_the_capture_agree_that_queues_are_traced(gpu, source):
+    gpu.record(*shapes(), flags=["--source", source])
+    trace = faithful_trace(gpu)
+    properties = trace.processes[0].catalogue.properties
+    report = json.loads(gpu.run(WAVESPAN, "doctor", "--json").stdout)["runtimes"][0]
+    assert report["kernel_source"] == properties["source"] == "queues"
+    assert (report["kernel_source_reason"] == properties["source.reason"]) == (source == "auto")
+    assert trace.notes == []

@@ -28,6 +28,9 @@ inline constexpr Function<Status(Agent, QueueRequest*, std::uint32_t count)> amd
 inline constexpr Function<Status(Agent, std::uint32_t type, std::uint32_t priority,
                                  QueueErrorHandler, void* error_data, std::uint64_t flags, Queue**)>
     counted_queue_acquire{Table::kAmd, 76};
+inline constexpr Function<Status(std::uint64_t region, std::uint32_t size, std::uint32_t type,
+                                 std::uint32_t features, Signal doorbell, Queue**)>
+    soft_queue_create{Table::kCore, 8};
 inline constexpr Function<Status(Queue*)> queue_destroy{Table::kCore, 9};
 inline constexpr Function<Status(Queue*, PacketHandler, void*)> queue_intercept_register{
     Table::kAmd, 38};

@@ -53,6 +53,7 @@ FUNCTION(iterate_agents, Core, hsa_iterate_agents);
 FUNCTION(agent_get_info, Core, hsa_agent_get_info);
 FUNCTION(queue_create, Core, hsa_queue_create);
 FUNCTION(queue_intercept_create, Amd, hsa_amd_queue_intercept_create);
+FUNCTION(soft_queue_create, Core, hsa_soft_queue_create);
 FUNCTION(queue_destroy, Core, hsa_queue_destroy);
 FUNCTION(queue_intercept_register, Amd, hsa_amd_queue_intercept_register);
 FUNCTION(queue_get_info, Amd, hsa_amd_queue_get_info);

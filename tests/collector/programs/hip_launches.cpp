@@ -1,4 +1,6 @@
 // Real HIP. Each kernel's grid tells which launch it is.
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
 #include <thread>
@@ -16,10 +18,10 @@ extern "C" int hipLaunchHostFunc(HipHandle stream, void (*)(void*), void*);
 namespace {
 
 struct Alpha {
-  Alpha(const char* code, uint64_t ns) : run_for(VGPU_RUN_FOR(ns)) {
+  Alpha(const char* code, uint64_t ns, const char* name = "alpha") : run_for(VGPU_RUN_FOR(ns)) {
     HipHandle module;
     OK(hipModuleLoad(&module, code));
-    OK(hipModuleGetFunction(&function, module, "alpha"));
+    OK(hipModuleGetFunction(&function, module, name));
   }
   HipHandle function;
   uint64_t run_for, data = 0;
@@ -38,6 +40,43 @@ void graph(char** arguments) {
   OK(hipStreamEndCapture(streams[0], &captured));
   OK(hipGraphInstantiate(&runnable, captured, nullptr, nullptr, 0));
   for (int replay = 0; replay < 8; replay++) OK(hipGraphLaunch(runnable, streams[replay % 2]));
+  OK(hipDeviceSynchronize());
+}
+
+// Two threads each replay a graph of 1,237 kernels. Then: how many times.
+void long_graphs(char** arguments) {
+  Alpha alpha(arguments[0], 100);
+  HipHandle streams[2], runnable[2];
+  for (unsigned number = 0; number < 2; number++) {
+    HipHandle captured;
+    OK(hipStreamCreate(&streams[number]));
+    OK(hipStreamBeginCapture(streams[number], 0));
+    for (unsigned blocks = 1; blocks <= 1237; blocks++) {
+      OK(hipModuleLaunchKernel(alpha.function, blocks, 1 + number, 1, 1, 1, 1, 0, streams[number],
+                               alpha.args, {}));
+    }
+    OK(hipStreamEndCapture(streams[number], &captured));
+    OK(hipGraphInstantiate(&runnable[number], captured, nullptr, nullptr, 0));
+  }
+  const auto replay = [&](unsigned number) {
+    for (int left = atoi(arguments[1]); left > 0; left--) {
+      OK(hipGraphLaunch(runnable[number], streams[number]));
+    }
+    OK(hipStreamSynchronize(streams[number]));
+  };
+  std::thread other(replay, 1);
+  replay(0);
+  other.join();
+}
+
+// 10,000 alphas finish, and then a beta hangs.
+void hang(char** arguments) {
+  Alpha quick(arguments[0], 100), endless(arguments[0], 1000000 * kMs, "beta");
+  for (int i = 0; i <= 10000; i++) {
+    Alpha& kernel = i < 10000 ? quick : endless;
+    OK(hipModuleLaunchKernel(kernel.function, 1, 1, 1, 1, 1, 1, 0, nullptr, kernel.args, {}));
+  }
+  printf("%d\n", getpid());
   OK(hipDeviceSynchronize());
 }
 
@@ -90,5 +129,6 @@ void copy_during_host_function(char** arguments) {
 }  // namespace
 
 int main(int, char** argv) {
-  return play(argv, {SCENE(graph), SCENE(timed_by_events), SCENE(copy_during_host_function)});
+  return play(argv, {SCENE(graph), SCENE(long_graphs), SCENE(hang), SCENE(timed_by_events),
+                     SCENE(copy_during_host_function)});
 }

@@ -1,53 +1,13 @@
 // Ways to launch kernels with bare HSA. Each kernel's grid_x tells it from the others.
-#include <sys/syscall.h>
-
 #include <algorithm>
 #include <atomic>
 #include <deque>
 #include <thread>
 
-#include "app.h"
+#include "launcher.h"
 #include "scenes.h"
 
 namespace {
-
-constexpr uint16_t kAnyOrder = 0;
-constexpr uint64_t kNeverEnds = 1000000 * kMs;
-
-struct OneGpu : App {
-  explicit OneGpu(const char* code) : alpha(kernel_object(load(gpu, code), gpu, "alpha")) {}
-  const hsa_agent_t gpu = gpus[0];
-  const uint64_t alpha;
-};
-
-hsa_kernel_dispatch_packet_t packet_for(uint64_t kernel, void* args, uint32_t grid) {
-  hsa_kernel_dispatch_packet_t packet = {};
-  packet.header = HSA_PACKET_TYPE_KERNEL_DISPATCH | Queue::kInOrder;
-  packet.setup = 3;
-  packet.workgroup_size_x = 32, packet.workgroup_size_y = 4, packet.workgroup_size_z = 2;
-  packet.grid_size_x = grid, packet.grid_size_y = 8, packet.grid_size_z = 6;
-  packet.kernel_object = kernel;
-  packet.kernarg_address = args;
-  return packet;
-}
-
-// Nothing behind this runs until the signal is set to 0.
-hsa_signal_t hold(Queue& queue) {
-  const hsa_signal_t held = new_signal();
-  queue.barrier(HSA_PACKET_TYPE_BARRIER_AND, held, {}, {});
-  return held;
-}
-
-void finish(Queue& queue) {
-  const hsa_signal_t done = new_signal();
-  queue.barrier(HSA_PACKET_TYPE_BARRIER_AND, {}, {}, done);
-  await(done);
-  OK(hsa_signal_destroy(done));
-}
-
-void report_thread(uint32_t first_grid, uint32_t count) {
-  printf("{\"first\":%u,\"count\":%u,\"thread\":%ld}\n", first_grid, count, syscall(SYS_gettid));
-}
 
 // On shapes.cl. Two queues of each GPU, each filled by a thread that ends before any of its
 // kernels starts.
@@ -107,7 +67,6 @@ void self_timing(char** arguments) {
              time.end);
     }
   };
-  // Long enough in order for the collector to take the queue as one whose kernels never overlap.
   for (int i = 0; i < 4; i++) round(Queue::kInOrder, i % 2);
   for (int i = 0; i < 4; i++) round(kAnyOrder, i % 2);
 
@@ -146,7 +105,7 @@ void overlap(char** arguments) {
   }
 }
 
-// Needs other_runtime.cpp, for its vendor packets. Three threads reserve many slots at once while
+// Needs an intercept queue from other_runtime.cpp. Three threads reserve many slots at once while
 // the GPU is held up: the second's cross the ring's end, and find the hardware's ring full.
 void batches(char** arguments) {
   OneGpu app(arguments[0]);
@@ -160,13 +119,7 @@ void batches(char** arguments) {
       report_thread(grid, count);
       const uint64_t first = hsa_queue_add_write_index_screlease(queue.hsa, count);
       for (uint64_t index = first; index < first + count; index++, grid++) {
-        auto packet = packet_for(app.alpha, args, grid);
-        if (grid == 3000) packet.header = Queue::kInOrder, packet.setup = 0x7A;  // no such format
-        if (grid == 4000) {  // an extended dispatch: clusters, of 5 by 2 by 1 workgroups
-          packet.header = Queue::kInOrder, packet.setup = 3;
-          packet.grid_size_x = 25, packet.grid_size_y = 3 << 16 | 1, packet.grid_size_z = 0x010205;
-        }
-        ring[index % queue.hsa->size] = packet;
+        ring[index % queue.hsa->size] = packet_or_vendors(app.alpha, args, grid);
       }
       hsa_signal_store_screlease(queue.hsa->doorbell_signal, first + count - 1);
     }).join();
@@ -241,20 +194,24 @@ void cooperative(char** arguments) {
   EXPECT(first.hsa == second.hsa);
 }
 
-// Needs other_runtime.cpp. Grid 1 runs on a queue from hsa_amd_queue_create, 2 on a counted one.
+// Needs other_runtime.cpp. The queues come from hsa_amd_queue_create, as two handles of one counted
+// queue, and from a call that the collector does not know.
 void newer_queues(char** arguments) {
   OneGpu app(arguments[0]);
   Queue queue(app.gpu);
-  uint32_t grid = 1;
-  for (const char* function : {"queue_from_descriptor", "counted_queue"}) {
-    OK(hsa_queue_destroy(queue.hsa));
-    const auto make =
-        reinterpret_cast<hsa_queue_t* (*)(hsa_agent_t)>(dlsym(RTLD_DEFAULT, function));
-    queue.hsa = make(app.gpu);
-    EXPECT(queue.hsa->size == 512);
-    queue.dispatch(app.alpha, app.kernarg(100), {}, Queue::kInOrder, grid++);
+  hsa_queue_t* const own = queue.hsa;
+  std::vector<hsa_queue_t*> handles;
+  for (const char* function :
+       {"queue_from_descriptor", "counted_queue", "counted_queue", "unseen_queue"}) {
+    handles.push_back(
+        reinterpret_cast<hsa_queue_t* (*)(hsa_agent_t)>(dlsym(RTLD_DEFAULT, function))(app.gpu));
+  }
+  for (uint32_t grid = 1; grid <= 12; grid++) {
+    queue.hsa = handles[grid % handles.size()];
+    queue.dispatch(app.alpha, app.kernarg(100), {}, Queue::kInOrder, grid);
     finish(queue);
   }
+  queue.hsa = own;
 }
 
 void newer_copies(char**) {

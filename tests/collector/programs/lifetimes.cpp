@@ -30,10 +30,11 @@ struct Launcher : App {
   uint32_t launched = 0;
 };
 
-// Then: the kernels' length in ns, and `exit` or `return`, which destroys the queue first.
+// Then: the kernels' length in ns, `exit` or `return`, which destroys the queue first, and how
+// many.
 void leave_at_once(char** arguments) {
   Launcher app(arguments[0]);
-  app.launch("alpha", 6400, atol(arguments[1]));
+  app.launch("alpha", atoi(arguments[3]), atol(arguments[1]));
   if (strcmp(arguments[2], "exit") == 0) exit(0);
 }
 
@@ -44,6 +45,15 @@ void hang(char** arguments) {
   app.launch("alpha", 3, 1000);
   printf("%lu\n", app.queue.hsa->id);
   pause();
+}
+
+// 10,000 alphas finish, and then a beta hangs.
+void hang_at_last(char** arguments) {
+  Launcher app(arguments[0]);
+  app.launch("alpha", 10000, 100);
+  const hsa_signal_t never = app.launch("beta", 1, 1000000 * kMs);
+  printf("%d\n", getpid());
+  await(never);
 }
 
 // Each thread's folder in /proc, and its name.
@@ -126,6 +136,6 @@ void rounds(char** arguments) {
 }  // namespace
 
 int main(int, char** argv) {
-  return play(argv, {SCENE(leave_at_once), SCENE(hang), SCENE(killed), SCENE(main_thread_first),
-                     SCENE(rounds)});
+  return play(argv, {SCENE(leave_at_once), SCENE(hang), SCENE(hang_at_last), SCENE(killed),
+                     SCENE(main_thread_first), SCENE(rounds)});
 }

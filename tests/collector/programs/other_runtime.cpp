@@ -3,9 +3,10 @@
 //
 //   AS_ROOT_MAJOR     the root table's version
 //   AS_AMD_FUNCTIONS  the size of AMD's table; AS_INTERFACE is its minor interface version
-//   AS_BATCHES        handlers get all ready packets at once. `ring`: in place, though they wrap
-//                     (7.1). `staged`: copied if they wrap (7.13). `split`: as `staged`, behind a
-//                     tool that passes them on seven at a time
+//   AS_VENDOR_PACKETS the GPU runs the vendor packets of launcher.h
+//   AS_BATCHES        another tool makes intercept queues. Handlers get packets `singly`, or all
+//                     that are ready. `ring`: in place, though they wrap (7.1). `staged`: copied if
+//                     they wrap (7.13). `split`: as `staged`, but passed on seven at a time
 //   AS_OFFER          AMD's builds: the tables are offered to rocprofiler-register first. If it
 //                     names the collector, that is loaded only now, so its OnLoad never runs
 #include <hsa/hsa_api_trace.h>
@@ -26,7 +27,7 @@ using Packet = hsa_kernel_dispatch_packet_t;
 using Writer = hsa_amd_queue_intercept_packet_writer;
 
 struct Descriptor {
-  uint16_t version = 1, flags = 0;
+  uint16_t version = 1, flags = 1;  // which asks for a ring in device memory
   uint8_t engine = 0;
   uint32_t ring_bytes = 512 * sizeof(Packet), priority = HSA_AMD_QUEUE_PRIORITY_HIGH;
   void *callback = nullptr, *data = nullptr;
@@ -40,6 +41,7 @@ constexpr size_t kAcquireSlot = 76, kBatchCopySlot = 78, kCreateSlot = 86;
 CoreApiTable core;
 AmdExtTable amd;
 HsaApiTable root;
+HsaApiTable* live;
 struct {
   ApiTableVersion version;
   void* slots[128];
@@ -60,12 +62,18 @@ hsa_status_t plain_queue(hsa_agent_t agent, uint32_t size, hsa_queue_t** queue) 
 }
 
 hsa_status_t create(hsa_agent_t agent, Descriptor* descriptor, uint32_t) {
+  EXPECT(descriptor->flags == 1);
   return plain_queue(agent, descriptor->ring_bytes / sizeof(Packet), &descriptor->queue);
 }
 
 hsa_status_t acquire(hsa_agent_t agent, uint32_t, uint32_t, void*, void*, uint64_t,
                      hsa_queue_t** queue) {
-  return plain_queue(agent, 512, queue);
+  // Each handle is a copy of one queue's descriptor, and of the runtime's pointer behind that.
+  static hsa_queue_t* shared;
+  if (!shared) OK(plain_queue(agent, 512, &shared));
+  constexpr size_t kBytes = 4096;
+  *queue = static_cast<hsa_queue_t*>(memcpy(aligned_alloc(64, kBytes), shared, kBytes));
+  return HSA_STATUS_SUCCESS;
 }
 
 hsa_status_t batch_copy(const void* copies, uint32_t count, uint32_t signal_count, const void*) {
@@ -73,18 +81,33 @@ hsa_status_t batch_copy(const void* copies, uint32_t count, uint32_t signal_coun
   return HSA_STATUS_SUCCESS;
 }
 
-// The virtual GPU aborts on the vendor packets of launches.cpp, so they become plain dispatches.
+// The virtual GPU aborts on the vendor packets of launcher.h, so they become plain dispatches.
+void make_plain(Packet& packet) {
+  const uint8_t format = packet.setup;
+  if ((packet.header & 0xFF) != HSA_PACKET_TYPE_VENDOR_SPECIFIC || format < 3) return;
+  if (format == AMD_AQL_FORMAT_INTERCEPT_MARKER) return;
+  packet.header |= HSA_PACKET_TYPE_KERNEL_DISPATCH;
+  if (format == 3) packet.grid_size_x = 4000, packet.grid_size_y = 8, packet.grid_size_z = 6;
+}
+
 void to_hardware(const void* packets, uint64_t count, uint64_t, void*, Writer write) {
   const auto* first = static_cast<const Packet*>(packets);
   std::vector<Packet> plain(first, first + count);
-  for (Packet& packet : plain) {
-    const uint8_t format = packet.setup;
-    if ((packet.header & 0xFF) != HSA_PACKET_TYPE_VENDOR_SPECIFIC || format < 3) continue;
-    if (format == AMD_AQL_FORMAT_INTERCEPT_MARKER) continue;
-    packet.header |= HSA_PACKET_TYPE_KERNEL_DISPATCH;
-    if (format == 3) packet.grid_size_x = 4000, packet.grid_size_y = 8, packet.grid_size_z = 6;
-  }
+  std::for_each(plain.begin(), plain.end(), make_plain);
   write(plain.data(), count);
+}
+
+// The collector stores the real index once it has seen the packets.
+void store_index(const hsa_queue_t* queue, uint64_t end) {
+  for (uint64_t index = core.hsa_queue_load_write_index_relaxed_fn(queue); index < end; index++) {
+    make_plain(static_cast<Packet*>(queue->base_address)[index % queue->size]);
+  }
+  core.hsa_queue_store_write_index_screlease_fn(queue, end);
+}
+
+template <class... Arguments>
+hsa_status_t create_intercept_queue(Arguments... arguments) {
+  return live->amd_ext_->hsa_amd_queue_intercept_create_fn(arguments...);
 }
 
 struct Batcher {
@@ -126,7 +149,7 @@ void batch(const void*, uint64_t, uint64_t index, void* data, Writer write) {
 
 hsa_status_t register_handler(hsa_queue_t* queue, hsa_amd_queue_intercept_handler handler,
                               void* data) {
-  if (!text("AS_BATCHES").empty()) {
+  if (text("AS_BATCHES") != "singly") {
     return amd.hsa_amd_queue_intercept_register_fn(queue, batch, new Batcher{queue, handler, data});
   }
   OK(amd.hsa_amd_queue_intercept_register_fn(queue, to_hardware, nullptr));
@@ -158,7 +181,13 @@ extern "C" bool OnLoad(HsaApiTable* real, uint64_t, uint64_t, const char* const*
   const size_t real_bytes = real->amd_ext_->version.minor_id;
   memcpy(&core, real->core_, sizeof core);
   memcpy(&amd, real->amd_ext_, std::min(sizeof amd, real_bytes));
-  real->amd_ext_->hsa_amd_queue_intercept_register_fn = register_handler;
+  live = real;
+  if (!text("AS_BATCHES").empty()) {
+    real->core_->hsa_queue_create_fn = create_intercept_queue;
+    real->amd_ext_->hsa_amd_queue_intercept_register_fn = register_handler;
+  }
+  if (number("AS_VENDOR_PACKETS"))
+    real->core_->hsa_queue_store_write_index_screlease_fn = store_index;
   if (number("AS_INTERFACE")) real->core_->hsa_system_get_info_fn = system_info;
   if (number("AS_ROOT_MAJOR")) real->version.major_id = number("AS_ROOT_MAJOR");
   if (!text("AS_OFFER").empty()) offer(real);
@@ -189,6 +218,12 @@ extern "C" hsa_queue_t* counted_queue(hsa_agent_t agent) {
   hsa_queue_t* queue;
   OK(reinterpret_cast<decltype(&acquire)>(longer.slots[kAcquireSlot])(agent, 0, 1, {}, {}, 0,
                                                                       &queue));
+  return queue;
+}
+
+extern "C" hsa_queue_t* unseen_queue(hsa_agent_t agent) {
+  hsa_queue_t* queue;
+  OK(plain_queue(agent, 512, &queue));
   return queue;
 }
 

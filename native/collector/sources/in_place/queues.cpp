@@ -24,6 +24,7 @@ LossCounter untraced_queues{"queue_not_traced"};
 
 hsa::Hook<hsa::queue_create> next_create;
 hsa::Hook<hsa::queue_intercept_create> next_intercept_create;
+hsa::Hook<hsa::soft_queue_create> next_soft_create;
 hsa::Hook<hsa::amd_queue_create> next_amd_create;
 hsa::Hook<hsa::counted_queue_acquire> next_acquire;
 hsa::Hook<hsa::queue_destroy> next_destroy;
@@ -57,8 +58,7 @@ std::unique_ptr<WatchedQueue> watch(hsa::Queue& queue, const Agent& agent, Sight
   if (hsa::Queue* hardware = hsa::queue_behind(queue.doorbell)) {
     return std::make_unique<ShadowedQueue>(*hardware, agent);
   }
-  // A shadow index would hang an intercept queue, and a handler cannot be added to one in use.
-  if (sighting == Sighting::kUse) return nullptr;
+  // A shadow index would hang an intercept queue.
   auto proxy = std::make_unique<ProxyQueue>(queue, agent);
   if (!proxy->register_handler()) return nullptr;
   // Only the handler that was registered first, nearest to the GPU, is sure of a kernel's own
@@ -74,17 +74,31 @@ std::unique_ptr<WatchedQueue> watch(hsa::Queue& queue, const Agent& agent, Sight
   return proxy;
 }
 
-// With the registry's lock. `agent` is null unless the queue runs kernels on a GPU.
-WatchedQueue* adopt(hsa::Queue& queue, const Agent* agent, Sighting sighting) {
+// False if there is no room to remember it, or it is known.
+bool leave_alone(const hsa::Queue& queue) {
   auto* entry = key_of(queue) != 0 ? by_doorbell.find_or_add(key_of(queue)) : nullptr;
-  auto watched = entry != nullptr && agent != nullptr ? watch(queue, *agent, sighting) : nullptr;
+  return entry != nullptr && !entry->left_alone.exchange(true);
+}
+
+void count_untraced() {
+  untraced_queues.add();
+  warn_once("a queue cannot be traced, so its kernels are missing. Is another profiler running?");
+}
+
+// With the registry's lock.
+WatchedQueue* adopt(hsa::Queue& queue, hsa::Agent owner, Sighting sighting) {
+  const Agent* agent = agents::find(owner);
+  if (agent == nullptr || !agent->is_gpu() || (queue.features & hsa::kRunsKernels) == 0) {
+    leave_alone(queue);
+    return nullptr;
+  }
+  auto* entry = by_doorbell.find_or_add(key_of(queue));
+  std::unique_ptr<WatchedQueue> watched =
+      entry != nullptr ? watch(queue, *agent, sighting) : nullptr;
   WatchedQueue* const adopted = watched.get();
-  if (entry != nullptr) entry->left_alone = adopted == nullptr;
   if (adopted == nullptr) {
-    // Without an entry, each use would count again.
-    if (agent == nullptr || (entry == nullptr && sighting == Sighting::kUse)) return nullptr;
-    untraced_queues.add();
-    warn_once("a queue cannot be traced, so its kernels are missing. Is another profiler running?");
+    leave_alone(queue);
+    if (sighting != Sighting::kUse) count_untraced();
     return nullptr;
   }
   // Firmware may read this only once, so it is on from the start, in a session or not.
@@ -104,12 +118,6 @@ WatchedQueue* confirm(const hsa::Queue& queue) {
   return nullptr;
 }
 
-const Agent* gpu_for_kernels(const hsa::Queue& queue, hsa::Agent handle) {
-  const Agent* agent = agents::find(handle);
-  const bool runs_kernels = (queue.features & hsa::kRunsKernels) != 0;
-  return agent != nullptr && agent->is_gpu() && runs_kernels ? agent : nullptr;
-}
-
 template <class Change>
 void change_registry(Change change) {
   if (!hsa::usable()) return;
@@ -126,7 +134,7 @@ void created(hsa::Queue& queue, hsa::Agent agent, Sighting sighting) {
       // A proxy is seen twice if its tool makes it inside hsa_queue_create.
       if (watched->kind == WatchedQueue::Kind::kHardware) ++watched->users;
     } else {
-      adopt(queue, gpu_for_kernels(queue, agent), sighting);
+      adopt(queue, agent, sighting);
     }
   });
 }
@@ -138,6 +146,14 @@ hsa::Status create_queue(hsa::Agent agent, std::uint32_t size, std::uint32_t typ
   const hsa::Status status =
       kNext(agent, size, type, on_error, error_data, scratch_bytes, lds_bytes, queue);
   if (status == hsa::kSuccess) created(**queue, agent, kSighting);
+  return status;
+}
+
+// The program plays its packet processor.
+hsa::Status create_soft_queue(std::uint64_t region, std::uint32_t size, std::uint32_t type,
+                              std::uint32_t features, hsa::Signal doorbell, hsa::Queue** queue) {
+  const hsa::Status status = next_soft_create(region, size, type, features, doorbell, queue);
+  if (status == hsa::kSuccess) created(**queue, hsa::Agent{}, Sighting::kCreation);
   return status;
 }
 
@@ -190,14 +206,18 @@ WatchedQueue* detail::adopt_at_first_use(const hsa::Queue& queue) noexcept {
   change_registry([&] {
     watched = confirm(queue);
     if (watched != nullptr) return;
-    auto& unseen = const_cast<hsa::Queue&>(queue);
+    // The creation of another tool's intercept queue may have bypassed us. So may that of a
+    // hardware queue, whose GPU the runtime tells from ROCm 6.2.
+    hsa::Queue* hardware = hsa::queue_behind(queue.doorbell);
     hsa::Agent agent{};
-    if (hsa::queue_get_info.available()) {
-      hsa::queue_get_info(&unseen, hsa::QueueInfo::kAgent, &agent);
-    } else if (hsa::queue_behind(queue.doorbell) != nullptr) {
-      untraced_queues.add();  // before ROCm 6.2, only its creation tells whose it is
+    const bool is_traceable =
+        hardware != nullptr && hsa::queue_get_info.available() &&
+        hsa::queue_get_info(hardware, hsa::QueueInfo::kAgent, &agent) == hsa::kSuccess;
+    if (is_traceable) {
+      watched = adopt(*hardware, agent, Sighting::kUse);
+    } else if (leave_alone(queue)) {
+      count_untraced();
     }
-    watched = adopt(unseen, gpu_for_kernels(queue, agent), Sighting::kUse);
   });
   return watched;
 }
@@ -207,6 +227,7 @@ void patch_runtime() {
   next_set_profiling.install(set_profiling);
   next_intercept_create.install(create_queue<next_intercept_create, Sighting::kInterceptCreation>);
   next_create.install(create_queue<next_create, Sighting::kCreation>);
+  next_soft_create.install(create_soft_queue);
   next_amd_create.install(create_queues);
   next_acquire.install(acquire_counted_queue);
 }
