@@ -88,7 +88,7 @@ class CopiesInFlight {
 std::atomic<std::uint64_t> last_id{0};
 
 // The runtime has one switch for timing copies. It is on while either side wants it.
-struct Timing {
+struct CopyTiming {
   std::mutex mutex;
   bool for_application = false;
   bool for_collector = false;

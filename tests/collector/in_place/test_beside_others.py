@@ -70,6 +70,7 @@ def test_what_passes_while_the_sdk_covers_or_removes_our_hooks_is_counted(gpu, p
     kept, logged = captured_kernels(trace), logged_kernels(gpu)
     assert trace.losses.keys() <= {"packet_not_traced"}
     assert len(kept) + sum(trace.losses.values()) == len(logged) == 5 * EACH
+    assert any("removed wavespan's hooks" in note for note in trace.notes) == (place == "before")
     grids = {row[5] for row in kept}
     assert grids >= {*range(1, EACH + 1), *range(2 * EACH + 1, 5 * EACH + 1)}
     assert_agree(kept, [row for row in logged if row[5] in grids])

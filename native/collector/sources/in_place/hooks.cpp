@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <utility>
 
+#include "capture/capture.h"
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
 #include "signals/loans.h"
@@ -64,7 +65,7 @@ std::atomic<void*> expected_in_watched_slot{nullptr};
 template <IndexCall kCall>
 [[gnu::noinline]] std::uint64_t move_index(const Queue* handle, std::uint64_t operand,
                                            std::uint64_t wanted, const Layer& below) {
-  WatchedQueue* queue = hsa::usable() && handle != nullptr ? queues::of(*handle) : nullptr;
+  WatchedQueue* queue = hsa::usable() && handle != nullptr ? queues::of(*handle, below) : nullptr;
   if (queue == nullptr) return below.pass_on<kCall>(handle, operand, wanted);
   if (queue->kind == WatchedQueue::Kind::kProxy) {
     return static_cast<ProxyQueue*>(queue)->move_index<kCall>(below, operand, wanted);
@@ -81,7 +82,7 @@ template <IndexCall kCall>
     loans::settle(signal);  // a program resets a signal before it uses it again
     return next(signal, value);
   }
-  WatchedQueue* queue = queues::of(*hardware);
+  WatchedQueue* queue = queues::of(*hardware, below);
   if (queue == nullptr) return next(signal, value);
   if (!queue->lock.held_by_this_thread()) check_table();
   static_cast<ShadowedQueue*>(queue)->ring_doorbell(below, value);
@@ -184,6 +185,9 @@ void stay_on_top() noexcept {
     warn_once("another tool keeps replacing wavespan's hooks, so kernels may be missing");
   }
   hooking.unlock();
+  if (were_removed) {
+    capture::note("Another tool removed wavespan's hooks for a moment. The packets of that moment count as `packet_not_traced`; its copies and HSA calls are missing, and code that was loaded then has no names. To prevent this, put libwavespan.so in LD_PRELOAD and first in HSA_TOOLS_LIB, as `wavespan record` does.");
+  }
 }
 
 }  // namespace wavespan::in_place::hooks

@@ -9,8 +9,6 @@
 namespace wavespan::in_place {
 namespace {
 
-LossCounter unhandled_packets{"packet_not_traced"};
-
 struct MarkerData {
   const Agent* agent;
   SampledDispatch dispatch;
@@ -70,7 +68,7 @@ void ProxyQueue::handle(const hsa::Packet* packets, std::uint64_t count, std::ui
     queue.lock.unlock();
   }
   if (rewrites) return write(queue.rewritten_.data(), end - queue.rewritten_.data());
-  if (state::recording(kDispatchCategories)) unhandled_packets.add(count);
+  count_unseen(count);
   batch.write_unchanged(write);
 }
 

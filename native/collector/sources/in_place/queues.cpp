@@ -214,6 +214,7 @@ WatchedQueue* detail::adopt_at_first_use(const hsa::Queue& queue) noexcept {
         hardware != nullptr && hsa::queue_get_info.available() &&
         hsa::queue_get_info(hardware, hsa::QueueInfo::kAgent, &agent) == hsa::kSuccess;
     if (is_traceable) {
+      count_unseen(hsa::queue_load_write_index_relaxed(hardware));
       watched = adopt(*hardware, agent, Sighting::kUse);
     } else if (leave_alone(queue)) {
       count_untraced();

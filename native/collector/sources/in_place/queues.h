@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "hsa/abi.h"
+#include "sources/in_place/layer.h"
 #include "sources/in_place/watched_queue.h"
 #include "support/handle_table.h"
 
@@ -24,12 +25,14 @@ inline HandleTable<Entry, 9> by_doorbell;
 WatchedQueue* adopt_at_first_use(const hsa::Queue& queue) noexcept;
 }  // namespace detail
 
-// Null if the queue is not traced. It takes no lock, unless the queue is new to us.
-inline WatchedQueue* of(const hsa::Queue& queue) noexcept {
+// Null if the queue is not traced. It takes no lock, unless the queue is new to us. Only the top
+// layer adopts one: the calls that we make meanwhile come through the covered layers.
+inline WatchedQueue* of(const hsa::Queue& queue, const Layer& below) noexcept {
   const auto* entry = detail::by_doorbell.find(static_cast<std::uint64_t>(queue.doorbell));
   WatchedQueue* known = entry != nullptr ? entry->queue.load(std::memory_order_acquire) : nullptr;
   if (known != nullptr && !known->doubted()) return known;
-  return entry != nullptr && entry->left_alone ? nullptr : detail::adopt_at_first_use(queue);
+  if (&below != &top() || (entry != nullptr && entry->left_alone)) return nullptr;
+  return detail::adopt_at_first_use(queue);
 }
 
 }  // namespace wavespan::in_place::queues

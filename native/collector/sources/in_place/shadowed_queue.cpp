@@ -6,7 +6,6 @@
 #include "capture/capture.h"
 #include "dispatch/admission.h"
 #include "hsa/functions.h"
-#include "state/switches.h"
 #include "support/guarded.h"
 #include "support/warn.h"
 
@@ -21,12 +20,6 @@ constexpr const char* kRawIndex = "the program or the GPU writes its index witho
 constexpr const char* kDirectDoorbell =
     "the program rings its doorbell without the HSA runtime, as HIP does under "
     "DEBUG_CLR_DIRECT_DOORBELL";
-
-LossCounter unseen_packets{"packet_not_traced"};
-
-void count_unseen(std::uint64_t packets) {
-  if (state::recording(kDispatchCategories)) unseen_packets.add(packets);
-}
 
 // From here on, a reserved slot still holds a valid packet of the previous lap.
 std::uint64_t end_of_room(const hsa::Queue& ring) {
@@ -180,7 +173,8 @@ bool ShadowedQueue::tend() noexcept {
   const std::uint64_t now = published();
   if (std::exchange(published_at_last_sweep_, now) != now) {
     was_written_at_last_sweep_ = false;
-  } else if ((reserved() != now || top().load(&ring) != now) && lock.try_lock()) {
+  } else if ((reserved() != now || hsa::queue_load_write_index_relaxed(&ring) != now) &&
+             lock.try_lock()) {
     if (mode() == Mode::kShadowing && published() == now) watch_stalled();
     lock.unlock();
   }

@@ -5,8 +5,17 @@
 
 #include "dispatch/traced_queue.h"
 #include "sources/in_place/layer.h"
+#include "state/switches.h"
+#include "support/loss.h"
 
 namespace wavespan::in_place {
+
+inline LossCounter unseen_packets{"packet_not_traced"};
+
+// For packets that went to the GPU without passing us.
+inline void count_unseen(std::uint64_t packets) {
+  if (state::recording(kDispatchCategories)) unseen_packets.add(packets);
+}
 
 // What the two kinds of queue have in common for the hooks.
 class WatchedQueue : public TracedQueue {
