@@ -21,7 +21,7 @@ from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.categories import CATEGORY_OF_KIND
 from wavespan.schemas.fields import Field, Record, fields_of
 from wavespan.schemas.records.driver import KfdEvent, Telemetry
-from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Unfinished
+from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch, Unfinished
 from wavespan.schemas.records.host import Call, Collective, Marker
 from wavespan.schemas.records.memory import Allocation, Scratch
 from wavespan.schemas.records.sampling import PcSample
@@ -64,7 +64,7 @@ _RENAMED: dict[tuple[type[Record], str], str] = {
 _LEFT_OUT = {"start", "end", "api", "ordinal", "operations", "code_object", "trace_low"}
 _ZERO_IS_UNKNOWN = {
     *("id", "correlation", "collective", "launch", "thread", "dispatch", "bytes", "address"),
-    *("count", "communicator", "sequence", "ranks"),
+    *("call_bytes", "count", "communicator", "sequence", "ranks"),
     *(f"{shape}_{axis}" for shape in ("grid", "workgroup") for axis in "xyz"),
 }
 
@@ -159,6 +159,8 @@ class _Flattener:
         if field.scalar.name == "text":
             return batch.column(field.name).dictionary_encode()
         values = column(batch, field.name)
+        if field.name == "direction" and issubclass(kind, Dispatch):
+            return _Words({each: each.label for each in Direction if each})(values)
         if field.choices:
             return _Words(dict(enumerate(field.choices.labels())))(values)
         if field.name in self._resolvers:

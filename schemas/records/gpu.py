@@ -5,6 +5,17 @@ from dataclasses import dataclass
 from ..fields import F64, U16, U32, U64, Choice, Record, Time
 
 
+class Direction(Choice):
+    """Where a copy reads and writes."""
+
+    UNKNOWN = 0
+    HOST_TO_HOST = 1
+    HOST_TO_DEVICE = 2
+    DEVICE_TO_HOST = 3
+    DEVICE_TO_DEVICE = 4
+    FILL = 5
+
+
 @dataclass(slots=True)
 class Dispatch(Record):
     """One execution of a kernel."""
@@ -32,6 +43,8 @@ class Dispatch(Record):
     workgroup_x: U16 = 0
     workgroup_y: U16 = 0
     workgroup_z: U16 = 0
+    direction: Direction = Direction.UNKNOWN  # of the call, if that copies or fills
+    call_bytes: U64 = 0  # of that whole call, and so the same in each of its kernels; 0 if unknown
 
 
 @dataclass(slots=True)
@@ -46,17 +59,6 @@ class Untimed(Dispatch):
     """A dispatch whose input gives no times. `start` and `end` are 0."""
 
     KIND = 34
-
-
-class Direction(Choice):
-    """Where a copy reads and writes."""
-
-    UNKNOWN = 0
-    HOST_TO_HOST = 1
-    HOST_TO_DEVICE = 2
-    DEVICE_TO_HOST = 3
-    DEVICE_TO_DEVICE = 4
-    FILL = 5
 
 
 @dataclass(slots=True)

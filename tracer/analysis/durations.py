@@ -1,6 +1,6 @@
 """Statistics of durations by key, in memory that does not grow with their number."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -142,3 +142,9 @@ class Durations(Generic[Key]):
 
         ordered = sorted(self.slots.items(), key=lambda item: (-totals[item[1]], str(item[0])))
         return {key: row(slot) for key, slot in ordered}
+
+
+def slots_of(durations: Durations[Key], codes: Array, key: Callable[[int], Key]) -> Array:
+    """Each row's slot, asking for the key of each distinct code once."""
+    distinct, places = np.unique(codes, return_inverse=True)
+    return np.array([durations.slot(key(code)) for code in distinct.tolist()], np.int64)[places]

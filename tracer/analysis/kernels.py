@@ -12,6 +12,7 @@ from wavespan.schemas.records.gpu import Dispatch, Untimed
 from wavespan.schemas.records.identity import Kernel
 from wavespan.schemas.trace import Trace
 from wavespan.stages.communication import Communication
+from wavespan.stages.copying import copying_kernels, is_copying
 
 
 def kernel_name(catalogue: Catalogue, kernel: int) -> str:
@@ -27,6 +28,7 @@ class Work:
     compute_ns: int = 0
     communications: int = 0
     communication_ns: int = 0
+    copying_ns: int = 0
 
 
 def kernel_figures(trace: Trace) -> tuple[list[Row], list[Work]]:
@@ -36,20 +38,20 @@ def kernel_figures(trace: Trace) -> tuple[list[Row], list[Work]]:
         catalogue, work, times = process.catalogue, Work(), Sums()
         names = [kernel_name(catalogue, n) for n in range(max(catalogue.kernels, default=0) + 1)]
         slots = np.array([durations.slot(name) for name in names])
-        communication = Communication(catalogue)
+        communication, copying = Communication(catalogue), copying_kernels(catalogue)
         for batch in process.batches(Dispatch, ["start", "end", *Communication.COLUMNS]):
             lengths = column(batch, "end") - column(batch, "start")
             durations.add(slots[column(batch, "kernel")], lengths)
             communicating = communication.rows(batch)
-            times.add(communicating, lengths)
+            times.add(np.where(communicating, 2, copying[column(batch, "kernel")]), lengths)
             work.dispatches += batch.num_rows
             work.communications += int(np.count_nonzero(communicating))
-        work.compute_ns, work.communication_ns = times[0], times[1]
+        work.compute_ns, work.copying_ns, work.communication_ns = times[0], times[1], times[2]
         works.append(work)
         for batch in process.batches(Untimed, ["kernel"]):
             untimed.update(names[kernel] for kernel in column(batch, "kernel").tolist())
     rows = [
-        {"name": name, **row, "calls": row["calls"] + untimed[name], "untimed": untimed[name]}
+        {"name": name, **row, "calls": row["calls"] + untimed[name], "untimed": untimed[name], "copying": is_copying(name)}
         for name, row in durations.rows().items()
         if row["calls"] or untimed[name]
     ]

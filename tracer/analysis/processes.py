@@ -32,6 +32,7 @@ def process_rows(trace: Trace, works: Sequence[Work]) -> list[Row]:
             "dispatches": work.dispatches,
             "compute_ns": work.compute_ns,
             "communication_ns": work.communication_ns,
+            "copying_ns": work.copying_ns,
         }
         for process, work in zip(trace.processes, works, strict=True)
     ]

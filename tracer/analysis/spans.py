@@ -1,32 +1,19 @@
-"""Time by host function, copy direction and driver event, and records by category."""
+"""Time by host function and driver event, and records by category."""
 
 from collections import Counter
-from collections.abc import Callable
 
 import numpy as np
 
-from wavespan.analysis.durations import Durations, Key, Row, Sums
-from wavespan.schemas.arrow import Array, column, ends_of
+from wavespan.analysis.durations import Durations, Row, Sums, slots_of
+from wavespan.schemas.arrow import column, ends_of
 from wavespan.schemas.categories import CATEGORIES, CATEGORY_OF_KIND
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType
-from wavespan.schemas.records.gpu import (
-    Copy,
-    Direction,
-    Dispatch,
-    Unfinished,
-    Untimed,
-)
+from wavespan.schemas.records.gpu import Dispatch, Unfinished, Untimed
 from wavespan.schemas.records.host import Call, Collective
 from wavespan.schemas.records.identity import Name
 from wavespan.schemas.trace import Trace
 
 _READINGS = ("telemetry", "pc_sample", "counter")  # they take no time of their own
-
-
-def _slots_of(durations: Durations[Key], codes: Array, key: Callable[[int], Key]) -> Array:
-    """Each row's slot, asking for the key of each distinct code once."""
-    distinct, places = np.unique(codes, return_inverse=True)
-    return np.array([durations.slot(key(code)) for code in distinct.tolist()], np.int64)[places]
 
 
 def call_rows(trace: Trace) -> list[Row]:
@@ -40,7 +27,7 @@ def call_rows(trace: Trace) -> list[Row]:
         for kind, fields in ((Call, ["name", "api"]), (Collective, ["name"])):
             for batch in process.batches(kind, ["start", "end", *fields]):
                 apis = column(batch, "api") if kind is Call else words.index("rccl")
-                slots = _slots_of(
+                slots = slots_of(
                     durations, column(batch, "name").astype(np.int64) << 8 | apis, key
                 )
                 durations.add(slots, column(batch, "end") - column(batch, "start"))
@@ -51,30 +38,12 @@ def call_rows(trace: Trace) -> list[Row]:
     return sorted(rows, key=lambda row: row["category"] in ("framework", "python"))
 
 
-def copy_rows(trace: Trace) -> list[Row]:
-    """Bandwidth is that of the copies whose size is known."""
-    durations, sizes, sized_ns = Durations[str](), Sums(), Sums()
-    for process in trace.processes:
-        for batch in process.batches(Copy, ["start", "end", "direction", "bytes"]):
-            slots = _slots_of(durations, column(batch, "direction"), Direction.labels().__getitem__)
-            lengths = column(batch, "end") - column(batch, "start")
-            durations.add(slots, lengths)
-            sizes.add(slots, column(batch, "bytes"))
-            sized_ns.add(slots, np.where(column(batch, "bytes") > 0, lengths, 0))
-    rows = []
-    for direction, row in durations.rows().items():
-        size, ns = sizes[durations.slot(direction)], sized_ns[durations.slot(direction)]
-        rate = size * 1e9 / ns if ns else None
-        rows.append({"direction": direction, **row, "bytes": size or None, "bytes_per_s": rate})
-    return rows
-
-
 def driver_event_rows(trace: Trace) -> list[Row]:
     """Page migrations, faults, evictions and the like."""
     durations = Durations[str]()
     for process in trace.processes:
         for batch in process.batches(KfdEvent, ["start", "end", "event"]):
-            slots = _slots_of(durations, column(batch, "event"), KfdEventType.labels().__getitem__)
+            slots = slots_of(durations, column(batch, "event"), KfdEventType.labels().__getitem__)
             durations.add(slots, column(batch, "end") - column(batch, "start"))
     return [{"event": event, **row} for event, row in durations.rows().items()]
 

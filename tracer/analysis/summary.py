@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from wavespan.analysis.copies import copy_rows
 from wavespan.analysis.counters import counter_rows
 from wavespan.analysis.devices import Devices
 from wavespan.analysis.gaps import gap_rows
 from wavespan.analysis.kernels import kernel_figures
 from wavespan.analysis.processes import process_rows, straggler, unfinished_rows
 from wavespan.analysis.ranges import range_notes, range_rows
-from wavespan.analysis.spans import call_rows, category_rows, copy_rows, driver_event_rows
+from wavespan.analysis.spans import call_rows, category_rows, driver_event_rows
 from wavespan.analysis.utilisation import Utilisation
 from wavespan.schemas.trace import Trace, Window, enclosing
 

@@ -17,6 +17,7 @@ from wavespan.schemas.records.gpu import Dispatch, Untimed
 from wavespan.schemas.records.identity import Queue
 from wavespan.schemas.trace import Trace
 from wavespan.stages.communication import Communication
+from wavespan.stages.copying import copying_kernels
 from wavespan.stages.lookup import agent_of_queue
 
 GAPS_KEPT = 10
@@ -74,6 +75,8 @@ class _DeviceUse:
     anything: _Coverage = field(default_factory=_Coverage)
     compute: _Coverage = field(default_factory=_Coverage)
     communication: _Coverage = field(default_factory=_Coverage)
+    copying: _Coverage = field(default_factory=_Coverage)
+    compute_or_communication: _Coverage = field(default_factory=_Coverage)
     untimed: int = 0
 
 
@@ -143,6 +146,7 @@ class Utilisation:
         """One process's dispatches. Its queues are accounted for on the way."""
         process = self._trace.processes[index]
         communication = Communication(process.catalogue)
+        copying = copying_kernels(process.catalogue)
         names = ("start", "end", "kernel", "launch", "correlation")
         for batch in process.batches(Dispatch, [*names, "queue", *Communication.COLUMNS]):
             columns, queues = {name: column(batch, name) for name in names}, column(batch, "queue")
@@ -152,13 +156,20 @@ class Utilisation:
                 "device": self._device_of_queue[index][queues],
                 "process": np.full(len(queues), index, np.int32),
                 "communicates": communication.rows(batch),
+                "copies": copying[columns["kernel"]],
             }
 
     def _add(self, device: int, dispatches: _Columns) -> None:
         use, starts, ends = self._uses[device], dispatches["start"], dispatches["end"]
         communicates = dispatches["communicates"]
-        use.communication.add(starts[communicates], ends[communicates])
-        use.compute.add(starts[~communicates], ends[~communicates])
+        copies = dispatches["copies"] & ~communicates
+        for coverage, rows in (
+            (use.communication, communicates),
+            (use.copying, copies),
+            (use.compute, ~(communicates | copies)),
+            (use.compute_or_communication, ~copies),
+        ):
+            coverage.add(starts[rows], ends[rows])
         pauses = use.anything.add(starts, ends)
         to_beat = self.gaps[-1].duration if len(self.gaps) == GAPS_KEPT else 0
         longer = np.flatnonzero(pauses > to_beat)
@@ -177,7 +188,8 @@ class Utilisation:
                 "communication_ns": use.communication.covered,
                 "overlap_ns": use.compute.covered
                 + use.communication.covered
-                - use.anything.covered,
+                - use.compute_or_communication.covered,
+                "copying_ns": use.copying.covered,
             }
             for device, use in sorted(self._uses.items())
         ]

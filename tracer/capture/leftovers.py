@@ -15,14 +15,16 @@ from wavespan.schemas.records.gpu import Dispatch, Unfinished
 from wavespan.schemas.records.run import Ending, Loss
 
 OVERWRITTEN = "ring_overwritten"
+# The collector's count of what HIP has yet to report, and the loss that it is once none can come.
+_AWAITING_HIP, _NOT_REPORTED = "launch_awaiting_hip", "launch_not_reported_by_hip"
 
 _CUT_SHORT = (
     "A process was killed, crashed or left by _exit or exec, so its capture is unfinished. "
 )
 _LAST_KERNELS = "Kernels that ended in its last 10 ms may be listed as unfinished."
 _LAST_BATCH = (
-    "Its kernel times came from HIP, which reports them in batches: those since it last waited "
-    "for the GPU may be missing, and are not counted."
+    "Its kernel times came from HIP, which reports them in batches, so none are listed as "
+    f"unfinished. Those that HIP had not yet reported count as `{_NOT_REPORTED}`."
 )
 
 
@@ -60,10 +62,13 @@ class Leftovers:
                     ended[kind] = with_column(ended[kind], "unfinished", np.ones(batch.num_rows))
         return ended
 
-    def count_losses(self, catalogue: Catalogue, status: Status, missing_rows: int) -> None:
+    def count_losses(self, catalogue: Catalogue, status: Status, missing_rows: int, live: bool) -> None:
         """Enter the collector's counters, and the rows that it wrote and we did not find."""
         for loss in self._losses:
-            catalogue.count_loss(loss.reason, loss.count, loss.start, loss.end)
+            if loss.reason != _AWAITING_HIP:
+                catalogue.count_loss(loss.reason, loss.count, loss.start, loss.end)
+            elif not live:
+                catalogue.count_loss(_NOT_REPORTED, loss.count)
         if status.is_ring:
             began = min((clock.boot for clock in catalogue.clocks), default=0)
             catalogue.count_loss(OVERWRITTEN, missing_rows, began, status.overwritten_until)

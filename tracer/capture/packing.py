@@ -122,7 +122,7 @@ class Packing:
         catalogue = section.catalogue.copy()
         catalogue.losses.clear()
         missing = listing.rows_ever - (section.rows - section.pending_rows)
-        leftovers.count_losses(catalogue, status, missing)
+        leftovers.count_losses(catalogue, status, missing, live=False)
         leftovers.enter_ending(catalogue, status, last_time, live=False)
         closing = [*catalogue.losses.values(), *map(Note, catalogue.notes)]
         endings = [catalogue.ending] if catalogue.ending else []

@@ -140,7 +140,7 @@ class CaptureReader:
         self._spool_catalogue.count_loss("damaged_block", damaged)
         catalogue, status = self._spool_catalogue.copy(), self.spool.status()
         catalogue.count_loss("unknown_record_kind", unknown)
-        leftovers.count_losses(catalogue, status, missing)
+        leftovers.count_losses(catalogue, status, missing, live)
         if whole:
             last_time = max(status.heartbeat, assembly.last_time)
             for kind, batch in leftovers.unfinished(last_time).items():

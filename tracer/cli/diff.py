@@ -45,18 +45,21 @@ def _percent(_ctx: click.Context, _param: click.Parameter, value: str | None) ->
 
 def _compared(paths: Mapping[str, Path], selection: Selection, by: str) -> dict[str, Any]:
     from wavespan.analysis.comparison import compare
+    from wavespan.analysis.copies import copy_rows
     from wavespan.analysis.kernels import kernel_figures
     from wavespan.stages.hosts import ANCHOR_NOTE
 
-    sides, notes, losses = [], [], Counter[str]()
+    sides, copying, notes, losses = [], [], [], Counter[str]()
     for side, path in paths.items():
         trace = read_trace([path], selection)
-        sides.append(kernel_figures(trace)[0])
+        # Whether a copy shows as a kernel depends on HIP's release, its size and the profiler.
+        sides.append([row for row in kernel_figures(trace)[0] if not row["copying"]])
+        copying.append(sum(row["total_ns"] for row in copy_rows(trace)))
         if not any(row["total_ns"] for row in sides[-1]):
             raise InputError(f"{path} has no timed kernels to compare. Check it, and the filters.")
         notes += [f"{side}: {note}" for note in trace.notes if not note.startswith(ANCHOR_NOTE)]
         losses.update(trace.losses)
-    return compare(sides[0], sides[1], _FIGURE[by]) | {"losses": dict(losses), "notes": notes}
+    return compare(sides[0], sides[1], _FIGURE[by]) | {"before_copying_ns": copying[0], "after_copying_ns": copying[1], "losses": dict(losses), "notes": notes}
 
 
 def _failures(comparison: Mapping[str, Any], percent: float, min_total: int, by: str) -> list[str]:
@@ -132,6 +135,11 @@ def command(
                 f"{duration_text(comparison['after_total_ns'])} "
                 f"({comparison['change_percent']:+,.1f}%)."
             )
+            if comparison["before_copying_ns"] or comparison["after_copying_ns"]:
+                print_line(
+                    f"Copies and fills went from {duration_text(comparison['before_copying_ns'])} "
+                    f"to {duration_text(comparison['after_copying_ns'])}."
+                )
             print_table(f"Kernels, by {by} time", _COLUMNS, comparison["kernels"], top)
         show_remarks(comparison["notes"], comparison["losses"])
     if failures:

@@ -86,6 +86,7 @@ SECTIONS: dict[str, tuple[str, list[Column]]] = {
             *_USE,
             _time("Communication", "communication_ns", 2),
             _time("Overlapped", "overlap_ns", 3),
+            _time("Copying", "copying_ns", 4),
         ],
     ),
     "queues": ("Queues", [_text("GPU", "agent"), *_OWNER, _QUEUE, *_USE]),
@@ -121,6 +122,7 @@ SECTIONS: dict[str, tuple[str, list[Column]]] = {
             Column("Direction", "direction", _words, text=True),
             *_TOTALS,
             *_MEAN_AND_MAX,
+            Column("As kernels", "kernels", spare=3),
             Column("Size", "bytes", size_text),
             Column("Bandwidth", "bytes_per_s", lambda rate: size_text(rate) + "/s"),
         ],
@@ -152,13 +154,14 @@ SECTIONS: dict[str, tuple[str, list[Column]]] = {
             Column("Kernels", "dispatches", spare=1),
             _time("Compute", "compute_ns"),
             _time("Communication", "communication_ns"),
+            _time("Copying", "copying_ns", 4),
             Column("Ended", "orderly", lambda orderly: "in order" if orderly else "no", text=True),
         ],
     ),
 }
 """Each list of the summary, with its title and columns."""
 
-_DULL_IF_ALL_ZERO = ("communication_ns", "overlap_ns")
+_DULL_IF_ALL_ZERO = ("communication_ns", "overlap_ns", "copying_ns")
 
 
 def _headline(summary: Summary) -> list[str]:
@@ -169,6 +172,12 @@ def _headline(summary: Summary) -> list[str]:
         f"from {counted(len(processes), 'process')}"
         + (f", over {duration_text(summary['duration_ns'])}." if summary["duration_ns"] else ".")
     ]
+    if copying := [row for row in summary["kernels"] if row["copying"]]:
+        ns = sum(row["total_ns"] for row in copying)
+        lines.append(
+            f"HIP ran {sum(row['calls'] for row in copying):,} of them to copy or fill memory"
+            + (f", in {duration_text(ns)}." if ns else ".")
+        )
     if cut_short := sum(process["orderly"] is False for process in processes):
         lines.append(f"{counted(cut_short, 'capture')} did not end in order: killed, or running.")
     if late := summary["straggler"]:
@@ -193,7 +202,7 @@ def _without_unmeasured(row: Mapping[str, Any], summary: Summary) -> Mapping[str
     """In an input with untimed dispatches, a sum of no times is not a measured zero."""
     if not summary["untimed"]:
         return row
-    sums = ("total_ns", "busy_ns", "compute_ns")
+    sums = ("total_ns", "busy_ns", "compute_ns", "copying_ns")
     if any(row.get(key) for key in sums):
         return row
     return {**row, **dict.fromkeys((*sums, "share", "idle_ns", "busy_share"))}
@@ -211,6 +220,8 @@ def print_summary(summary: Summary, sections: Sequence[str], top: int) -> None:
         if section in ("kernels", "agents", "queues", "categories", "processes"):
             rows = [_without_unmeasured(row, summary) for row in rows]
         dull = [key for key in _DULL_IF_ALL_ZERO if not any(row.get(key) for row in rows)]
+        if section == "copies" and not any(row["kernels"] for row in rows):
+            dull.append("kernels")
         if len(summary["processes"]) == 1 and section == "queues":
             dull += ["pid", "rank"]
         shown = [column for column in columns if column.key not in dull]

@@ -13,6 +13,7 @@ from wavespan.schemas.records.gpu import Copy, Dispatch
 from wavespan.schemas.records.host import Call, Collective
 from wavespan.schemas.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
+from wavespan.stages.copying import copying_kernels
 from wavespan.stages.keyed_table import Columns, KeyedTable
 from wavespan.stages.rewrite import filled, rewritten
 
@@ -21,7 +22,7 @@ _EFFECTS = (Dispatch, Copy)
 
 
 def _calls(process: ProcessTrace) -> Iterator[tuple[Array, Columns]]:
-    wanted = ["start", "correlation", "thread", "stream"]
+    wanted = ["start", "correlation", "thread", "stream", "bytes"]
     for kind in _CAUSES:
         for batch in process.batches(kind, wanted):
             calls = take(batch.select(wanted), column(batch, "correlation") != 0)
@@ -31,6 +32,7 @@ def _calls(process: ProcessTrace) -> Iterator[tuple[Array, Columns]]:
                     "launch": column(calls, "start"),
                     "thread": column(calls, "thread"),
                     "stream": column(calls, "stream"),
+                    "call_bytes": column(calls, "bytes") * (kind is Call),
                     "operations": np.zeros(calls.num_rows, np.uint32),
                 },
             )
@@ -66,7 +68,8 @@ def _with_collectives(process: ProcessTrace, spill: Spill) -> ProcessTrace:
 def correlate(process: ProcessTrace, spill: Spill) -> ProcessTrace:
     """Fill `ordinal` and `operations`, and what is missing of launch, thread, stream, collective.
 
-    A call's dispatches are numbered by start, and then its copies.
+    A call's dispatches are numbered by start, and then its copies. Kernels that copy or fill also
+    get `call_bytes`.
     """
     if not any(kind in process.events for kind in _EFFECTS):
         return process
@@ -74,11 +77,16 @@ def correlate(process: ProcessTrace, spill: Spill) -> ProcessTrace:
     if not calls:
         return process
 
+    copying = copying_kernels(process.catalogue)
+
     def tie_effects(batch: pa.RecordBatch) -> pa.RecordBatch:
         ids = column(batch, "correlation")
         _, causes = calls.lookup(ids)
         for name in ("launch", "thread", "stream"):
             batch = filled(batch, name, causes[name])
+        if "call_bytes" in batch.schema.names and copying.any():
+            sizes = causes["call_bytes"] * copying[column(batch, "kernel")]
+            batch = filled(batch, "call_bytes", sizes)
         return with_column(batch, "ordinal", calls.count(ids, "operations"))
 
     def tie_causes(batch: pa.RecordBatch) -> pa.RecordBatch:

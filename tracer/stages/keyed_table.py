@@ -110,6 +110,13 @@ class KeyedTable:
             self._changed.add(number)
         return counts
 
+    def add(self, keys: Array, name: str, values: Array) -> None:
+        """Add each value to a column of its key. Missing keys are passed over."""
+        for number, page, asked, rows in self._locate(keys, exact=True):
+            page[name] = page[name].copy()
+            np.add.at(page[name], rows, values[asked])
+            self._changed.add(number)
+
     def pages(self) -> Iterator[Columns]:
         """All values, by key."""
         for number in range(len(self._loads)):

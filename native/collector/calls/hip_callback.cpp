@@ -6,10 +6,11 @@
 #include <new>
 #include <optional>
 
-#include "calls/hip_activity.h"
+#include "sources/hip/activity.h"
 #include "calls/hip_arguments.h"
 #include "calls/hip_table.h"
-#include "calls/hip_tickets.h"
+#include "sources/hip/symbols.h"
+#include "sources/hip/tickets.h"
 #include "calls/open_call.h"
 #include "calls/rccl_group.h"
 #include "support/guarded.h"
@@ -71,6 +72,7 @@ std::array<std::atomic<const Function*>, 512> functions{};
     if (name == nullptr || name[0] == '_') return;
     function =
         new Function{FunctionName(name), HipArguments::of(name), hip_tickets::work_of(name), true};
+    if (function->work == hip_tickets::Work::kGraph) hip_symbols::find_demangler();
   });
   functions[operation].store(function, std::memory_order_release);
   return function;
@@ -87,6 +89,9 @@ void enter(std::uint32_t /*operation*/, CallRecord* record) noexcept {
     frame.call.emplace(function.name, function.arguments != nullptr
                                           ? function.arguments->read(record->arguments.data())
                                           : call_to(schema::Api::kHip));
+    if (function.arguments != nullptr) {
+      function.arguments->describe_work(record->arguments.data(), frame.call->row());
+    }
     rccl_group::launching_on(frame.call->row().stream);
   }
   if (record->ticket != 0) hip_tickets::open(record->ticket, function.work);

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "calls/hip_activity.h"
+#include "sources/hip/activity.h"
 #include "calls/hip_callback.h"
 #include "calls/hip_library.h"
 #include "calls/hip_table.h"

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <type_traits>
 
 #include "capture/capture.h"
 #include "state/switches.h"
@@ -24,6 +25,9 @@ struct CallContext {
   std::uint32_t stream = 0;
   // The highest ordinal given out: each packet and each copy takes the next.
   std::uint32_t operations = 0;
+  // Of a call that copies or fills, which HIP often does with kernels.
+  std::uint64_t bytes = 0;
+  schema::Direction direction = schema::Direction::kUnknown;
 };
 
 struct LaunchContext {
@@ -41,9 +45,11 @@ struct Launch {
   std::uint64_t collective = 0;
   std::int64_t time = 0;  // when the call began, or else when the work was submitted
   TraceContext trace;
+  std::uint64_t call_bytes = 0;
   std::uint32_t thread = 0;
   std::uint32_t stream = 0;
   std::uint32_t ordinal = 0;
+  schema::Direction direction = schema::Direction::kUnknown;
 
   // For a schema::Dispatch (which also has `collective`) or a schema::Copy.
   template <class Row>
@@ -56,6 +62,11 @@ struct Launch {
     row.thread = thread;
     row.stream = stream;
     row.ordinal = ordinal;
+    // A copy has a size and a direction of its own.
+    if constexpr (std::is_base_of_v<schema::Dispatch, Row>) {
+      row.call_bytes = call_bytes;
+      row.direction = direction;
+    }
   }
 };
 
@@ -108,8 +119,7 @@ inline Launch launch(std::uint32_t operations = 1) noexcept {
   const std::uint32_t ordinal = in_call ? call.operations + 1 : 0;
   if (in_call) call.operations += operations;
   return {call.correlation, current.collective, call.start != 0 ? call.start : boot_ns(),
-          trace(),          thread_id(),        call.stream,
-          ordinal};
+          trace(), call.bytes, thread_id(), call.stream, ordinal, call.direction};
 }
 
 inline void select_by_marker(bool only_inside_ranges) noexcept {

@@ -1,4 +1,4 @@
-#include "calls/hip_activity.h"
+#include "sources/hip/activity.h"
 
 #include <functional>
 #include <optional>
@@ -6,11 +6,13 @@
 #include <string_view>
 #include <utility>
 
-#include "calls/hip_tickets.h"
 #include "capture/capture.h"
 #include "dispatch/interceptor.h"
 #include "gpu/agents.h"
 #include "gpu/kernels.h"
+#include "sources/hip/symbols.h"
+#include "sources/hip/tickets.h"
+#include "sources/hip/unreported.h"
 #include "sources/kernel_source.h"
 #include "state/request.h"
 #include "state/service.h"
@@ -20,11 +22,12 @@
 #include "support/poll.h"
 
 namespace wavespan {
-namespace calls::hip_activity {
+namespace hip_activity {
 namespace {
 
 constexpr std::uint32_t kDispatch = 0;
 constexpr std::uint32_t kCopy = 1;
+constexpr std::uint32_t kGraphCommand = 0x11F1;
 // Later releases announce each record with this address.
 constexpr std::uintptr_t kAnnouncement = 1;
 
@@ -77,22 +80,33 @@ const Agent* agent_on(std::int32_t node) {
   return nullptr;
 }
 
-void take_dispatch(const Record& record, const Agent& agent, const Launch& launch) {
+// Null, and counted as a loss, if the record makes no sense.
+const Agent* usable_agent(const Record& record) {
+  const Agent* agent = agent_on(record.node);
+  if (agent != nullptr && record.start > 0 && record.end >= record.start) return agent;
+  unusable.add();
+  return nullptr;
+}
+
+void take_dispatch(const Record& record) {
+  const std::optional<Launch> launch = hip_tickets::redeem_kernel(record.ticket);
+  const Agent* const agent = launch ? usable_agent(record) : nullptr;
+  if (!launch || agent == nullptr) return;
   const std::string_view name = record.kernel_name != nullptr ? record.kernel_name : "";
   const std::uint32_t id_and_selected = kernel_ids.get(std::hash<std::string_view>()(name), [&] {
-    const kernels::Kernel kernel = kernels::named(std::string(name));
+    const kernels::Kernel kernel = kernels::named(record.command == kGraphCommand ? hip_symbols::symbol_of(name) : std::string(name));
     return kernel.id << 1 | (kernel.selected ? 1U : 0U);
   });
   if ((id_and_selected & 1) == 0) return;
   schema::Dispatch row;
-  launch.copy_to(row);
+  launch->copy_to(row);
   row.start = record.start;
   row.end = record.end;
   row.id = new_dispatch_id();
-  row.collective = launch.collective;
+  row.collective = launch->collective;
   row.kernel = id_and_selected >> 1;
-  row.queue = queue_ids.get(std::uint64_t{agent.row.id} << 32 | record.queue,
-                            [&] { return agents::queue_id(agent, record.queue); });
+  row.queue = queue_ids.get(std::uint64_t{agent->row.id} << 32 | record.queue,
+                            [&] { return agents::queue_id(*agent, record.queue); });
   capture::write(row);
 }
 
@@ -110,36 +124,22 @@ schema::Direction direction_of(std::uint32_t command) {
   // clang-format on
 }
 
-// HIP reports its copy and fill kernels as copies. What a copy engine did is recorded through HSA.
-void take_copy(const Record& record, const Agent& agent, const hip_tickets::Cause& cause) {
+// HIP reports its copy and fill kernels as copies. What a copy engine did is recorded through HSA,
+// so it does not matter that HIP 7 often has its times wrong.
+void take_copy(const Record& record) {
+  const auto copy = hip_tickets::redeem_copy(record.ticket, {record.bytes, direction_of(record.command)});
+  if (!copy || !state::enabled(category::kCopy)) return;
+  const Agent* const agent = usable_agent(record);
+  if (agent == nullptr) return;
   schema::Copy row;
-  row.direction = direction_of(record.command);
-  if (cause.used_copy_engine && row.direction != schema::Direction::kFill) return;
-  cause.launch.copy_to(row);
+  copy->launch.copy_to(row);
   row.start = record.start;
   row.end = record.end;
   row.id = new_dispatch_id() | std::uint64_t{1} << 62;  // apart from the ids of HSA's copies
-  row.bytes = record.bytes;
-  row.agent = agent.row.id;
+  row.bytes = copy->part.bytes;
+  row.direction = copy->part.direction;
+  row.agent = agent->row.id;
   capture::write(row);
-}
-
-void take(const Record& record) {
-  std::optional<hip_tickets::Cause> cause;
-  if (record.ticket != 0) {
-    cause = hip_tickets::redeem(record.ticket);
-  } else if (state::recording(category::kKernel)) {
-    cause = {{}, true};
-  }
-  if (!cause) return;
-  const Agent* agent = agent_on(record.node);
-  if (agent == nullptr || record.start <= 0 || record.end < record.start) {
-    unusable.add();
-  } else if (record.operation == kDispatch) {
-    take_dispatch(record, *agent, cause->launch);
-  } else if (state::enabled(category::kCopy)) {
-    take_copy(record, *agent, *cause);
-  }
 }
 
 // HIP may report a kernel just after the application's wait for it has returned.
@@ -147,7 +147,7 @@ void wait_for_records() {
   std::uint64_t taken = 0;
   const auto all_have_come = [&] {
     const std::uint64_t before = std::exchange(taken, records_taken);
-    return before == taken && hip_tickets::count_unreported() == 0;
+    return before == taken && hip_unreported::count() == 0;
   };
   poll_until(all_have_come, kDrainNs, kQuietNs);
 }
@@ -156,12 +156,14 @@ class HipActivityService final : public Service {
   void patch_runtime() override {
     if (kernel_source() == KernelSource::kHip && state::may_need(category::kKernel)) {
       hip_tickets::patch_runtime();
+      hip_symbols::patch_runtime();
     }
   }
 
   void gpu_started(const Settings& /*settings*/) override {
     timing = false;
     records_taken = 0;
+    if (needed()) hip_unreported::start();
     detail::running = needed();
   }
 
@@ -185,7 +187,8 @@ bool report(std::uint32_t operation, const void* record) noexcept {
   if (operation != kDispatch && operation != kCopy) return false;
   if (reinterpret_cast<std::uintptr_t>(record) > kAnnouncement) {
     ++records_taken;
-    guarded([&] { take(*static_cast<const Record*>(record)); });
+    const auto& taken = *static_cast<const Record*>(record);
+    guarded([&] { operation == kDispatch ? take_dispatch(taken) : take_copy(taken); });
     return true;
   }
   // HIP asks again when the work has finished, so a later pause cannot change the answer.
@@ -196,10 +199,10 @@ bool report(std::uint32_t operation, const void* record) noexcept {
   return operation == kDispatch || state::enabled(category::kCopy);
 }
 
-}  // namespace calls::hip_activity
+}  // namespace hip_activity
 
 Service& hip_activity_service() {
-  static calls::hip_activity::HipActivityService service;
+  static hip_activity::HipActivityService service;
   return service;
 }
 

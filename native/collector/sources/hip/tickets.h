@@ -2,16 +2,15 @@
 // hands back with each record of that work, later and on any thread.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 #include "context/launch_context.h"
 
-namespace wavespan::calls::hip_tickets {
+namespace wavespan::hip_tickets {
 
-enum class Work : std::uint8_t { kNone, kKernels, kCopy };
+enum class Work : std::uint8_t { kNone, kKernels, kGraph, kCopy, kCopies };
 Work work_of(std::string_view function) noexcept;
 
 // For the work of a call that is not to be recorded. No ticket is 0.
@@ -25,16 +24,22 @@ std::uint64_t issue() noexcept;
 void open(std::uint64_t ticket, Work work) noexcept;
 void close() noexcept;
 
-struct Cause {
-  Launch launch;
-  bool used_copy_engine = false;
-};
-// Once per record. Nothing if its work is not for this capture.
-std::optional<Cause> redeem(std::uint64_t ticket) noexcept;
+// Call one of these once for each record. HIP gives the ticket 0 to work that had none. They return
+// nothing if the work is not for this capture.
+std::optional<Launch> redeem_kernel(std::uint64_t ticket) noexcept;
 
-// This capture's calls that launched kernels, of which HIP has not reported any.
-std::size_t count_unreported() noexcept;
-// Counts those as lost.
+struct ReportedCopy {
+  std::uint64_t bytes = 0;  // 0 if unknown
+  schema::Direction direction = schema::Direction::kUnknown;
+};
+struct CopyByKernels {
+  Launch launch;
+  ReportedCopy part;
+};
+// The part that kernels did. Also nothing if copy engines or the CPU did it all.
+std::optional<CopyByKernels> redeem_copy(std::uint64_t ticket, ReportedCopy copy) noexcept;
+
+// Counts what HIP has not reported as lost.
 void write_off_unreported() noexcept;
 
-}  // namespace wavespan::calls::hip_tickets
+}  // namespace wavespan::hip_tickets

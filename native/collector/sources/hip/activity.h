@@ -1,10 +1,10 @@
-// Kernel times from HIP's own activity records, for runtimes whose queues are unsafe to intercept.
+// Kernel times from HIP's own activity records, for when the queues are not to be touched.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 
-namespace wavespan::calls::hip_activity {
+namespace wavespan::hip_activity {
 
 namespace detail {
 inline std::atomic<bool> running{false};
@@ -16,4 +16,4 @@ inline bool running() noexcept { return detail::running.load(std::memory_order_a
 // Takes a record, or HIP's question whether such records are wanted. Returns the answer.
 bool report(std::uint32_t operation, const void* record) noexcept;
 
-}  // namespace wavespan::calls::hip_activity
+}  // namespace wavespan::hip_activity
