@@ -82,3 +82,13 @@ def test_kernel_statistics_equal_the_profilers_own(corpus_run):
 def test_call_statistics_equal_the_profilers_own(corpus):
     folder = corpus["rocprofv3-csv/llamacpp-api-r9700"].path
     assert_equal_statistics(summary_of(folder)["calls"], next(folder.glob("*_hip_api_stats.csv")))
+
+
+@each_run(where=lambda run: run.expected["dispatches"])
+def test_kernel_time_is_divided_without_a_rest(corpus_run):
+    summary = summary_of(corpus_run.path)
+    parts = ("compute_ns", "copying_ns", "communication_ns")
+    divided = sum(process[part] for process in summary["processes"] for part in parts)
+    assert divided == corpus_run.expected["kernel_ns"]
+    by_name = sum(row["total_ns"] for row in summary["kernels"] if row["copying"])
+    assert sum(row["kernel_ns"] for row in summary["copies"]) == by_name

@@ -51,7 +51,13 @@ def kernel_figures(trace: Trace) -> tuple[list[Row], list[Work]]:
         for batch in process.batches(Untimed, ["kernel"]):
             untimed.update(names[kernel] for kernel in column(batch, "kernel").tolist())
     rows = [
-        {"name": name, **row, "calls": row["calls"] + untimed[name], "untimed": untimed[name], "copying": is_copying(name)}
+        {
+            "name": name,
+            **row,
+            "calls": row["calls"] + untimed[name],
+            "untimed": untimed[name],
+            "copying": is_copying(name),
+        }
         for name, row in durations.rows().items()
         if row["calls"] or untimed[name]
     ]

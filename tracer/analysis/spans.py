@@ -27,9 +27,7 @@ def call_rows(trace: Trace) -> list[Row]:
         for kind, fields in ((Call, ["name", "api"]), (Collective, ["name"])):
             for batch in process.batches(kind, ["start", "end", *fields]):
                 apis = column(batch, "api") if kind is Call else words.index("rccl")
-                slots = slots_of(
-                    durations, column(batch, "name").astype(np.int64) << 8 | apis, key
-                )
+                slots = slots_of(durations, column(batch, "name").astype(np.int64) << 8 | apis, key)
                 durations.add(slots, column(batch, "end") - column(batch, "start"))
     rows = [
         {"name": name, "category": category, **row}

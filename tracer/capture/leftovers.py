@@ -62,7 +62,9 @@ class Leftovers:
                     ended[kind] = with_column(ended[kind], "unfinished", np.ones(batch.num_rows))
         return ended
 
-    def count_losses(self, catalogue: Catalogue, status: Status, missing_rows: int, live: bool) -> None:
+    def count_losses(
+        self, catalogue: Catalogue, status: Status, missing_rows: int, live: bool
+    ) -> None:
         """Enter the collector's counters, and the rows that it wrote and we did not find."""
         for loss in self._losses:
             if loss.reason != _AWAITING_HIP:

@@ -59,7 +59,12 @@ def _compared(paths: Mapping[str, Path], selection: Selection, by: str) -> dict[
             raise InputError(f"{path} has no timed kernels to compare. Check it, and the filters.")
         notes += [f"{side}: {note}" for note in trace.notes if not note.startswith(ANCHOR_NOTE)]
         losses.update(trace.losses)
-    return compare(sides[0], sides[1], _FIGURE[by]) | {"before_copying_ns": copying[0], "after_copying_ns": copying[1], "losses": dict(losses), "notes": notes}
+    return compare(sides[0], sides[1], _FIGURE[by]) | {
+        "before_copying_ns": copying[0],
+        "after_copying_ns": copying[1],
+        "losses": dict(losses),
+        "notes": notes,
+    }
 
 
 def _failures(comparison: Mapping[str, Any], percent: float, min_total: int, by: str) -> list[str]:

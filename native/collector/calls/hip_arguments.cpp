@@ -114,8 +114,9 @@ class ConfiguredStreams {
   }
 
   std::optional<std::uint64_t> pop() {
-    if (depth_ == 0 || --depth_ >= handles_.size()) return {};
-    return handles_[depth_];
+    if (depth_ == 0) return {};
+    --depth_;
+    return depth_ < handles_.size() ? std::optional(handles_[depth_]) : std::nullopt;
   }
 
  private:
@@ -244,7 +245,9 @@ std::uint64_t HipArguments::bytes_with(Read value_at) const noexcept {
   for (unsigned i = 0; i < factors_; ++i) bytes *= value_at(factor_places_[i]).value_or(0);
   if (!sizes_place_) return bytes;
   const auto* sizes = reinterpret_cast<const std::size_t*>(value_at(*sizes_place_).value_or(0));
-  return sizes != nullptr ? std::accumulate(sizes, sizes + value_at(length_place_).value_or(0), bytes) : 0;
+  return sizes != nullptr
+             ? std::accumulate(sizes, sizes + value_at(length_place_).value_or(0), bytes)
+             : 0;
 }
 
 template <class Read>
@@ -284,6 +287,13 @@ void HipArguments::describe_with(Read value_at, const schema::Call& row) const n
   if (const auto kind = value_at(kind_place_)) call.direction = direction_of_kind(*kind);
 }
 
+template <class Read>
+void HipArguments::skip_with(Read value_at) const noexcept {
+  if (!bears_on_later_calls()) return;
+  const std::optional<std::uint64_t> handle = stream_with(value_at);
+  if (handle && stream_ == Stream::kDestroyed) forget_stream(*handle);
+}
+
 schema::Call HipArguments::read(const Invocation& invocation) const noexcept {
   return read_with(values_in(invocation));
 }
@@ -292,7 +302,8 @@ schema::Call HipArguments::read(const char* structure) const noexcept {
   return read_with(values_in(structure));
 }
 
-void HipArguments::describe_work(const Invocation& invocation, const schema::Call& row) const noexcept {
+void HipArguments::describe_work(const Invocation& invocation,
+                                 const schema::Call& row) const noexcept {
   describe_with(values_in(invocation), row);
 }
 
@@ -300,9 +311,10 @@ void HipArguments::describe_work(const char* structure, const schema::Call& row)
   describe_with(values_in(structure), row);
 }
 
-void HipArguments::follow(const Invocation& invocation) const noexcept {
-  const std::optional<std::uint64_t> handle = stream_with(values_in(invocation));
-  if (handle && stream_ == Stream::kDestroyed) forget_stream(*handle);
+void HipArguments::skip(const Invocation& invocation) const noexcept {
+  skip_with(values_in(invocation));
 }
+
+void HipArguments::skip(const char* structure) const noexcept { skip_with(values_in(structure)); }
 
 }  // namespace wavespan::calls

@@ -24,10 +24,10 @@ class HipArguments {
   void describe_work(const Invocation& invocation, const schema::Call& row) const noexcept;
   void describe_work(const char* structure, const schema::Call& row) const noexcept;
 
-  // In place of read(), for a call that is not recorded but may bear on later ones.
-  void skip(const Invocation& invocation) const noexcept {
-    if (stream_ >= Stream::kDestroyed) follow(invocation);
-  }
+  // In place of read(), for a call that is not recorded.
+  [[nodiscard]] bool bears_on_later_calls() const noexcept { return stream_ >= Stream::kDestroyed; }
+  void skip(const Invocation& invocation) const noexcept;
+  void skip(const char* structure) const noexcept;
 
  private:
   // An argument of up to 64 bits.
@@ -57,12 +57,13 @@ class HipArguments {
   std::optional<std::uint64_t> stream_with(Read value_at) const noexcept;
   template <class Read>
   void describe_with(Read value_at, const schema::Call& row) const noexcept;
-  void follow(const Invocation& invocation) const noexcept;
+  template <class Read>
+  void skip_with(Read value_at) const noexcept;
 
   Stream stream_ = Stream::kNone;
   Place stream_place_;
   std::uint8_t stream_in_structure_ = 0;  // its offset
-  Place length_place_;  // of a list of launches or of sizes
+  Place length_place_;                    // of a list of launches or of sizes
   std::optional<Place> sizes_place_;
   Moves moves_ = Moves::kNothing;
   schema::Direction direction_ = schema::Direction::kUnknown;

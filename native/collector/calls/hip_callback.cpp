@@ -6,13 +6,13 @@
 #include <new>
 #include <optional>
 
-#include "sources/hip/activity.h"
 #include "calls/hip_arguments.h"
 #include "calls/hip_table.h"
-#include "sources/hip/symbols.h"
-#include "sources/hip/tickets.h"
 #include "calls/open_call.h"
 #include "calls/rccl_group.h"
+#include "sources/hip/activity.h"
+#include "sources/hip/symbols.h"
+#include "sources/hip/tickets.h"
 #include "support/guarded.h"
 #include "support/warn.h"
 
@@ -35,6 +35,7 @@ struct Function {
 struct Frame {
   const Function* function;
   bool records_call;
+  bool reads_arguments;
   std::optional<OpenCall<schema::Call>> call;
 };
 
@@ -93,6 +94,8 @@ void enter(std::uint32_t /*operation*/, CallRecord* record) noexcept {
       function.arguments->describe_work(record->arguments.data(), frame.call->row());
     }
     rccl_group::launching_on(frame.call->row().stream);
+  } else if (frame.reads_arguments) {
+    function.arguments->skip(record->arguments.data());
   }
   if (record->ticket != 0) hip_tickets::open(record->ticket, function.work);
 }
@@ -104,24 +107,28 @@ void exit(std::uint32_t /*operation*/, CallRecord* record) noexcept {
 }
 
 int report_call(std::uint32_t operation, CallRecord& record) {
-  const bool records_call = context::wanted(category::kHip) && !hip_table_is_hooked();
+  const bool gives_calls = state::enabled(category::kHip) && !hip_table_is_hooked();
+  const bool records_call = gives_calls && context::wanted(category::kHip);
   const bool gives_tickets = hip_activity::running();
-  if (!(records_call || gives_tickets) || inside_hip || operation >= functions.size()) {
+  if (!(gives_calls || gives_tickets) || inside_hip || operation >= functions.size()) {
     return kUnwanted;
   }
   const Function* function = functions[operation].load(std::memory_order_acquire);
   if (function == nullptr) function = introduce(operation);
   const bool needs_ticket = gives_tickets && function->work != hip_tickets::Work::kNone;
-  if (!function->recorded || !(records_call || needs_ticket)) return kUnwanted;
+  const bool reads_arguments = gives_calls && function->arguments != nullptr &&
+                               (records_call || function->arguments->bears_on_later_calls());
+  if (!function->recorded || !(records_call || reads_arguments || needs_ticket)) return kUnwanted;
 
   inside_hip = true;
   auto* frame = new (record.frame.data()) Frame;
   frame->function = function;
   frame->records_call = records_call;
+  frame->reads_arguments = reads_arguments;
   record.ticket = needs_ticket ? hip_tickets::issue() : 0;
   record.exit = exit;
   // For an `enter`, HIP copies each text argument to the heap and never frees it.
-  record.enter = records_call && function->arguments != nullptr ? enter : nullptr;
+  record.enter = reads_arguments ? enter : nullptr;
   if (record.enter == nullptr) enter(operation, &record);
   return kWanted;
 }

@@ -5,12 +5,12 @@
 #include <optional>
 #include <string>
 
-#include "sources/hip/activity.h"
 #include "calls/hip_callback.h"
 #include "calls/hip_library.h"
 #include "calls/hip_table.h"
 #include "capture/capture.h"
 #include "hsa/functions.h"
+#include "sources/hip/activity.h"
 #include "state/request.h"
 #include "state/service.h"
 #include "state/switches.h"

@@ -118,8 +118,15 @@ inline Launch launch(std::uint32_t operations = 1) noexcept {
   const bool in_call = call.correlation != 0;
   const std::uint32_t ordinal = in_call ? call.operations + 1 : 0;
   if (in_call) call.operations += operations;
-  return {call.correlation, current.collective, call.start != 0 ? call.start : boot_ns(),
-          trace(), call.bytes, thread_id(), call.stream, ordinal, call.direction};
+  return {call.correlation,
+          current.collective,
+          call.start != 0 ? call.start : boot_ns(),
+          trace(),
+          call.bytes,
+          thread_id(),
+          call.stream,
+          ordinal,
+          call.direction};
 }
 
 inline void select_by_marker(bool only_inside_ranges) noexcept {

@@ -1,5 +1,6 @@
 """What is particular to `--source hip`."""
 
+import json
 import os
 import signal
 from collections import Counter
@@ -7,7 +8,8 @@ from collections import Counter
 import pytest
 
 from support.calls import Outputs, hip_program
-from support.programs import library, program
+from support.cli import wavespan
+from support.programs import code_object, library, program
 from support.puppet import kernels_in
 from support.waiting import eventually
 from wavespan.schemas.records import Dispatch
@@ -31,12 +33,16 @@ def test_only_work_launched_in_the_range_is_recorded_each_piece_with_an_arrow(gp
     hip.end()
     out = Outputs(gpu.capture)
     assert out.summary["losses"] == {}
-    assert (out.summary["counts"]["kernel"], out.summary["counts"]["copy"]) == (5, 1)
-    assert Counter((arrow["call"], arrow["category"]) for arrow in out.arrows()) == {
-        ("hipGraphLaunch", "kernel"): 4,
-        ("hipGraphLaunch", "copy"): 1,
-        ("hipModuleLaunchKernel", "kernel"): 1,
-    }
+    copies = int(gpu.release < "6.4")  # from then on, a graph copies with a kernel
+    counts = out.summary["counts"]
+    assert (counts["kernel"], counts.get("copy", 0)) == (6 - copies, copies)
+    assert Counter((arrow["call"], arrow["category"]) for arrow in out.arrows()) == Counter(
+        {
+            ("hipGraphLaunch", "kernel"): 5 - copies,
+            ("hipGraphLaunch", "copy"): copies,
+            ("hipModuleLaunchKernel", "kernel"): 1,
+        }
+    )
 
 
 @pytest.mark.parametrize(("last_function", "known"), [(459, True), (460, False)])
@@ -53,13 +59,39 @@ def test_a_later_hip_gives_its_kernels_and_if_it_is_known_their_calls(gpu, last_
     assert out.summary["losses"] == {"hip_record_unusable": 1}
 
 
-def test_after_a_kill_the_capture_says_that_the_last_batch_may_be_missing(gpu):
+@pytest.mark.rocm("6.3.3", "6.4.3", "7.2.4")
+def test_after_a_kill_each_launch_is_recorded_or_counted(gpu):
     hip = hip_program(gpu, "--source=hip")
     hip.do("launch 9")
-    hip.do("wait")
-    eventually(lambda: kernels_in(gpu.capture).total() == 9)
+    hip.do("graph 6 1")
+    eventually(lambda: kernels_in(gpu.capture).total() == 15)
+    for order in ("queue 2500", "hang", "queue 4"):
+        hip.do(order)
+    assert Outputs(gpu.capture).summary["losses"] == {}  # while their records may yet come
+    eventually(lambda: len(gpu.kernels()) >= 15 + 2500)
     os.kill(hip.pid, signal.SIGKILL)
     hip.process.wait()
     summary = Outputs(gpu.capture).summary
-    assert summary["counts"]["kernel"] == 9
-    assert any("may be missing, and are not counted" in note for note in summary["notes"])
+    lost = summary["losses"].pop("launch_not_reported_by_hip")
+    assert (summary["counts"]["kernel"] + lost, summary["losses"]) == (15 + 2505, {})
+    assert lost >= 5
+    assert any("HIP had not yet reported" in note for note in summary["notes"])
+
+
+@pytest.mark.rocm("6.3.3", "6.4.3", "7.2.4")
+def test_a_kernel_has_one_name_in_and_out_of_graphs_and_from_each_source(gpu):
+    symbols = ["_Z5scaleI3BoxIS0_IfEEEvmPi", "_Z4castIDF16_Lb1EEvmPi", "f"]
+    captures = [gpu.folder / source for source in ("queues", "hip")]
+    for gpu.capture in captures:
+        hip = hip_program(gpu, f"--source={gpu.capture.name}")
+        hip.do("tour")
+        for symbol in symbols:
+            hip.do(f"use {code_object('templates')} {symbol}")
+            hip.do("graph 2 1")
+            if symbol != symbols[1]:
+                hip.do("launch 1")
+        hip.end()
+        assert kernels_in(gpu.capture) >= Counter(dict(zip(symbols, (3, 2, 3), strict=True)))
+    changes = json.loads(wavespan("diff", *captures, "--json").stdout)["kernels"]
+    assert len(changes) == len(symbols) + 2
+    assert all(row["before_calls"] == row["after_calls"] for row in changes)

@@ -94,7 +94,8 @@ void take_dispatch(const Record& record) {
   if (!launch || agent == nullptr) return;
   const std::string_view name = record.kernel_name != nullptr ? record.kernel_name : "";
   const std::uint32_t id_and_selected = kernel_ids.get(std::hash<std::string_view>()(name), [&] {
-    const kernels::Kernel kernel = kernels::named(record.command == kGraphCommand ? hip_symbols::symbol_of(name) : std::string(name));
+    const kernels::Kernel kernel = kernels::named(
+        record.command == kGraphCommand ? hip_symbols::symbol_of(name) : std::string(name));
     return kernel.id << 1 | (kernel.selected ? 1U : 0U);
   });
   if ((id_and_selected & 1) == 0) return;
@@ -127,7 +128,8 @@ schema::Direction direction_of(std::uint32_t command) {
 // HIP reports its copy and fill kernels as copies. What a copy engine did is recorded through HSA,
 // so it does not matter that HIP 7 often has its times wrong.
 void take_copy(const Record& record) {
-  const auto copy = hip_tickets::redeem_copy(record.ticket, {record.bytes, direction_of(record.command)});
+  const auto copy =
+      hip_tickets::redeem_copy(record.ticket, {record.bytes, direction_of(record.command)});
   if (!copy || !state::enabled(category::kCopy)) return;
   const Agent* const agent = usable_agent(record);
   if (agent == nullptr) return;

@@ -22,7 +22,8 @@ struct Match {
   bool all_by_engines = false;
 };
 
-// The pieces of a call that makes several copies. All lists share a ring, in which the oldest pieces give way.
+// The pieces of a call that makes several copies. All lists share a ring, in which the oldest
+// pieces give way.
 class List {
  public:
   // `owner` is different for each use of any list.

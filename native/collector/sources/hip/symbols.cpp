@@ -63,7 +63,8 @@ class LoadedSymbols final : public CodeObjectListener {
     const UndisturbedLock lock(mutex_);
     for (auto& [executable, index] : indexes_) {
       if (!index) hsa::executable_iterate_symbols(executable, add_to_index, &index.emplace());
-      if (const auto found = index->find(hash); found != index->end()) return text_of(found->second);
+      if (const auto found = index->find(hash); found != index->end())
+        return text_of(found->second);
     }
     return std::string(name);
   }
@@ -91,7 +92,8 @@ void find_demangler() noexcept {
   constexpr const char* kName = "__cxa_demangle";
   // In the order in which the loader looked for it on HIP's behalf.
   void* found = dlsym(RTLD_DEFAULT, kName);
-  if (found == nullptr) guarded([&] { found = library_symbol(loaded_library("libamdhip64"), kName); });
+  if (found == nullptr)
+    guarded([&] { found = library_symbol(loaded_library("libamdhip64"), kName); });
   demangler = reinterpret_cast<Demangler>(found);
 }
 

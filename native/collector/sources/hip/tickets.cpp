@@ -225,7 +225,8 @@ std::optional<CopyByKernels> redeem_copy(std::uint64_t number, ReportedCopy copy
   }
   const std::optional<Match> match = match_with_engines(*cause, copy, with_host);
   // HIP also reports what the CPU copied, with the times of other work.
-  if (calls_submit && cause->ticket != nullptr && cause->ticket->packets == cause->ticket->barriers) {
+  if (calls_submit && cause->ticket != nullptr &&
+      cause->ticket->packets == cause->ticket->barriers) {
     return {};
   }
   if (!match) undecided.add();

@@ -3,6 +3,7 @@
 //
 //   copy FROM TO BYTES    between `device`, `pinned` and `pageable` memory, on a stream
 //   guess FROM TO BYTES   the same with hipMemcpyDefault
+//   batch COUNT BYTES...  from pinned memory to the device, in one call
 //   fill OFFSET BYTES
 //   capture, replay       the orders between them become a graph, which runs once
 //   break-engine AFTER    the runtime refuses copies for an engine, but for the next AFTER
@@ -69,6 +70,15 @@ int main() {
       const auto kind = HipCopyKind((from == "device") * 2 + (to == "device"));
       OK(hipMemcpyAsync(memory.at(to) + (from == to ? kRoom / 2 : 0), memory.at(from),
                         next<size_t>(), order == "guess" ? kDefault : kind, stream));
+    } else if (order == "batch") {
+      std::vector<size_t> sizes(next<size_t>());
+      for (size_t& size : sizes) size = next<size_t>();
+      std::vector<void*> to(sizes.size(), memory["device"]), from(sizes.size(), memory["pinned"]);
+      using Batch = int(void**, void**, size_t*, size_t, void*, void*, size_t, size_t*, HipHandle);
+      size_t failed;
+      OK(reinterpret_cast<Batch*>(dlsym(RTLD_DEFAULT, "hipMemcpyBatchAsync"))(
+          to.data(), from.data(), sizes.data(), sizes.size(), nullptr, nullptr, 0, &failed,
+          stream));
     } else if (order == "fill") {
       char* const first = memory["device"] + next<size_t>();
       OK(hipMemsetAsync(first, 7, next<size_t>(), stream));

@@ -127,6 +127,15 @@ void short_lived_streams(long count, long launches) {
   }
 }
 
+// Until the new stream has the handle of the one before it, or enough tries have failed.
+void renew_first_stream() {
+  const HipHandle old = first;
+  for (int tries = 0; tries == 0 || (first != old && tries < 20); tries++) {
+    OK(hipStreamDestroy(first));
+    OK(hipStreamCreate(&first));
+  }
+}
+
 void replay_graph(long size, long replays) {
   HipHandle graph, runnable[2];
   OK(hipStreamBeginCapture(first, 0));
@@ -195,6 +204,18 @@ int main(int, char** argv) {
       launch_and_wait(number());
     } else if (order == "leave") {
       launch(beta, second);
+    } else if (order == "hang") {
+      launch(beta, first, 3'600'000 * kMs);
+    } else if (order == "queue") {
+      for (long i = number(); i > 0; i--) launch(alpha, first);
+    } else if (order == "renew") {
+      renew_first_stream();
+    } else if (order == "use") {
+      std::string path, symbol;
+      std::cin >> path >> symbol;
+      OK(hipModuleLoad(&module, path.c_str()));
+      OK(hipModuleGetFunction(&alpha, module, symbol.c_str()));
+      beta = alpha;
     } else if (order == "graph") {
       const long size = number();
       replay_graph(size, number());
