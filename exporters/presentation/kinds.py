@@ -198,7 +198,11 @@ class Presenter:
                 Lookup(column(batch, "detail"), self._details),
                 Lookup(column(batch, "stream"), self._streams),
             ],
-            [_known(batch, "correlation", "correlation_id"), _known(batch, "bytes")],
+            [
+                _known(batch, "correlation", "correlation_id"),
+                _known(batch, "bytes"),
+                _known(batch, "return_code"),
+            ],
         )
 
     def _collective(self, batch: pa.RecordBatch) -> Spans:
@@ -215,6 +219,8 @@ class Presenter:
                 _address(batch, "communicator"),
                 _known(batch, "rank", unknown=-1),
                 _known(batch, "peer", unknown=-1),
+                _known(batch, "collective", "collective_id"),
+                _known(batch, "return_code"),
             ],
         )
 

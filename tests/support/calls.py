@@ -12,10 +12,18 @@ from support.trace_processor import open_trace
 from wavespan.importers import read_inputs
 from wavespan.schemas.records import Call
 
+# The only name that HIP 6.0 exports it by.
+_MANGLED_LAUNCH = (
+    "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjm"
+    "P12ihipStream_tPPvS4_P11ihipEvent_tS6_j"
+)
+
 
 def hip_program(gpu, *flags, **variables):
     """Start the program under `record`, on one GPU: HIP compiles its own kernels for each."""
-    command = gpu.record_command(gpu.program("hip_orders"), code_object(), flags=["-q", *flags])
+    renamed = [f"-DhipExtModuleLaunchKernel={_MANGLED_LAUNCH}"] if gpu.release == "6.0.2" else []
+    program = gpu.program("hip_orders", flags=renamed)
+    command = gpu.record_command(program, code_object(), flags=["-q", *flags])
     return Puppet(gpu.start(*command, VGPU_GPUS=1, **variables))
 
 

@@ -1,9 +1,11 @@
-// The HIP runtime that the process has loaded, and its one place for a tracer's callback.
+// A loaded copy of the HIP runtime, and its one place for a tracer's callback.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
+
+#include "support/libraries.h"
 
 namespace wavespan::calls {
 
@@ -11,8 +13,9 @@ class HipLibrary {
  public:
   using Callback = int (*)(std::uint32_t domain, std::uint32_t operation, void* data);
 
-  // Nothing if HIP is not loaded. What it finds stays loaded. It calls nothing in HIP.
-  static std::optional<HipLibrary> find();
+  // Nothing if it has no place for a callback. Else it stays loaded, which takes the dynamic
+  // loader's lock. This calls nothing in HIP.
+  static std::optional<HipLibrary> keep(const LoadedLibrary& library);
 
   // Installs the callback unless another tracer has one. False if so.
   bool claim(Callback ours);
@@ -32,6 +35,7 @@ class HipLibrary {
 
   void (*register_callback_)(Callback) = nullptr;
   const char* (*api_name_)(std::uint32_t) = nullptr;
+  LoadedLibrary::Range variables_;
   bool is_6_or_7_ = false;
   bool registered_ = false;
   Callback* callback_ = nullptr;  // HIP's own variable, once found

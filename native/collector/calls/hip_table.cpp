@@ -9,6 +9,7 @@
 #include "calls/hip_names.h"
 #include "calls/hooks.h"
 #include "calls/rccl_group.h"
+#include "calls/table_search.h"
 #include "state/activation.h"
 #include "state/request.h"
 
@@ -20,6 +21,11 @@ namespace {
 constexpr std::array<std::string_view, 4> kForTools{
     "hipApiName", "hipKernelNameRef", "hipKernelNameRefByPtr", "hipGetStreamDeviceId"};
 
+// They give a text or a structure, or report on an earlier call.
+constexpr std::array<std::string_view, 6> kWithoutOwnStatus{
+    "hipGetErrorName", "hipGetErrorString",  "hipCreateChannelDesc",
+    "hipGetLastError", "hipExtGetLastError", "hipPeekAtLastError"};
+
 std::atomic<bool> hooked{false};
 
 Word record_with_arguments(const Invocation& invocation) {
@@ -28,25 +34,45 @@ Word record_with_arguments(const Invocation& invocation) {
   const auto& arguments = *static_cast<const HipArguments*>(invocation.hook.detail);
   OpenCall call(invocation.hook.name, arguments.read(invocation));
   rccl_group::launching_on(call.row().stream);
-  return invocation.forward();
+  return invocation.forward(call);
+}
+
+Returns hip_returns(std::string_view name) {
+  constexpr std::int32_t kNotReady = 600;
+  if (name == "hipEventQuery" || name == "hipStreamQuery" || name == "hipStreamQuery_spt") {
+    return {true, {kNotReady}};
+  }
+  return {std::count(kWithoutOwnStatus.begin(), kWithoutOwnStatus.end(), name) == 0};
+}
+
+void hook_hip_table(void* table) {
+  for (const NamedSlot& function : unhooked_slots(table, {"HIP", category::kHip, kHipNames})) {
+    if (std::find(kForTools.begin(), kForTools.end(), function.name) != kForTools.end()) continue;
+    const Returns returns = hip_returns(function.name);
+    if (const HipArguments* arguments = HipArguments::of(function.name)) {
+      install_hook(function, returns, record_with_arguments, arguments);
+    } else {
+      install_hook(function, returns, record_call<category::kHip, schema::Api::kHip>);
+    }
+    hooked = true;
+  }
 }
 
 class HipTableService final : public Service {
   void patch_library(const LibraryTables& library) override {
-    if (library.name != "hip" || !state::may_need(category::kHip)) return;
-    for (const auto& [name, slot] : name_slots(library, kHipNames)) {
-      if (std::find(kForTools.begin(), kForTools.end(), name) != kForTools.end()) continue;
-      if (const HipArguments* arguments = HipArguments::of(name)) {
-        install_hook(slot, name, record_with_arguments, arguments);
-      } else {
-        install_hook(slot, name, record_call<category::kHip, schema::Api::kHip>);
-      }
-      hooked = true;
-    }
+    if (library.name == "hip" && state::may_need(category::kHip)) hook_hip_table(library.tables[0]);
   }
 };
 
 }  // namespace
+
+bool find_hip_table(const LoadedLibrary& hip) {
+  constexpr std::size_t kSynchronizeSlot = 66;
+  if (offers_its_table(hip)) return true;
+  void* const table = table_behind(hip, hip.function("hipDeviceSynchronize"), kSynchronizeSlot);
+  hook_hip_table(table);
+  return table != nullptr;
+}
 
 bool hip_table_is_hooked() noexcept { return hooked.load(std::memory_order_relaxed); }
 

@@ -1,8 +1,14 @@
 #pragma once
 
+#include "support/libraries.h"
+
 namespace wavespan::calls {
 
-// Whether HIP's calls reach us through its dispatch table, which AMD's builds offer from ROCm 6.2.
+// Hooks the dispatch table of one copy of HIP, unless that will offer it or has none, as in 6.0.
+// False if its calls will not reach us that way.
+bool find_hip_table(const LoadedLibrary& hip);
+
+// Whether HIP's calls reach us through a dispatch table.
 bool hip_table_is_hooked() noexcept;
 
 }  // namespace wavespan::calls

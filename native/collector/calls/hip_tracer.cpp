@@ -1,15 +1,23 @@
-// Holds HIP's one place for a tracer's callback while a session needs it. roctracer, and with it
-// older torch.profiler, takes the place without asking: we give way, say so, and come back after.
+// Holds each HIP's one place for a tracer's callback while a session needs it. roctracer, and with
+// it older torch.profiler, takes the place without asking: we give way, say so, and come back
+// after.
+#include <array>
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <tuple>
+#include <utility>
 
 #include "calls/hip_activity.h"
 #include "calls/hip_callback.h"
 #include "calls/hip_library.h"
 #include "calls/hip_table.h"
+#include "calls/library_loads.h"
+#include "calls/library_notes.h"
 #include "capture/capture.h"
+#include "gpu/code_objects.h"
 #include "hsa/functions.h"
 #include "state/request.h"
 #include "state/service.h"
@@ -26,11 +34,38 @@ namespace {
 
 constexpr std::int64_t kWatchPeriodNs = kNsPerSecond / 5;
 
+struct HipCopy {
+  enum class Record : std::uint8_t { kNotAsked, kKnown, kUnknown };
+
+  HipLibrary library;
+  std::atomic<Record> record{Record::kNotAsked};
+  bool claimed = false;  // under the tracer's lock
+};
+
+// Filled without a lock, as the dynamic loader's is held then.
+std::array<std::atomic<HipCopy*>, 4> hip_copies{};
+
+// The callback checks only the first copy's release for itself.
+template <std::size_t kCopy>
+int report_if_known(std::uint32_t domain, std::uint32_t operation, void* data) noexcept {
+  constexpr std::uint32_t kCallDomain = 3;
+  constexpr int kDeclined = 1;
+  HipCopy& copy = *hip_copies[kCopy];
+  if (domain == kCallDomain && copy.record == HipCopy::Record::kNotAsked) {
+    const bool known = copy.library.has_known_call_record();
+    copy.record = known ? HipCopy::Record::kKnown : HipCopy::Record::kUnknown;
+    if (!known) warn_once("wavespan does not know the callback of a further copy of HIP.");
+  }
+  if (domain == kCallDomain && copy.record == HipCopy::Record::kUnknown) return kDeclined;
+  return hip_callback::report(domain, operation, data);
+}
+constexpr std::array<HipLibrary::Callback, hip_copies.size()> kCallbackOfCopy{
+    hip_callback::report, report_if_known<1>, report_if_known<2>, report_if_known<3>};
+
 struct TracerState {
   std::mutex mutex;
-  std::optional<HipLibrary> hip;
   bool active = false;  // between gpu_started() and gpu_stopping()
-  bool claimed = false;
+  bool prepared = false;
   bool watching = false;
   bool conflict_noted = false;
 };
@@ -56,19 +91,24 @@ void note_conflict(const HipLibrary& hip, bool still_there) {
 
 // Returns whether the callback is needed.
 bool claim_or_release(TracerState& state) {
-  if (!state.hip) return false;
-  if (!state.active || !(needs_calls() || hip_activity::needed())) {
-    state.hip->release(hip_callback::report);
-    return state.claimed = false;
+  if (hip_copies[0] == nullptr) return false;
+  if (!std::exchange(state.prepared, true)) hip_callback::prepare(hip_copies[0].load()->library);
+  const bool needed = state.active && (needs_calls() || hip_activity::needed());
+  for (std::size_t i = 0; i < hip_copies.size() && hip_copies[i] != nullptr; ++i) {
+    HipCopy& copy = *hip_copies[i];
+    if (!needed) {
+      copy.library.release(kCallbackOfCopy[i]);
+      copy.claimed = false;
+      continue;
+    }
+    // roctracer leaves the place empty when it stops.
+    const bool displaced = copy.claimed && copy.library.is_vacant();
+    copy.claimed = copy.library.claim(kCallbackOfCopy[i]);
+    if ((displaced || !copy.claimed) && !std::exchange(state.conflict_noted, true)) {
+      note_conflict(copy.library, !copy.claimed);
+    }
   }
-  // roctracer leaves the place empty when it stops.
-  const bool displaced = state.claimed && state.hip->is_vacant();
-  state.claimed = state.hip->claim(hip_callback::report);
-  if ((displaced || !state.claimed) && !state.conflict_noted) {
-    note_conflict(*state.hip, !state.claimed);
-    state.conflict_noted = true;
-  }
-  return true;
+  return needed;
 }
 
 void watch(Worker& worker) {
@@ -86,28 +126,49 @@ void start_watching(TracerState& state) {
   }
 }
 
-void look_for_hip() {
-  // Outside the lock: it takes the loader's, which a thread holds while a library starts HIP.
-  const std::optional<HipLibrary> found = HipLibrary::find();
+void claim_new_copies() {
+  if (!hsa::usable()) return;
   auto& state = forever<TracerState>();
   const std::lock_guard lock(state.mutex);
-  if (state.hip || !found) return;
-  hip_callback::prepare(state.hip.emplace(*found));
   start_watching(state);
 }
 
 // Something else, such as MPI, may have started HSA before HIP was loaded.
 hsa::Status init_again() {
-  if (hsa::usable()) guarded(look_for_hip);
+  guarded(claim_new_copies);
   return next_init();
 }
 
-class HipTracerService final : public Service {
+// Calls that come through a table would come twice, so one table silences every callback's calls.
+void note_missing_table(const LoadedLibrary& library, bool has_table) {
+  static std::atomic<bool> some_have{false};
+  static std::atomic<bool> some_lack{false};
+  (has_table ? some_have : some_lack) = true;
+  if (some_have && some_lack) {
+    note_in_each_capture(category::kHip,
+                         "Several copies of HIP are loaded, and only some have a function table "
+                         "that wavespan can find. The calls of the others are not recorded.");
+  }
+  // ROCm 6.0 has no table, nor this function of 6.1.
+  if (!has_table && library.function("hipDrvGraphAddMemcpyNode") != nullptr) {
+    note_in_each_capture(
+        category::kHip,
+        std::string(library.file_name()) +
+            " was built without rocprofiler-register, and its code has a shape in which wavespan "
+            "cannot find the function table. Any calls that are recorded come from HIP's "
+            "callback, which gives no return codes.");
+  }
+}
+
+class HipTracerService final : public Service, CodeObjectListener {
   void patch_runtime() override {
     if (!state::may_need(category::kHip | category::kKernel)) return;
     next_init.install(init_again);
-    look_for_hip();
+    code_objects::listen(*this);
   }
+
+  // A copy whose load went unnoticed has been found by now, or will be at the next.
+  void code_object_loaded(const CodeObjectLoad& /*load*/) override { claim_new_copies(); }
 
   void gpu_started(const Settings& /*settings*/) override {
     auto& state = forever<TracerState>();
@@ -132,6 +193,23 @@ class HipTracerService final : public Service {
 };
 
 }  // namespace
+
+void hip_loaded(const LoadedLibrary& library) {
+  if (!state::may_need(category::kHip | category::kKernel)) return;
+  const std::optional<HipLibrary> hip = HipLibrary::keep(library);
+  if (!hip) return;
+  if (state::may_need(category::kHip)) note_missing_table(library, find_hip_table(library));
+  auto copy = std::unique_ptr<HipCopy>(new HipCopy{*hip});
+  for (auto& place : hip_copies) {
+    if (HipCopy* vacant = nullptr; place.compare_exchange_strong(vacant, copy.get())) {
+      std::ignore = copy.release();
+      return;
+    }
+  }
+  warn_once("too many copies of HIP are loaded, so the callback of %s is not used.",
+            library.path());
+}
+
 }  // namespace calls
 
 Service& hip_tracer_service() {

@@ -1,9 +1,13 @@
 #include "calls/hooks.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <new>
 #include <stdexcept>
+#include <string>
+
+#include "calls/library_notes.h"
 
 // Stub N puts N in a register that no hooked function takes an argument in, and jumps on with the
 // caller's stack as it is. There are enough for two copies of each library in one process.
@@ -38,7 +42,17 @@ constexpr std::size_t kStubs = 1536;
 constexpr std::size_t kStubBytes = 32;
 
 std::array<Hook, kStubs> hooks;
-std::size_t hook_count = 0;
+std::array<std::atomic<void**>, kStubs> hooked_slots{};
+std::atomic<std::size_t> hook_count{0};
+
+// The first with this handler, or given none with any. kStubs if there is none.
+std::size_t hook_in(void** slot, Handler handler = nullptr) {
+  const std::size_t count = std::min<std::size_t>(hook_count, kStubs);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (hooked_slots[i] == slot && (handler == nullptr || hooks[i].handler == handler)) return i;
+  }
+  return kStubs;
+}
 
 }  // namespace
 
@@ -57,18 +71,18 @@ WAVESPAN_COPIES_STACK Word Invocation::forward() const {
   return reinterpret_cast<Function>(hook.next)(a, b, c, d, e, f, floats[0], floats[1], stack);
 }
 
-void install_hook(void** slot, std::string_view name, Handler handler, const void* detail) {
+void install_hook(void** slot, std::string_view name, Handler handler, const void* detail,
+                  Returns returns) {
+  if (*slot == nullptr) return;
   // A table is filled afresh in each round of hsa_init, and when its library is loaded again.
-  const Hook* const earlier =
-      std::find_if(hooks.data(), hooks.data() + hook_count,
-                   [&](auto& hook) { return hook.slot == slot && hook.handler == handler; });
-  const std::size_t index = earlier - hooks.data();
-  if (index == kStubs) throw std::length_error("too many copies of ROCm's libraries are loaded");
+  std::size_t index = hook_in(slot, handler);
+  if (index == kStubs) index = hook_count++;
+  if (index >= kStubs) throw std::length_error("too many copies of ROCm's libraries are loaded");
   void* const stub = wavespan_stubs + (index * kStubBytes);
-  if (*slot == nullptr || *slot == stub) return;
-  new (&hooks[index]) Hook{*slot, handler, detail, FunctionName(name), slot};
-  hook_count = std::max(hook_count, index + 1);
-  *slot = stub;
+  if (*slot == stub) return;
+  new (&hooks[index]) Hook{*slot, handler, detail, FunctionName(name), returns};
+  hooked_slots[index] = slot;
+  __atomic_store_n(slot, stub, __ATOMIC_RELEASE);
 }
 
 std::vector<NamedSlot> name_slots(void** slots, std::size_t count, std::string_view names) {
@@ -81,10 +95,29 @@ std::vector<NamedSlot> name_slots(void** slots, std::size_t count, std::string_v
   return named;
 }
 
-std::vector<NamedSlot> name_slots(const LibraryTables& library, std::string_view names) {
-  auto* const size = static_cast<std::uint64_t*>(library.tables[0]);
+std::vector<NamedSlot> known_slots(void** slots, std::size_t count, const KnownFunctions& known) {
+  std::vector<NamedSlot> named = name_slots(slots, count, known.names);
+  if (count > named.size()) {
+    note_in_each_capture(known.category,
+                         std::string(known.library) + " is newer than this wavespan: calls to " +
+                             std::to_string(count - named.size()) +
+                             " of its functions are not recorded. Upgrade wavespan.");
+  }
+  return named;
+}
+
+std::vector<NamedSlot> unhooked_slots(void* table, const KnownFunctions& known) {
+  auto* const size = static_cast<std::uint64_t*>(table);
   if (size == nullptr || *size < sizeof *size) return {};
-  return name_slots(reinterpret_cast<void**>(size + 1), (*size / sizeof(void*)) - 1, names);
+  std::vector<NamedSlot> slots =
+      known_slots(reinterpret_cast<void**>(size + 1), (*size / sizeof(void*)) - 1, known);
+  // A library that is loaded again in the same place has its own function back in the slot.
+  const auto is_hooked = [](const NamedSlot& function) {
+    const std::size_t index = hook_in(function.slot);
+    return index < kStubs && *function.slot != hooks[index].next;
+  };
+  slots.erase(std::remove_if(slots.begin(), slots.end(), is_hooked), slots.end());
+  return slots;
 }
 
 }  // namespace wavespan::calls

@@ -26,12 +26,26 @@ struct StackWords {
 struct Invocation;
 using Handler = Word (*)(const Invocation&);
 
+// What a function's result says about its success.
+struct Returns {
+  bool status = true;                    // which is 0 for success
+  std::array<std::int32_t, 2> benign{};  // further statuses that are no failure
+
+  // The status if it is a failure, and else 0.
+  [[nodiscard]] std::int32_t failure(Word result) const noexcept {
+    const auto code = static_cast<std::int32_t>(result);
+    return code != 0 && status && code != benign[0] && code != benign[1] ? code : 0;
+  }
+};
+inline constexpr Returns kStatus{};
+inline constexpr Returns kNoStatus{false};
+
 struct Hook {
   void* next = nullptr;
   Handler handler = nullptr;
   const void* detail = nullptr;  // for the handler
   FunctionName name;
-  void** slot = nullptr;
+  Returns returns;
 };
 
 // One call of a hooked function.
@@ -50,29 +64,51 @@ struct Invocation {
   }
   // Calls the function that was replaced.
   [[nodiscard]] Word forward() const;
+  // The same, inside a recorded call.
+  template <class Row>
+  [[nodiscard]] Word forward(OpenCall<Row>& call) const {
+    const Word result = forward();
+    call.row().return_code = hook.returns.failure(result);
+    return result;
+  }
 };
-
-// Only under the session's lock. `name` and `detail` must last. A null slot stays null.
-void install_hook(void** slot, std::string_view name, Handler handler,
-                  const void* detail = nullptr);
 
 struct NamedSlot {
   std::string_view name;
   void** slot;
 };
 
+// It takes no lock. `name` and `detail` must last. A null slot stays null.
+void install_hook(void** slot, std::string_view name, Handler handler, const void* detail = nullptr,
+                  Returns returns = kNoStatus);
+inline void install_hook(const NamedSlot& function, Returns returns, Handler handler,
+                         const void* detail = nullptr) {
+  install_hook(function.slot, function.name, handler, detail, returns);
+}
+
 // Pairs slots with `names`, which are separated by spaces. Whichever has more is cut short.
 std::vector<NamedSlot> name_slots(void** slots, std::size_t count, std::string_view names);
-// The same for a library's first table, which is its size in bytes followed by the slots.
-std::vector<NamedSlot> name_slots(const LibraryTables& library, std::string_view names);
+
+// The functions of one table, as far as this release of the collector knows them.
+struct KnownFunctions {
+  std::string_view library;  // as users call it
+  Categories category;
+  std::string_view names;  // in the order of their slots, separated by spaces
+};
+
+// Like name_slots(), with a note in the capture if the table is longer than we know.
+std::vector<NamedSlot> known_slots(void** slots, std::size_t count, const KnownFunctions& known);
+// The same for a table that is its size in bytes, followed by the slots. It leaves out those that
+// we have hooked, even if another profiler has since put its own hook on top.
+std::vector<NamedSlot> unhooked_slots(void* table, const KnownFunctions& known);
 
 // The handler for a function of which only the name and the times are recorded.
 template <Categories kCategory, schema::Api kApi, Arrows kArrows = Arrows::kFromThisCall>
 Word record_call(const Invocation& invocation) {
   state::activate();
   if (!context::wanted(kCategory)) return invocation.forward();
-  const OpenCall call(invocation.hook.name, call_to(kApi), kArrows);
-  return invocation.forward();
+  OpenCall call(invocation.hook.name, call_to(kApi), kArrows);
+  return invocation.forward(call);
 }
 
 }  // namespace wavespan::calls

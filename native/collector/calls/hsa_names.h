@@ -80,13 +80,14 @@ inline constexpr std::string_view kHsaAmdNames =
     "hsa_amd_vmem_retain_alloc_handle hsa_amd_vmem_get_alloc_properties_from_handle "
     "hsa_amd_agent_set_async_scratch_limit hsa_amd_queue_get_info "
     "hsa_amd_vmem_address_reserve_align hsa_amd_enable_logging hsa_amd_signal_wait_all "
-    "hsa_amd_memory_get_preferred_copy_engine hsa_amd_portable_export_dmabuf_v2";
+    "hsa_amd_memory_get_preferred_copy_engine hsa_amd_portable_export_dmabuf_v2 "
+    "hsa_amd_ais_file_write hsa_amd_ais_file_read";
 
 inline constexpr std::string_view kHsaImageNames =
     "hsa_ext_image_get_capability hsa_ext_image_data_get_info hsa_ext_image_create "
     "hsa_ext_image_import hsa_ext_image_export hsa_ext_image_copy hsa_ext_image_clear "
     "hsa_ext_image_destroy hsa_ext_sampler_create hsa_ext_sampler_destroy "
     "hsa_ext_image_get_capability_with_layout hsa_ext_image_data_get_info_with_layout "
-    "hsa_ext_image_create_with_layout";
+    "hsa_ext_image_create_with_layout hsa_ext_sampler_create_v2";
 
 }  // namespace wavespan::calls

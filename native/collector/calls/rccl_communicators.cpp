@@ -17,11 +17,11 @@ HandleTable<Communicator, 9> communicators;
 Communicator* find_communicator(std::uint64_t handle) noexcept {
   if (handle == 0) return nullptr;
   if (Communicator* known = communicators.find(handle)) return known;
-  add_communicator(handle, local_id());
+  add_communicator(handle, local_id(), true);
   return communicators.find(handle);
 }
 
-void add_communicator(std::uint64_t handle, std::uint64_t id) noexcept {
+void add_communicator(std::uint64_t handle, std::uint64_t id, bool unmatched) noexcept {
   Communicator* added = handle != 0 ? communicators.find_or_add(handle) : nullptr;
   if (added == nullptr) return;
   added->id = id;
@@ -29,6 +29,8 @@ void add_communicator(std::uint64_t handle, std::uint64_t id) noexcept {
   added->children = 0;
   added->rank = -1;
   added->ranks = 0;
+  added->unmatched = unmatched;
+  added->counted_in = 0;
 }
 
 void forget_communicator(std::uint64_t handle) noexcept {

@@ -12,12 +12,17 @@ struct Group {
 
   std::uint64_t first = 0;
   std::array<std::uint32_t, kMostStreams> streams{};
-  std::array<std::uint32_t, kMostStreams> after_first{};  // each one's collective, less `first`
+  std::array<std::uint32_t, kMostStreams> communicators{};  // the low half of each handle
+  std::array<std::uint32_t, kMostStreams> after_first{};    // each one's id, less `first`
   std::uint16_t count = 0;
   std::uint16_t depth = 0;
 
-  [[nodiscard]] std::size_t place_of(std::uint32_t stream) const {
-    return std::find(streams.begin(), streams.begin() + count, stream) - streams.begin();
+  [[nodiscard]] std::size_t place_in(const std::array<std::uint32_t, kMostStreams>& keys,
+                                     std::uint32_t key) const {
+    return std::find(keys.begin(), keys.begin() + count, key) - keys.begin();
+  }
+  [[nodiscard]] std::uint64_t id_at(std::size_t place) const {
+    return first + (place < count ? after_first[place] : 0);
   }
 };
 
@@ -27,12 +32,28 @@ thread_local Group group;
 
 void begin() noexcept { ++group.depth; }
 
-void add(std::uint64_t collective, std::uint32_t stream) noexcept {
-  if (group.depth == 0 || group.count == Group::kMostStreams) return;
-  if (group.place_of(stream) < group.count) return;
-  if (group.count == 0) group.first = collective;
-  group.streams[group.count] = stream;
-  group.after_first[group.count++] = collective - group.first;
+std::uint64_t add(std::uint64_t collective, std::uint64_t communicator,
+                  std::uint32_t stream) noexcept {
+  if (group.depth == 0) return collective;
+  if (group.first == 0) group.first = collective;
+  // Only HIP's calls tell on which stream a kernel is launched.
+  if (!context::wanted(category::kHip)) return group.first;
+  const std::size_t place = group.place_in(group.streams, stream);
+  if (place < group.count || group.count == Group::kMostStreams) return group.id_at(place);
+
+  const auto key = static_cast<std::uint32_t>(communicator);
+  const std::size_t sibling = group.place_in(group.communicators, key);
+  const std::uint64_t id = sibling < group.count ? group.id_at(sibling) : collective;
+  group.streams[place] = stream;
+  group.communicators[place] = key;
+  group.after_first[place] = id - group.first;
+  ++group.count;
+  return id;
+}
+
+void abandon() noexcept {
+  if (group.depth > 0) --group.depth;
+  if (group.depth == 0) group = {};
 }
 
 Ending::Ending() noexcept {
@@ -47,9 +68,8 @@ Ending::~Ending() {
 }
 
 void detail::choose_collective(std::uint32_t stream) noexcept {
-  const std::size_t place = group.place_of(stream);
-  if (group.depth == 0 && place < group.count) {
-    context::current.collective = group.first + group.after_first[place];
+  if (group.depth == 0 && group.count > 0) {
+    context::current.collective = group.id_at(group.place_in(group.streams, stream));
   }
 }
 

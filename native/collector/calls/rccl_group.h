@@ -1,5 +1,6 @@
 // Between ncclGroupStart and ncclGroupEnd, collectives only queue up. The last ncclGroupEnd then
-// launches a kernel for each communicator, which is tied to the first collective on its stream.
+// launches a kernel for each communicator, on one of its streams. So calls that share either share
+// an id, that of the first of them, and the kernel gets it too.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,11 @@ namespace wavespan::calls::rccl_group {
 
 // These are about the calling thread's group.
 void begin() noexcept;
-void add(std::uint64_t collective, std::uint32_t stream) noexcept;
+// Returns the id that its kernel will have.
+std::uint64_t add(std::uint64_t collective, std::uint64_t communicator,
+                  std::uint32_t stream) noexcept;
+// For a group that ends and launches nothing.
+void abandon() noexcept;
 
 // Lasts for one ncclGroupEnd.
 class Ending {

@@ -16,8 +16,10 @@ constexpr std::string_view kRocdecodeNames =
 class RocdecodeService final : public Service {
   void patch_library(const LibraryTables& library) override {
     if (library.name != "rocdecode" || !state::may_need(category::kRocdecode)) return;
-    for (const auto& [name, slot] : name_slots(library, kRocdecodeNames)) {
-      install_hook(slot, name, record_call<category::kRocdecode, schema::Api::kRocdecode>);
+    for (const NamedSlot& function :
+         unhooked_slots(library.tables[0], {"rocDecode", category::kRocdecode, kRocdecodeNames})) {
+      install_hook(function, function.name == "rocDecGetErrorName" ? kNoStatus : kStatus,
+                   record_call<category::kRocdecode, schema::Api::kRocdecode>);
     }
   }
 };

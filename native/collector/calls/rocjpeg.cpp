@@ -13,8 +13,10 @@ constexpr std::string_view kRocjpegNames =
 class RocjpegService final : public Service {
   void patch_library(const LibraryTables& library) override {
     if (library.name != "rocjpeg" || !state::may_need(category::kRocjpeg)) return;
-    for (const auto& [name, slot] : name_slots(library, kRocjpegNames)) {
-      install_hook(slot, name, record_call<category::kRocjpeg, schema::Api::kRocjpeg>);
+    for (const NamedSlot& function :
+         unhooked_slots(library.tables[0], {"rocJPEG", category::kRocjpeg, kRocjpegNames})) {
+      install_hook(function, function.name == "rocJpegGetErrorName" ? kNoStatus : kStatus,
+                   record_call<category::kRocjpeg, schema::Api::kRocjpeg>);
     }
   }
 };

@@ -11,9 +11,9 @@
 #include <string>
 #include <string_view>
 
+#include "calls/library_loads.h"
 #include "calls/streams.h"
 #include "capture/capture.h"
-#include "gpu/code_objects.h"
 #include "markers/gpu_names.h"
 #include "markers/ranges.h"
 #include "state/request.h"
@@ -238,24 +238,17 @@ int on_call(std::uint32_t domain, std::uint32_t operation, void* data) {
   return 0;
 }
 
-// There is one slot, and roctracer needs it. Nothing tells us when the library is loaded, so we
-// look whenever GPU code is.
-void register_if_free() {
-  static std::atomic<bool> looked_up{false};
-  if (looked_up || !state::may_need(~Categories{0})) return;
-  const std::string library = loaded_library(kOldLibrary);
-  if (library.empty() || !loaded_library("libroctracer64").empty()) return;
-  // Once at most: this takes the dynamic loader's lock, while HIP may hold one of its own.
-  looked_up = true;
-  if (void* function = library_symbol(library, kRegisterCallback)) {
-    reinterpret_cast<void (*)(decltype(&on_call))>(function)(on_call);
-  }
+// There is one slot, and roctracer needs it.
+void register_if_free(const LoadedLibrary& library) {
+  void* const function = library.function(kRegisterCallback);
+  if (function == nullptr || !loaded_library("libroctracer64").empty()) return;
+  reinterpret_cast<void (*)(decltype(&on_call))>(function)(on_call);
 }
 
 }  // namespace callback
 
 // It patches whatever the categories: pausing and WAVESPAN_MARKER work without `marker`.
-class RoctxService final : public Service, CodeObjectListener {
+class RoctxService final : public Service {
   void patch_library(const LibraryTables& library) override {
     if (library.name != "roctx" || library.count < 3) return;
     if (table::core.push != nullptr) {
@@ -267,16 +260,11 @@ class RoctxService final : public Service, CodeObjectListener {
     table::patch(library.tables[1], table::control, table::kControlHooks);
     table::patch(library.tables[2], table::names, table::kNameHooks);
   }
-
-  void patch_runtime() override {
-    code_objects::listen(*this);
-    callback::register_if_free();
-  }
-
-  void code_object_loaded(const CodeObjectLoad& /*load*/) override { callback::register_if_free(); }
 };
 
 }  // namespace
+
+void (*const calls::old_roctx_loaded)(const LoadedLibrary&) = callback::register_if_free;
 
 Service& roctx_service() {
   static RoctxService service;

@@ -21,6 +21,8 @@
   SERVICE(telemetry)               \
   SERVICE(hip_table)               \
   SERVICE(hip_tracer)              \
+  SERVICE(library_loads)           \
+  SERVICE(library_notes)           \
   SERVICE(hip_activity)            \
   SERVICE(rccl)                    \
   SERVICE(rocdecode)               \

@@ -11,10 +11,13 @@ from wavespan.schemas.records import Copy, Dispatch
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.host import Api
 
+#: The release, and the source of kernel times. HIP 6.0 has no table, so its callback is used.
 WAYS = {
-    "callback": ("6.3.3", "queues", None),
-    "callback-6.1": ("6.1.0", "queues", None),
-    "activity-and-table": ("6.3.3", "hip", 1),
+    "callback": ("6.0.2", "queues"),
+    "table-6.3": ("6.3.3", "queues"),
+    "table-6.4": ("6.4.3", "queues"),
+    "table-7.2": ("7.2.4", "queues"),
+    "activity-and-table": ("6.3.3", "hip"),
 }
 LARGE = 2 << 20
 #: The function, its stream's number and its bytes.
@@ -42,15 +45,15 @@ OURS = ("alpha", "beta")
 
 @pytest.fixture(scope="module", params=WAYS)
 def run(request, tmp_path_factory):
-    release, source, table = WAYS[request.param]
+    release, source = WAYS[request.param]
+    table = request.param != "callback"
     with VirtualGpu(tmp_path_factory.mktemp("hip"), release) as gpu:
-        # A ring that one graph fills, so that most packets reach the interceptor late.
+        # A ring that one graph fills, so that launches wait for room.
         ring = 64 if source == "queues" else None
         program = hip_program(
             gpu,
             "--trace=default,hsa",
             f"--source={source}",
-            OFFER_TABLE=table,
             ROC_AQL_QUEUE_SIZE=ring,
             # HIP's own records can give a graph's kernel a barrier's times, if it reuses a signal.
             ROC_SIGNAL_POOL_SIZE=1024 if source == "hip" else None,

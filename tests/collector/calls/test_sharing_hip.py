@@ -11,9 +11,10 @@ from support.waiting import eventually
 from wavespan.schemas.records import Dispatch
 
 LAUNCH = "hipModuleLaunchKernel"
-RELEASE_WITH_TABLE = "6.3.3"
+RELEASE_WITHOUT_TABLE = "6.0.2"
 
 
+@pytest.mark.rocm(RELEASE_WITHOUT_TABLE)
 def test_the_callback_is_left_to_another_profiler_and_taken_back_after(gpu):
     program = hip_program(gpu, RIVAL_FIRST=1)
     program.do("expect-heard 5")
@@ -31,14 +32,10 @@ def test_the_callback_is_left_to_another_profiler_and_taken_back_after(gpu):
     assert len([note for note in out.summary["notes"] if "another profiler" in note]) == 1
 
 
-@pytest.mark.parametrize(
-    ("source", "table"),
-    [pytest.param("queues", 1, marks=pytest.mark.rocm(RELEASE_WITH_TABLE)), ("hip", None)],
-)
-def test_each_attach_has_its_own_calls_with_their_names_and_streams(gpu, tmp_path, source, table):
-    program = hip_program(
-        gpu, "--dormant", f"--source={source}", OFFER_TABLE=table, RIVAL_FIRST=table
-    )
+@pytest.mark.parametrize("source", ["queues", "hip"])
+def test_each_attach_has_its_own_calls_with_their_names_and_streams(gpu, tmp_path, source):
+    rival = 1 if source == "queues" else None
+    program = hip_program(gpu, "--dormant", f"--source={source}", RIVAL_FIRST=rival)
     for count in (30, 7):
         program.do("launch 5")
         attacher = attach(gpu, program.pid, tmp_path / str(count))
@@ -49,15 +46,17 @@ def test_each_attach_has_its_own_calls_with_their_names_and_streams(gpu, tmp_pat
         assert calls == {(LAUNCH, 1): count, ("hipStreamSynchronize", 1): 1}
         launches = [call.correlation for call in out.calls(LAUNCH)]
         assert [kernel.correlation for kernel in out.rows(Dispatch)] == launches
-    if table:  # which leaves the callback to another profiler, and that has heard every call
+    if rival:  # the table leaves it the callback, so it has heard every call
         program.do(f"expect-heard {5 + 6 + 31 + 6 + 8}")
     assert program.end() == ""
 
 
-@pytest.mark.parametrize(("sanitizer", "table"), [("address", 1), ("thread", None)])
-def test_threads_make_streams_and_launch_while_sessions_come_and_go(tmp_path, sanitizer, table):
-    with VirtualGpu(tmp_path, RELEASE_WITH_TABLE if table else None, sanitizer=sanitizer) as gpu:
-        program = hip_program(gpu, "--dormant", "--source=hip", OFFER_TABLE=table, VGPU_LOG=None)
+@pytest.mark.parametrize(
+    ("sanitizer", "release"), [("address", "7.2.4"), ("thread", "6.3.3"), ("thread", "6.0.2")]
+)
+def test_threads_make_streams_and_launch_while_sessions_come_and_go(tmp_path, sanitizer, release):
+    with VirtualGpu(tmp_path, release, sanitizer) as gpu:
+        program = hip_program(gpu, "--dormant", "--source=hip", VGPU_LOG=None)
         program.do("threads 4")
         for name in ("first", "second"):
             attacher = attach(gpu, program.pid, tmp_path / name, "--trace=default,hsa")
