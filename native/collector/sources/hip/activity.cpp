@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "capture/capture.h"
-#include "dispatch/interceptor.h"
+#include "dispatch/ids.h"
 #include "gpu/agents.h"
 #include "gpu/kernels.h"
 #include "sources/hip/symbols.h"
