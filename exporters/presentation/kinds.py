@@ -92,6 +92,7 @@ class Presenter:
         self._allocations = _choice_names(Allocation, MemoryOperation, "Memory operation")
         self._scratches = _choice_names(Scratch, MemoryOperation, "Scratch operation")
         self._driver_events = _choice_names(KfdEvent, KfdEventType, "Driver event")
+        self._call_directions = _choice_attribute("direction", Direction)
         self._data_types = _choice_attribute("data_type", DataType)
         self._pairings = _choice_attribute("pairing", Pairing)
         self._agents = self._agent_table("agent")
@@ -149,6 +150,7 @@ class Presenter:
         return Spans(
             [
                 Lookup(column(batch, "kernel"), kernels or self._kernels),
+                Lookup(column(batch, "direction"), self._call_directions),
                 Lookup(column(batch, "stream"), self._streams),
             ],
             [
@@ -159,6 +161,7 @@ class Presenter:
                 *(_known(batch, field) for field in _SHAPE),
                 _always(batch, "lds", "lds_bytes"),
                 _always(batch, "scratch", "scratch_bytes"),
+                _known(batch, "call_bytes"),
                 _launch_delay(batch),
             ],
         )

@@ -30,9 +30,13 @@ std::atomic<bool> hooked{false};
 
 Word record_with_arguments(const Invocation& invocation) {
   state::activate();
-  if (!context::wanted(category::kHip)) return invocation.forward();
   const auto& arguments = *static_cast<const HipArguments*>(invocation.hook.detail);
+  if (!context::wanted(category::kHip)) {
+    if (arguments.bears_on_later_calls()) arguments.skip(invocation);
+    return invocation.forward();
+  }
   OpenCall call(invocation.hook.name, arguments.read(invocation));
+  arguments.describe_work(invocation, call.row());
   rccl_group::launching_on(call.row().stream);
   return invocation.forward(call);
 }

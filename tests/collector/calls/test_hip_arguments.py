@@ -31,11 +31,11 @@ FROM_ROCM_7 = [
 ]
 
 
-@pytest.mark.rocm("6.1.0", "6.3.3", "7.2.4")
+@pytest.mark.rocm("6.0.2", "6.3.3", "7.2.4")
 def test_each_call_has_its_stream_and_size(gpu):
     gpu.record(gpu.program("hip_rare_calls"), VGPU_GPUS=1)
     out = Outputs(gpu.capture)
-    expected = LAUNCHES + THROUGH_THE_TABLE * (gpu.release >= "6.2")
+    expected = LAUNCHES + THROUGH_THE_TABLE * (gpu.release >= "6.1")
     expected += FROM_ROCM_7 * (gpu.release >= "7")
     names = {name for name, *_ in expected}
     calls = [call for call in out.calls() if call.name in names]
@@ -45,7 +45,7 @@ def test_each_call_has_its_stream_and_size(gpu):
         assert [(row["calls"], row["bytes"]) for row in out.summary["copies"]] == [(3, 32100)]
 
 
-@pytest.mark.rocm("6.1.0", "6.3.3", "7.2.4")
+@pytest.mark.rocm("6.0.2", "6.3.3", "7.2.4")
 def test_a_stream_that_is_destroyed_unrecorded_is_still_told_from_the_next(gpu):
     hip = hip_program(gpu, "--marker=step")
     for order in ("push", "renew", "launch 1", "pop", "renew", "push", "launch 1", "pop"):

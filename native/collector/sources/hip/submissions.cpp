@@ -9,10 +9,6 @@
 namespace wavespan::hip_submissions {
 namespace {
 
-using DoorbellStore = hsa::Function<void(hsa::Signal, std::int64_t)>;
-constexpr DoorbellStore signal_store_relaxed{hsa::Table::kCore, 41};
-constexpr DoorbellStore signal_store_screlease{hsa::Table::kCore, 42};
-
 // The slots that this thread has reserved and not yet rung for.
 struct Reservation {
   const hsa::Queue* queue;
@@ -96,8 +92,8 @@ void patch_runtime(Listener& new_listener) {
   listener = &new_listener;
   hook_reservations<hsa::queue_add_write_index_scacq_screl, hsa::queue_add_write_index_scacquire,
                     hsa::queue_add_write_index_relaxed, hsa::queue_add_write_index_screlease>();
-  next<signal_store_relaxed>.install(store<signal_store_relaxed>);
-  next<signal_store_screlease>.install(store<signal_store_screlease>);
+  next<hsa::signal_store_relaxed>.install(store<hsa::signal_store_relaxed>);
+  next<hsa::signal_store_screlease>.install(store<hsa::signal_store_screlease>);
   next<hsa::memory_async_copy>.install(copy_linear<hsa::memory_async_copy>);
   next<hsa::memory_async_copy_on_engine>.install(copy_linear<hsa::memory_async_copy_on_engine>);
   next<hsa::memory_async_copy_rect>.install(copy_rect);

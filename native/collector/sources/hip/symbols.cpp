@@ -14,6 +14,7 @@
 
 #include "gpu/code_objects.h"
 #include "hsa/functions.h"
+#include "sources/kernel_source.h"
 #include "support/forever.h"
 #include "support/guarded.h"
 #include "support/libraries.h"
@@ -89,6 +90,7 @@ class LoadedSymbols final : public CodeObjectListener {
 void patch_runtime() { code_objects::listen(forever<LoadedSymbols>()); }
 
 void find_demangler() noexcept {
+  if (kernel_source() != KernelSource::kHip) return;
   constexpr const char* kName = "__cxa_demangle";
   // In the order in which the loader looked for it on HIP's behalf.
   void* found = dlsym(RTLD_DEFAULT, kName);
