@@ -122,3 +122,11 @@ def test_a_copy_kernel_has_its_calls_direction_and_size_in_each_output(gpu):
     rows = pq.read_table(path, filters=[("category", "=", "kernel")]).to_pylist()
     assert [(row["direction"], row["call_bytes"]) for row in rows] == expected
     assert bytes_by_direction(out) == {"device_to_device": 100, "unknown": 200, "fill": 256}
+
+
+@pytest.mark.rocm("7.2.4")
+def test_telling_kernels_from_engines_is_clean_under_the_sanitizers(any_gpu):
+    orders = (f"batch 3 200 {MIB} 300", "break-engine 0", f"copy pinned device {MIB}") * 3
+    out = copying(any_gpu, "hip", *orders, "capture", "fill 0 64", "replay")
+    assert sum(row["calls"] for row in out.summary["copies"]) == 3 * 4 + 1
+    assert sum(filter(None, bytes_by_direction(out).values())) == 3 * (2 * MIB + 500)
