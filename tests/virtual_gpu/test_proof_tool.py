@@ -10,6 +10,10 @@ from support.gpu import CLOCK_SLACK_NS, RUNTIME_BLIT, json_lines
 from support.programs import code_object, llvm_tool, program
 from toolchain import proof_tool
 
+# The tool uses intercept queues, which ROCr 7.2 breaks when `workload` fills one.
+intercepting = pytest.mark.rocm("6.0.2", "6.1.0", "6.3.3", "6.4.3")
+sampling = pytest.mark.rocm("6.3.3", "6.4.3")  # the earlier ones have no PC sampling
+
 
 def trace(gpu, name, mode="pool", **variables):
     """Return the proof tool's records by kind."""
@@ -40,6 +44,7 @@ def program_samples(gpu):
     return [row for row in gpu.truth("sample") if row["name"] != RUNTIME_BLIT]
 
 
+@intercepting
 @pytest.mark.parametrize("mode", ["handler", "pool"])
 def test_hsa_kernels(gpu, mode):
     assert len(match_kernels(gpu, trace(gpu, "workload", mode)["kernel"])) == 800
@@ -49,6 +54,7 @@ def test_hip_kernels(gpu):
     assert len(match_kernels(gpu, trace(gpu, "hip_app")["kernel"])) >= 16
 
 
+@sampling
 def test_each_pc_sample_leads_to_its_dispatch(gpu):
     records = trace(gpu, "workload", PROOF_PCS_US=100)
     by_slot = defaultdict(list)
@@ -69,6 +75,7 @@ def test_each_pc_sample_leads_to_its_dispatch(gpu):
     assert len(real) > 1000
 
 
+@sampling
 def test_pc_samples_hit_every_instruction_and_nothing_between(gpu):
     listing = run(llvm_tool("llvm-objdump"), "-d", code_object()).stdout
     starts = set()
@@ -79,6 +86,7 @@ def test_pc_samples_hit_every_instruction_and_nothing_between(gpu):
     assert {(sample["name"], sample["offset"]) for sample in program_samples(gpu)} == starts
 
 
+@sampling
 def test_a_full_sample_buffer_loses_samples_and_says_so(gpu):
     records = trace(gpu, "workload", PROOF_PCS_US=1000, VGPU_PCS_WAVES=2000, VGPU_GPUS=1)
     lost = Counter(sample["lost"] for sample in gpu.truth("sample"))

@@ -7,6 +7,7 @@ import pytest
 
 from support.gpu import CLOCK_SLACK_NS, json_lines
 from support.programs import code_object, program
+from support.puppet import Puppet
 
 
 def run_cleanly(gpu, name, *args, **variables):
@@ -20,6 +21,7 @@ def test_the_runtime_finds_the_gpus(gpu, isa, count):
     assert run_cleanly(gpu, "agents", VGPU_ISA=isa, VGPU_GPUS=count).split() == [isa] * count
 
 
+@pytest.mark.every_rocm
 def test_queues_keep_order_barriers_and_times(gpu):
     run_cleanly(gpu, "queues", code_object())
     assert Counter(row["name"] for row in gpu.kernels()) == {"alpha": 15004, "beta": 1}
@@ -36,11 +38,13 @@ def test_a_doorbell_below_the_write_index_runs_the_packets(gpu, ahead):
     assert run_cleanly(gpu, "doorbell", ahead) == "done\n"
 
 
+@pytest.mark.every_rocm
 def test_a_forked_child_gets_gpus_of_its_own(gpu):
     run_cleanly(gpu, "fork", code_object())
     assert len({row["pid"] for row in gpu.kernels()}) == 2
 
 
+@pytest.mark.every_rocm
 def test_the_runtimes_copy_times_enclose_the_real_copies(gpu):
     timed_copies = json_lines(run_cleanly(gpu, "copies"))
 
@@ -50,6 +54,20 @@ def test_the_runtimes_copy_times_enclose_the_real_copies(gpu):
 
     # A copy within one GPU is a kernel, and a long one can be several SDMA commands.
     assert sum(bytes_within(timed) == timed["bytes"] for timed in timed_copies) == 3
+
+
+@pytest.mark.every_rocm
+def test_copies_memory_and_scratch_need_nothing_that_is_not_modelled(gpu):
+    puppet = Puppet(gpu.start(program("device_puppet"), code_object()))
+    for order in (
+        *("timing 1", "copies", "allocate 1 3000000", "region", "virtual", "churn 100"),
+        *("scratch 0 256", "scratch 0 64", "scratch 0 512", "scratch 1 16", "scratch 1 4096"),
+        *("drop_queues", "fault", "fork"),
+    ):
+        puppet.do(order)
+    assert puppet.end() == ""
+    assert gpu.truth("copy")
+    assert {row["gpu"] for row in gpu.truth("scratch")} == {0, 1}
 
 
 @pytest.mark.every_rocm
@@ -82,6 +100,8 @@ def test_hips_own_records_match_the_log(gpu):
         assert max(abs(real[key] - seen[key]) for key in ("start", "end")) < CLOCK_SLACK_NS
 
 
+# Before ROCm 7, ROCr asserts a field that the driver never sends. Debian's 6.4.3 keeps assertions.
+@pytest.mark.rocm("6.0.2", "6.1.0", "6.3.3", "7.2.4")
 def test_the_runtime_understands_the_smi_events(gpu, tmp_path):
     log = tmp_path / "svm.log"
     lines = run_cleanly(gpu, "smi", HSA_SVM_PROFILE=log).splitlines()

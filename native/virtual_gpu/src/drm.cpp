@@ -79,6 +79,10 @@ VGPU_EXPORT int amdgpu_bo_va_op(amdgpu_bo_handle, uint64_t, uint64_t, uint64_t, 
   fatal("access to virtual memory is not modelled");
 }
 
-VGPU_EXPORT int drmCommandWriteRead(int, unsigned long command, void*, unsigned long) {
-  return command == DRM_AMDGPU_GEM_MMAP ? 0 : -ENOTTY;
+VGPU_EXPORT int drmCommandWriteRead(int, unsigned long command, void* args, unsigned long) {
+  if (command != DRM_AMDGPU_GEM_MMAP) return -ENOTTY;
+  // ROCr 7.2 maps this part of the render node at once. It lies far beyond all real buffers.
+  constexpr uint64_t kUnusedOffset = 1ull << 59;
+  static_cast<drm_amdgpu_gem_mmap*>(args)->out.addr_ptr = kUnusedOffset;
+  return 0;
 }
