@@ -1,0 +1,155 @@
+"""llama.cpp's benchmark and server, with graphs on two GPUs, against the virtual GPU's log."""
+
+import json
+import re
+import socket
+import time
+from functools import cache
+
+import pytest
+import urllib3
+
+from support.cli import last_words, run, wavespan
+from support.collector import assert_agree, captured_kernels, faithful_trace, logged_kernels
+from support.gpu import VirtualGpu
+from support.otlp import attributes, spans_in
+from support.programs import llvm_tool
+from support.puppet import attach, detach, ended
+from support.receivers import LOOPBACK
+from support.trace_processor import open_trace
+from support.waiting import PATIENCE_SECONDS, eventually
+from wavespan.importers import read_inputs
+
+RELEASES = ("6.4.3", "7.2.4")
+GRID = ("grid_x", "grid_y", "grid_z")
+on_both = pytest.mark.rocm(*RELEASES)
+
+
+@pytest.fixture(scope="session")
+def benchmarked(llama, tmp_path_factory):
+    """Gives the GPU on which the benchmark was recorded, once for each release."""
+
+    @cache
+    def on(release):
+        with VirtualGpu(tmp_path_factory.mktemp("bench"), release) as gpu:
+            options = "--n-prompt", 32, "--n-gen", 16, "--repetitions", 2, "--output", "json"
+            result = gpu.record(*llama.command(gpu, "llama-bench", *options), cwd=llama.cwd)
+        assert [test["backends"] for test in json.loads(result.stdout)] == ["ROCm", "ROCm"]
+        assert "vgpu:" not in result.stderr
+        assert {row["gpu"] for row in gpu.kernels() if "mul_mat" in row["name"]} == {0, 1}
+        return gpu
+
+    return on
+
+
+@on_both
+def test_the_benchmarks_capture_has_every_kernel_once(benchmarked, release):
+    faithful_trace(benchmarked(release))
+
+
+@on_both
+def test_perfetto_shows_every_kernel_once_on_its_queue(benchmarked, release, tmp_path):
+    gpu = benchmarked(release)
+    wavespan("convert", gpu.capture, "-o", tmp_path / "llama.pftrace")
+    trace = open_trace(tmp_path / "llama.pftrace")
+    parents = "select t.id, p.name from track t join track p on p.id = t.parent_id"
+    agent_of = {row["id"]: row["name"] for row in trace.query(parents)}
+    seen = [
+        (
+            *(row["ts"], row["ts"] + row["dur"]),
+            int(re.match(r"GPU (\d+)", agent_of[row["track_id"]])[1]),
+            int(row["track"].removeprefix("Queue ")),
+            *(row["args"][key] for key in ("symbol", *GRID)),
+        )
+        for row in trace.slices("kernel")
+    ]
+    assert_agree(seen, logged_kernels(gpu))
+
+
+@on_both
+def test_an_otlp_receiver_gets_every_kernel_once(benchmarked, release, rotel):
+    gpu = benchmarked(release)
+    wavespan("send", gpu.capture, "--endpoint", rotel.http)
+    logged = logged_kernels(gpu)
+    eventually(lambda: len(spans_in(rotel.data("traces"), "kernel")) >= len(logged))
+    spans = spans_in(rotel.data("traces"), "kernel")
+    assert len({span.message.span_id for span in spans}) == len(spans)
+
+    # Spans have the wall clock's times, and demangled names.
+    shift = min(span.message.start_time_unix_nano for span in spans) - logged[0][0]
+    assert abs(shift - (time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME))) < 10**9
+    seen = []
+    for span in spans:
+        facts, message = attributes(span.message), span.message
+        seen.append(
+            (
+                *(message.start_time_unix_nano - shift, message.end_time_unix_nano - shift),
+                *(span.resource["wavespan.gpu.index"], facts["wavespan.queue"]),
+                *(facts[f"wavespan.{key}"] for key in ("kernel", *GRID)),
+            )
+        )
+    symbols = sorted({row[4] for row in logged})
+    names = run(llvm_tool("llvm-cxxfilt"), *symbols).stdout.splitlines()
+    name_of = dict(zip(symbols, names, strict=True))
+    assert_agree(seen, [(*row[:4], name_of[row[4]], *row[5:]) for row in logged])
+
+
+def test_both_releases_give_the_kernels_the_same_names(benchmarked):
+    old, new = map(benchmarked, RELEASES)
+    changes = json.loads(wavespan("diff", old.capture, new.capture, "--json").stdout)["kernels"]
+    old_symbols, new_symbols = ({row["name"] for row in gpu.kernels()} for gpu in (old, new))
+    assert old_symbols == new_symbols
+    assert [row["name"] for row in changes if row["status"] in ("added", "removed")] == []
+    assert len(changes) == len(old_symbols)
+
+
+class Server:
+    """llama-server under `record --dormant`."""
+
+    def __init__(self, llama, gpu):
+        with socket.create_server((LOOPBACK, 0)) as free:
+            port = free.getsockname()[1]
+        self._url, self._gpu = f"http://{LOOPBACK}:{port}", gpu
+        options = "--host", LOOPBACK, "--port", port, "--ctx-size", 512, "--no-webui", "--offline"
+        command = llama.command(gpu, "llama-server", *options, "--log-disable")
+        self.process = gpu.start(*gpu.record_command(*command, flags=["--dormant"]), cwd=llama.cwd)
+        eventually(self._is_ready)
+
+    def _is_ready(self):
+        assert self.process.poll() is None, last_words(self.process)
+        try:
+            return urllib3.request("GET", f"{self._url}/health", retries=False).status == 200
+        except urllib3.exceptions.NewConnectionError:
+            return False
+
+    def complete(self, tokens):
+        """Have it answer a request, and return all kernels so far once its GPUs are idle."""
+        # No kernel computes anything here. The grammar keeps the answer valid text all the same.
+        request = {"prompt": "hello there", "n_predict": tokens, "grammar": "root ::= [a-z]+"}
+        request["ignore_eos"] = True
+        url = f"{self._url}/completion"
+        answer = urllib3.request("POST", url, json=request, timeout=PATIENCE_SECONDS).json()
+        assert answer["tokens_predicted"] == tokens
+        return eventually(self._kernels_if_idle)
+
+    def _kernels_if_idle(self):
+        before = logged_kernels(self._gpu)
+        time.sleep(0.3)
+        return before == logged_kernels(self._gpu) and set(before)
+
+
+@on_both
+def test_attaching_to_the_server_records_just_the_requests_meanwhile(llama, gpu):
+    server = Server(llama, gpu)
+    before = server.complete(8)
+    attacher = attach(gpu, server.process.pid, gpu.capture)
+    server.complete(24)
+    until_detached = server.complete(5)
+    detach(attacher)
+    assert server.complete(8) > until_detached
+    server.process.terminate()
+    assert "vgpu:" not in ended(server.process)
+
+    trace = read_inputs([gpu.capture])
+    assert trace.losses == {}
+    assert_agree(captured_kernels(trace), until_detached - before)
