@@ -21,6 +21,8 @@ from pathlib import Path
 LIBRARIES = Path("usr/lib/x86_64-linux-gnu")
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _SUITES = ("unstable", "experimental")
+# What a machine runs around `apt-get update` is meant for its own lists and caches.
+_HOOKS = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
 _LISTS_LAST_SECONDS = 3600  # the archive drops a file soon after a newer one replaces it
 
 
@@ -102,7 +104,9 @@ def _apt(store: Path, without: Sequence[str]) -> Iterator[list[str]]:
         if not updated.exists() or time.time() - updated.stat().st_mtime > _LISTS_LAST_SECONDS:
             source = f"deb [signed-by={_KEYRING} target=Packages] {mirror}"
             (store / "sources.list").write_text("".join(f"{source} {s} main\n" for s in _SUITES))
-            _output("apt-get", *options, "update", "--error-on=any")
+            no_hooks = store / "no-hooks.conf"
+            no_hooks.write_text("".join(f"#clear APT::Update::{hook};\n" for hook in _HOOKS))
+            _output("apt-get", f"--config-file={no_hooks}", *options, "update", "--error-on=any")
             updated.touch()
         yield options
 

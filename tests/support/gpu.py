@@ -19,9 +19,9 @@ from toolchain import ROCM_RELEASES, virtual_gpu_library
 CLOCK_SLACK_NS = 2000
 #: The log's name for the kernels that ROCr runs on queues of its own.
 RUNTIME_BLIT = "<rocr blit>"
-# Debian's ROCr says this at exit, traced or not.
+# Debian's ROCr says this at exit, traced or not, even after a line that the program left open.
 _HARMLESS = re.compile(
-    r"^Warning: Resource leak detected by SharedSignalPool, \d+ Signals leaked\.\n", re.MULTILINE
+    r"Warning: Resource leak detected by SharedSignalPool, \d+ Signals leaked\.\n"
 )
 
 
@@ -39,7 +39,7 @@ class _Errors:
         return getattr(self._pipe, name)
 
     def __iter__(self):
-        return (line for line in self._pipe if not _HARMLESS.match(line))
+        return filter(None, (_HARMLESS.sub("", line) for line in self._pipe))
 
     def readline(self):
         return next(iter(self), "")
@@ -125,11 +125,12 @@ class VirtualGpu:
         result.stderr = _HARMLESS.sub("", result.stderr)
         return result
 
-    def start(self, *command, **variables):
+    def start(self, *command, cwd=None, **variables):
         """Start a command in a process group of its own, with text pipes on all three streams."""
         process = _Process(
             self.command(*command),
             env=cli.environment(**self.variables(**variables)),
+            cwd=cwd,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
