@@ -1,5 +1,5 @@
 // PC sampling: starts a sampler on each chosen GPU, and keeps one thread that flushes them.
-#include "session/service.h"
+#include "state/service.h"
 
 #include <algorithm>
 #include <array>
@@ -9,12 +9,14 @@
 #include <string>
 
 #include "capture/capture.h"
-#include "dispatch/kernel_source.h"
 #include "dispatch/sampler.h"
 #include "sampling/gpu_sampler.h"
-#include "session/session.h"
+#include "sources/kernel_source.h"
+#include "state/switches.h"
 #include "support/clock.h"
+#include "support/guarded.h"
 #include "support/poll.h"
+#include "support/warn.h"
 #include "support/worker.h"
 
 namespace wavespan::sampling {
@@ -116,7 +118,9 @@ std::string start_all(const Settings& settings) {
   }
 }
 
-class SamplingService final : public Service, DispatchSampler {
+class SamplingService final : public Service, DispatchSampler, CodeObjectListener {
+  void patch_runtime() override { code_objects::listen(*this); }
+
   // Whoever attaches is told at once if no GPU can be sampled.
   void configure(const Settings& settings) override {
     if ((parse_categories(settings.list("TRACE")) & category::kPcSample) == 0) return;
@@ -128,7 +132,7 @@ class SamplingService final : public Service, DispatchSampler {
   }
 
   void gpu_started(const Settings& settings) override {
-    if (!session::enabled(category::kPcSample)) return;
+    if (!state::enabled(category::kPcSample)) return;
     dispatch_sampler = this;
     if (const std::string refused = start_all(settings); !refused.empty()) {
       warn_once("PC samples are missing. %s.", refused.c_str());
@@ -136,7 +140,7 @@ class SamplingService final : public Service, DispatchSampler {
     }
     if (flushing && kernel_source() != KernelSource::kQueues) {
       capture::note(
-          "As queues are not intercepted, PC samples have a kernel but no dispatch, and go on "
+          "As kernel times come from HIP, PC samples have a kernel but no dispatch, and go on "
           "while the recording is paused.");
     }
   }
@@ -165,9 +169,11 @@ class SamplingService final : public Service, DispatchSampler {
     return running_on(agent) != nullptr;
   }
 
-  hsa::MarkerPacket marker_for(const Agent& agent, const schema::Dispatch& dispatch,
-                               bool selected) noexcept override {
-    return samplers[agent.row.index].load()->marker_for(dispatch, selected);
+  void placed(const Agent& agent, const SampledDispatch& dispatch, hsa::Queue& hardware_queue,
+              std::uint64_t index) noexcept override {
+    GpuSampler* sampler = running_on(agent);
+    if (sampler == nullptr || dispatch.generation != capture::generation()) return;
+    guarded([&] { sampler->placed(dispatch, hardware_queue, index); });
   }
 
   void finished(const Agent& agent, const schema::Dispatch* dispatches,

@@ -1,6 +1,6 @@
-#include <array>
+#include "session/services.h"
 
-#include "session/service.h"
+#include <array>
 
 // Later services wrap the hooks of earlier ones, start after them and stop before them.
 // clang-format off
@@ -10,10 +10,11 @@
   SERVICE(code_objects)            \
   SERVICE(kernels)                 \
   SERVICE(kernel_source)           \
-  SERVICE(signal_times)            \
-  SERVICE(forwarding)              \
+  SERVICE(copy_times)              \
+  SERVICE(relays)                  \
+  SERVICE(loans)                   \
   SERVICE(sampling)                \
-  SERVICE(dispatch)                \
+  SERVICE(in_place)                \
   SERVICE(copy)                    \
   SERVICE(allocation)              \
   SERVICE(scratch)                 \
