@@ -3,7 +3,10 @@
 import json
 from functools import cached_property
 
+from debian import LIBRARIES, Packages, Unavailable
+from parts import debian_part
 from support.cli import wavespan
+from support.missing import missing
 from support.otlp import spans_of
 from support.programs import code_object
 from support.puppet import Puppet
@@ -17,6 +20,15 @@ _MANGLED_LAUNCH = (
     "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjm"
     "P12ihipStream_tPPvS4_P11ihipEvent_tS6_j"
 )
+
+
+def old_roctx():
+    """The real libroctx64. It needs so little of the C library that it runs on every release."""
+    packages = Packages("experimental", ("libroctx64-4",), without=("libc6",))
+    try:
+        return debian_part("roctx", packages) / LIBRARIES / "libroctx64.so.4"
+    except Unavailable as reason:
+        return missing(f"libroctx64 cannot be fetched: {reason}")
 
 
 def hip_program(gpu, *flags, **variables):

@@ -1,4 +1,5 @@
 // One of two ranks. Usage: rccl_job RANK FOLDER, where they exchange ids.
+// Without arguments, it is both ranks, on two GPUs.
 // With PRIVATE defined, it starts HSA first and then opens RCCL and ROCTx as Python would.
 #include <hsa/hsa.h>
 #include <unistd.h>
@@ -19,6 +20,7 @@ extern "C" {
 int ncclGetUniqueId(UniqueId*);
 int ncclCommInitRank(Comm*, int ranks, UniqueId, int rank);
 int ncclCommInitRankScalable(Comm*, int ranks, int rank, int ids, UniqueId*, void* config);
+int ncclCommInitAll(Comm*, int ranks, const int* devices);
 int ncclCommSplit(Comm, int colour, int key, Comm*, void* config);
 int ncclCommAbort(Comm);
 int ncclGroupStart();
@@ -134,9 +136,29 @@ void use_further_communicators(Comm world) {
   for (Comm each : {unseen, scalable, split}) OK(RCCL(ncclCommAbort)(each));
 }
 
+void drive_both_gpus() {
+  Comm both[2];
+  HipHandle streams[2];
+  void* data[2];
+  OK(RCCL(ncclCommInitAll)(both, 2, nullptr));
+  for (int i = 0; i < 2; i++) {
+    OK(hipSetDevice(i));
+    OK(hipStreamCreate(streams + i));
+    OK(hipMalloc(data + i, 1024));
+  }
+  OK(RCCL(ncclGroupStart)());
+  for (int i = 0; i < 2; i++) {
+    OK(RCCL(ncclAllReduce)(data[i], data[i], 1024, kInt8, kSum, both[i], streams[i]));
+  }
+  OK(RCCL(ncclGroupEnd)());
+  for (HipHandle each : streams) OK(hipStreamSynchronize(each));
+  for (Comm each : both) OK(RCCL(ncclCommAbort)(each));
+}
+
 }  // namespace
 
-int main(int, char** argv) {
+int main(int count, char** argv) {
+  if (count == 1) return drive_both_gpus(), 0;
   rank = atoi(argv[1]);
   folder = argv[2];
 #ifdef PRIVATE

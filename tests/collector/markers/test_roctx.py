@@ -1,27 +1,30 @@
-"""ROCTx on the real runtime. The two ROCTx libraries are stand-ins."""
+"""ROCTx on the real runtime. The old library is the real one; no package has the new one."""
 
 import signal
+import sys
 from collections import Counter
 
 import pytest
 
 import wavespan
 from support import cli
+from support.calls import old_roctx
 from support.gpu import CLOCK_SLACK_NS, VirtualGpu
 from support.programs import code_object, library
 from support.trace_processor import open_trace
 from wavespan.launch.environment import collector_variables
 from wavespan.launch.settings import Settings
 
-SONAMES = {"old": "libroctx64.so.4", "new": "librocprofiler-sdk-roctx.so.0"}
+EITHER_LIBRARY = pytest.mark.parametrize("roctx", ["old", "new"])
 SANITIZERS = pytest.mark.parametrize("sanitizer", [None, "address", "thread"])
 
 
 def command(gpu, scenario, roctx="new", binding="linked"):
     # ThreadSanitizer has to see the library's own lock around the hand-over of its tables.
     flags = ["-fsanitize=thread"] if gpu.sanitizer == "thread" else []
-    stand_in = library(f"roctx_{roctx}", soname=SONAMES[roctx], flags=flags)
-    return gpu.program("marked"), scenario, code_object(), stand_in, binding
+    soname = "librocprofiler-sdk-roctx.so.0"
+    path = old_roctx() if roctx == "old" else library("roctx_new", soname=soname, flags=flags)
+    return gpu.program("marked"), scenario, code_object(), path, binding
 
 
 def collect(gpu, command, status=0, variables=None, **settings):
@@ -42,7 +45,7 @@ def kernel_calls(summary):
 
 
 @pytest.mark.parametrize("binding", ["linked", "looked_up"])
-@pytest.mark.parametrize("roctx", SONAMES)
+@EITHER_LIBRARY
 def test_each_call_counts_once_and_ranges_own_their_kernels(gpu, roctx, binding):
     trace, _ = collect(gpu, command(gpu, "steps", roctx, binding))
     found = Counter((row["name"], row["style"], row["depth"]) for row in markers(trace))
@@ -62,6 +65,26 @@ def test_each_call_counts_once_and_ranges_own_their_kernels(gpu, roctx, binding)
     }
     ran = [row["end"] - row["start"] for row in gpu.kernels() if row["name"].startswith("alpha")]
     assert ranges["forward"]["kernel_ns"] == pytest.approx(sum(ran), abs=CLOCK_SLACK_NS)
+
+
+@EITHER_LIBRARY
+def test_a_privately_loaded_library_is_heard_before_the_gpu_starts(gpu, roctx):
+    trace, _ = collect(gpu, command(gpu, "early_range", roctx, "looked_up"))
+    summary = trace.summary()
+    assert [(row["name"], row["kernels"]) for row in summary["ranges"]] == [("from the start", 3)]
+    assert summary["losses"] == {}
+
+
+def test_python_is_heard_through_ctypes_without_any_gpu_and_after_a_reload(gpu):
+    script = (
+        "import ctypes, _ctypes, sys\n"
+        "for text in b'first', b'second':\n"
+        "    roctx = ctypes.CDLL(sys.argv[1])\n"
+        "    assert (roctx.roctxRangePushA(text), roctx.roctxRangePop()) == (0, 0)\n"
+        "    _ctypes.dlclose(roctx._handle)\n"
+    )
+    trace, _ = collect(gpu, (sys.executable, "-c", script, old_roctx()))
+    assert ([row["name"] for row in markers(trace)], trace.losses) == (["first", "second"], {})
 
 
 def test_perfetto_shows_a_range_on_its_thread_and_around_its_kernels(gpu, tmp_path):
@@ -112,8 +135,8 @@ def test_threads_gpus_and_streams_take_their_names(gpu):
 
 
 @SANITIZERS
-def test_a_paused_start_records_only_between_resume_and_pause(tmp_path, sanitizer):
-    with VirtualGpu(tmp_path, sanitizer=sanitizer) as gpu:
+def test_a_paused_start_records_only_between_resume_and_pause(tmp_path, release, sanitizer):
+    with VirtualGpu(tmp_path, release, sanitizer) as gpu:
         gpu.record(*command(gpu, "late_resume"), flags=["--paused"])
     trace = wavespan.load(gpu.capture)
     summary = trace.summary()
@@ -124,8 +147,8 @@ def test_a_paused_start_records_only_between_resume_and_pause(tmp_path, sanitize
 
 
 @SANITIZERS
-def test_pausing_while_threads_launch_leaves_whole_spans(tmp_path, sanitizer):
-    with VirtualGpu(tmp_path, sanitizer=sanitizer) as gpu:
+def test_pausing_while_threads_launch_leaves_whole_spans(tmp_path, release, sanitizer):
+    with VirtualGpu(tmp_path, release, sanitizer) as gpu:
         gpu.record(*command(gpu, "toggling"))  # it ends only if every signal fires
     trace = wavespan.load(gpu.capture)
     kernels, truth = trace.table("kernel").to_pylist(), gpu.kernels()

@@ -1,4 +1,4 @@
-// One of two ranks of a job. Usage: collectives CODE_OBJECT RANK
+// One of two ranks of a job on a newer RCCL. Usage: collectives CODE_OBJECT RANK
 #include <cstring>
 
 #include "expect.h"
@@ -13,49 +13,30 @@ void launch_collective_kernel(HipHandle stream) {
 }
 
 int main(int, char** argv) {
-  enum { kInt8 = 0, kInt64 = 4, kFloat32 = 7, kBfloat16 = 9, kSum = 0, kMax = 2 };
+  enum { kInt8 = 0, kInt64 = 4, kBfloat16 = 9, kMax = 2 };
   const int rank = atoi(argv[2]);
-  Communicator *world, *other, *half, *local[2];
+  Communicator *world, *grown, *grown_without_id;
   UniqueId id;
   memset(id.bytes, 'i', sizeof id);
-  OK(nccl<kCommInitRank>(&world, 2, id, rank));  // before anything is recorded
-  id.bytes[127] = 'j';
-  OK(nccl<kCommInitRank>(&other, 2, id, rank));
+  OK(nccl<kCommInitRank>(&world, 2, id, rank));
 
-  HipHandle module, stream, second;
+  HipHandle module, stream;
   OK(hipModuleLoad(&module, argv[1]));
   OK(hipModuleGetFunction(&kernel, module, "alpha"));
   OK(hipStreamCreate(&stream));
-  OK(hipStreamCreate(&second));
 
   void* const data = nullptr;
   const size_t counts[] = {5, 6};
-  OK(nccl<kAllReduce>(data, data, 1ul << 33, kBfloat16, kMax, world, stream));
-  OK(nccl<kAllGather>(data, data, 2ul, kFloat32, world, stream));
-  OK(nccl<kAllToAll>(data, data, 3ul, kInt8, world, stream));
-  OK(nccl<kAllToAllv>(data, counts, counts, data, counts, counts, kInt64, world, stream));
-  OK(nccl<kSend>(data, 4ul, kInt8, 1 - rank, world, stream));
-  OK(nccl<kRecv>(data, 4ul, kInt8, 1 - rank, world, stream));
-  OK(nccl<kBroadcast>(data, data, 5ul, kInt8, 1, world, stream));
-  OK(nccl<kGather>(data, data, 6ul, kInt8, 0, world, stream));
-  OK(nccl<kScatter>(data, data, 7ul, kInt8, 1, world, stream));
-  OK(nccl<kReduce>(data, data, 8ul, kInt8, kMax, 1, world, stream));
-  OK(nccl<kReduceScatter>(data, data, 9ul, kInt8, kSum, other, second));
-  EXPECT(nccl<kAllGather>(data, data, 10ul, 99, nullptr, stream) != 0);
+  EXPECT(nccl<kAllReduce>(data, data, 1ul << 33, kBfloat16, kMax, world, stream) == 7);
+  OK(nccl<kAlltoAll>(data, data, 3ul, kInt8, world, stream));
+  OK(nccl<kAlltoAllv>(data, counts, counts, data, counts, counts, kInt64, world, stream));
 
-  OK(nccl<kCommSplit>(world, rank, 0, &half, nullptr));
-  OK(nccl<kAllGather>(data, data, 11ul, kInt8, half, stream));
-
-  OK(nccl<kCommInitAll>(local, 2, nullptr));
-  OK(nccl<kGroupStart>());
-  OK(nccl<kGroupStart>());
-  OK(nccl<kAllGather>(data, data, 12ul, kInt8, local[0], stream));
-  OK(nccl<kAllGather>(data, data, 13ul, kInt8, local[0], stream));
-  OK(nccl<kGroupEnd>());
-  OK(nccl<kAllGather>(data, data, 14ul, kInt8, local[1], second));
-  OK(nccl<kGroupEnd>());
-  OK(nccl<kCommDestroy>(half));
-
-  launch_collective_kernel(stream);  // of no collective
+  OK(nccl<kCommGetUniqueId>(world, &id));
+  OK(nccl<kCommGrow>(world, 3, &id, -1, &grown, nullptr));
+  OK(nccl<kCommGrow>(world, 4, nullptr, -1, &grown_without_id, nullptr));
+  OK(nccl<kAlltoAll>(data, data, 4ul, kInt8, grown, stream));
+  OK(nccl<kAlltoAll>(data, data, 5ul, kInt8, grown_without_id, stream));
+  EXPECT(nccl<kCommRevoke>(world, 0) == 5);
+  OK(nccl<kOfTheFuture>());
   OK(hipDeviceSynchronize());
 }

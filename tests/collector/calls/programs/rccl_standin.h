@@ -8,15 +8,14 @@ struct UniqueId {
 
 // clang-format off
 enum RcclSlot {
-  kAllGather, kAllReduce, kAllToAll, kAllToAllv, kBroadcast, kGather, kReduce, kReduceScatter,
-  kScatter, kSend, kRecv, kGroupStart = 13, kGroupEnd, kCommInitRank = 17, kCommInitAll,
-  kCommDestroy = 21, kCommSplit = 23, kCommCount = 27, kCommUserRank = 29,
+  kAllReduce = 1, kGroupStart = 13, kCommInitRank = 17, kCommCount = 27, kCommUserRank = 29,
+  kAlltoAll = 41, kAlltoAllv, kCommRevoke, kCommGetUniqueId, kCommGrow, kOfTheFuture, kSlots
 };
 // clang-format on
 
 void** rccl_slots();
 // The program supplies it.
-void launch_collective_kernel(HipHandle stream);
+[[gnu::weak]] void launch_collective_kernel(HipHandle stream);
 
 template <RcclSlot kSlot, class... Arguments>
 int nccl(Arguments... arguments) {

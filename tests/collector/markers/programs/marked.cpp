@@ -61,11 +61,20 @@ void steps() {
     EXPECT(pop() == 0);
     gpu.run(gpu.beta, 1);
   }
+  // The real library numbers its ranges from 1, and cannot say how often it was called.
+  const auto calls_seen = reinterpret_cast<int (*)()>(dlsym(library, "calls_seen"));
   const uint64_t id = start("handed over");
-  EXPECT(id == 101);
+  EXPECT(id == (calls_seen ? 101 : 1));
   std::thread([&] { gpu.run(gpu.beta, 4), stop(id); }).join();
   stop(id);
-  EXPECT(reinterpret_cast<int (*)()>(dlsym(library, "calls_seen"))() == 13);
+  EXPECT(!calls_seen || calls_seen() == 13);
+}
+
+void early_range() {
+  push("from the start");
+  Gpu gpu;
+  gpu.run(gpu.alpha, 3);
+  EXPECT(pop() == 0);
 }
 
 void names() {
@@ -172,6 +181,6 @@ int main(int /*count*/, char** words) {
   resume_all = find<int(uint64_t)>("roctxProfilerResume");
   const std::map<std::string, void (*)()> scenarios{
       {"steps", steps},       {"names", names},   {"late_resume", late_resume},
-      {"toggling", toggling}, {"misuse", misuse}, {"distinct_texts", distinct_texts}};
+      {"toggling", toggling}, {"misuse", misuse}, {"distinct_texts", distinct_texts}, {"early_range", early_range}};
   scenarios.at(words[1])();
 }
