@@ -128,7 +128,9 @@ def test_each_copy_and_fill_has_an_arrow_from_the_hip_call_that_knows_its_size(r
         (LARGE, LARGE, Direction.HOST_TO_DEVICE)
     ]
     if run.source == "hip":
-        assert {(4096, 4096, Direction.FILL), (8192, 8192, Direction.DEVICE_TO_DEVICE)} <= set(copies)
+        assert {(4096, 4096, Direction.FILL), (8192, 8192, Direction.DEVICE_TO_DEVICE)} <= set(
+            copies
+        )
     else:
         own = {(sizes[k.correlation], k.kernel.symbol[:17]) for k in run.out.rows(Dispatch)}
         assert {(4096, "__amd_rocclr_fill"), (8192, "__amd_rocclr_copy")} <= own

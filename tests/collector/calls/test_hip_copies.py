@@ -115,9 +115,7 @@ def test_a_copy_kernel_has_its_calls_direction_and_size_in_each_output(gpu):
     slices = [each["args"] for each in out.perfetto.slices("kernel")]
     assert [(args.get("direction"), args["call_bytes"]) for args in slices] == expected
     spans = sorted(out.spans("kernel"), key=lambda span: span.message.start_time_unix_nano)
-    assert [
-        (span["wavespan.direction"], span["wavespan.call_bytes"]) for span in spans
-    ] == expected
+    assert [(span["wavespan.direction"], span["wavespan.call_bytes"]) for span in spans] == expected
     wavespan("convert", gpu.capture, "-o", path := gpu.folder / "t.parquet")
     rows = pq.read_table(path, filters=[("category", "=", "kernel")]).to_pylist()
     assert [(row["direction"], row["call_bytes"]) for row in rows] == expected
