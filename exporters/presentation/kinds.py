@@ -92,6 +92,7 @@ class Presenter:
         self._allocations = _choice_names(Allocation, MemoryOperation, "Memory operation")
         self._scratches = _choice_names(Scratch, MemoryOperation, "Scratch operation")
         self._driver_events = _choice_names(KfdEvent, KfdEventType, "Driver event")
+        self._call_directions = _choice_attribute("direction", Direction)
         self._data_types = _choice_attribute("data_type", DataType)
         self._pairings = _choice_attribute("pairing", Pairing)
         self._agents = self._agent_table("agent")
@@ -149,6 +150,7 @@ class Presenter:
         return Spans(
             [
                 Lookup(column(batch, "kernel"), kernels or self._kernels),
+                Lookup(column(batch, "direction"), self._call_directions),
                 Lookup(column(batch, "stream"), self._streams),
             ],
             [
@@ -159,6 +161,7 @@ class Presenter:
                 *(_known(batch, field) for field in _SHAPE),
                 _always(batch, "lds", "lds_bytes"),
                 _always(batch, "scratch", "scratch_bytes"),
+                _known(batch, "call_bytes"),
                 _launch_delay(batch),
             ],
         )
@@ -198,7 +201,11 @@ class Presenter:
                 Lookup(column(batch, "detail"), self._details),
                 Lookup(column(batch, "stream"), self._streams),
             ],
-            [_known(batch, "correlation", "correlation_id"), _known(batch, "bytes")],
+            [
+                _known(batch, "correlation", "correlation_id"),
+                _known(batch, "bytes"),
+                _known(batch, "return_code"),
+            ],
         )
 
     def _collective(self, batch: pa.RecordBatch) -> Spans:
@@ -215,6 +222,8 @@ class Presenter:
                 _address(batch, "communicator"),
                 _known(batch, "rank", unknown=-1),
                 _known(batch, "peer", unknown=-1),
+                _known(batch, "collective", "collective_id"),
+                _known(batch, "return_code"),
             ],
         )
 

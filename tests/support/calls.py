@@ -3,7 +3,10 @@
 import json
 from functools import cached_property
 
+from debian import LIBRARIES, Packages, Unavailable
+from parts import debian_part
 from support.cli import wavespan
+from support.missing import missing
 from support.otlp import spans_of
 from support.programs import code_object
 from support.puppet import Puppet
@@ -12,10 +15,27 @@ from support.trace_processor import open_trace
 from wavespan.importers import read_inputs
 from wavespan.schemas.records import Call
 
+# The only name that HIP 6.0 exports it by.
+_MANGLED_LAUNCH = (
+    "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjm"
+    "P12ihipStream_tPPvS4_P11ihipEvent_tS6_j"
+)
+
+
+def old_roctx():
+    """The real libroctx64. It needs so little of the C library that it runs on every release."""
+    packages = Packages("experimental", ("libroctx64-4",), without=("libc6",))
+    try:
+        return debian_part("roctx", packages) / LIBRARIES / "libroctx64.so.4"
+    except Unavailable as reason:
+        return missing(f"libroctx64 cannot be fetched: {reason}")
+
 
 def hip_program(gpu, *flags, **variables):
     """Start the program under `record`, on one GPU: HIP compiles its own kernels for each."""
-    command = gpu.record_command(gpu.program("hip_orders"), code_object(), flags=["-q", *flags])
+    renamed = [f"-DhipExtModuleLaunchKernel={_MANGLED_LAUNCH}"] if gpu.release == "6.0.2" else []
+    program = gpu.program("hip_orders", flags=renamed)
+    command = gpu.record_command(program, code_object(), flags=["-q", *flags])
     return Puppet(gpu.start(*command, VGPU_GPUS=1, **variables))
 
 
