@@ -186,7 +186,11 @@ void stay_on_top() noexcept {
   }
   hooking.unlock();
   if (were_removed) {
-    capture::note("Another tool removed wavespan's hooks for a moment. The packets of that moment count as `packet_not_traced`; its copies and HSA calls are missing, and code that was loaded then has no names. To prevent this, put libwavespan.so in LD_PRELOAD and first in HSA_TOOLS_LIB, as `wavespan record` does.");
+    capture::note(
+        "Another tool removed wavespan's hooks for a moment. The packets of that moment count as "
+        "`packet_not_traced`; its copies and HSA calls are missing, and code that was loaded then "
+        "has no names. To prevent this, put libwavespan.so in LD_PRELOAD and first in "
+        "HSA_TOOLS_LIB, as `wavespan record` does.");
   }
 }
 
