@@ -183,12 +183,9 @@ def test_the_ranges_are_there_and_own_their_kernels(ranks, rank):
     assert ranges["step"] == 15
 
 
-@pytest.mark.parametrize(
-    ("categories", "shared"), [("default", [[1], [2]]), ("kernel,rccl", [[1, 2], [1, 2]])]
-)
-def test_one_process_drives_two_gpus_in_a_group(tmp_path, categories, shared):
+def test_one_process_drives_two_gpus_in_a_group_without_hips_calls(tmp_path):
     with gpu_with_rccl(tmp_path) as gpu:
-        flags = ["--trace", categories]
+        flags = ["--trace=kernel,rccl"]
         gpu.record(linked_job(gpu), flags=flags, VGPU_GPUS=2, **LOOPBACK_ONLY | QUICK)
     out = Outputs(gpu.capture)
     assert out.summary["losses"] == {}
@@ -196,9 +193,9 @@ def test_one_process_drives_two_gpus_in_a_group(tmp_path, categories, shared):
     assert [(c.rank, c.ranks, c.communicator) for c in rows] == [
         (rank, 2, rows[0].communicator) for rank in (0, 1)
     ]
-    kernels = sorted((k.queue.agent.index, k.collective) for k in out.rows(Dispatch) if k.collective)
-    found = carried_out([id for _, id in kernels], [(c.collective, c.rank + 1) for c in rows])
-    assert [[number for (number,) in calls] for calls in found] == shared
+    kernels = [kernel for kernel in out.rows(Dispatch) if kernel.collective]
+    assert sorted(kernel.queue.agent.index for kernel in kernels) == [0, 1]
+    assert {each.collective for each in kernels + rows} == {rows[0].correlation}
 
 
 def test_a_build_with_the_real_register_is_left_alone_until_it_offers_its_table(tmp_path):

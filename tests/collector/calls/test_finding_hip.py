@@ -93,6 +93,13 @@ def test_a_program_built_for_gprof_keeps_its_profile_and_is_recorded(gpu, tmp_pa
     assert any(tmp_path.glob("gmon.*"))
 
 
+def test_such_a_program_has_a_late_copy_found_while_that_starts(gpu, tmp_path):
+    second = shutil.copy(hip_of(gpu), tmp_path / "libamdhip64-0a1b2c.so")
+    command = program("private_hips", flags=["-pg"]), hip_of(gpu), second
+    out = recorded(gpu, *command, HSA_FIRST=1, GMON_OUT_PREFIX=tmp_path / "gmon")
+    assert codes(out) == [INVALID_DEVICE]  # the first call of each was already under way
+
+
 def test_a_collector_that_only_hsa_loads_records_from_the_second_call(gpu):
     variables = {"WAVESPAN_OUTPUT": gpu.capture, "WAVESPAN_TRACE": "hip", "VGPU_GPUS": 1}
     command = program("failing_calls"), code_object()

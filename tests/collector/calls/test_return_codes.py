@@ -17,7 +17,8 @@ HSA_INVALID_ARGUMENT = 0x1001
 def out(tmp_path_factory, release):
     with VirtualGpu(tmp_path_factory.mktemp("failing"), release) as gpu:
         flags = ["--trace=hip,hsa", "--hsa-signals"]
-        gpu.record(program("failing_calls"), code_object(), flags=flags, VGPU_GPUS=1)
+        variables = {"VGPU_GPUS": 1, "SATISFY_LAST": 1 if release == "6.3.3" else None}
+        gpu.record(program("failing_calls"), code_object(), flags=flags, **variables)
     return Outputs(gpu.capture)
 
 

@@ -50,9 +50,12 @@ static void ask_hsa() {
   EXPECT(hsa_signal_load_relaxed(signal) == HSA_STATUS_ERROR);
   hsa_signal_t signals[] = {signal, signal, signal};
   hsa_signal_condition_t equal[3]{HSA_SIGNAL_CONDITION_EQ};
-  hsa_signal_value_t values[] = {0, 0, HSA_STATUS_ERROR};
+  hsa_signal_value_t values[3]{};
+  // ROCm 7 writes beyond an array of its own if any but the first is satisfied.
+  const uint32_t satisfied = getenv("SATISFY_LAST") ? 2 : 0;
+  values[satisfied] = HSA_STATUS_ERROR;
   EXPECT(hsa_amd_signal_wait_any(3, signals, equal, values, UINT64_MAX, HSA_WAIT_STATE_ACTIVE,
-                                 nullptr) == 2);
+                                 nullptr) == satisfied);
   EXPECT(hsa_signal_create(0, 0, nullptr, nullptr) == HSA_STATUS_ERROR_INVALID_ARGUMENT);
 }
 
