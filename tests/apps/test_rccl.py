@@ -51,7 +51,9 @@ def gpus(tmp_path_factory):
         started = [
             gpu.start(
                 *gpu.record_command(job, rank, ids),
-                **{"RANK": rank, "NCCL_HOSTID": f"host{rank}", "VGPU_GPUS": 1},
+                RANK=rank,
+                NCCL_HOSTID=f"host{rank}",
+                VGPU_GPUS=1,
                 **LOOPBACK_ONLY | QUICK,
             )
             for rank, (gpu, job) in enumerate(zip(gpus, jobs, strict=True))

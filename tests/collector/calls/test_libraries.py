@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from support.calls import Outputs
+from support.collector import other_runtime, tracing
 from support.gpu import VirtualGpu
 from support.programs import code_object, library, program
 from wavespan.schemas.records import Collective, Dispatch
@@ -82,6 +83,13 @@ def test_media_calls_pass_unchanged_and_reach_every_output(gpu):
     ]
     (note,) = out.summary["notes"]
     assert note.startswith("rocJPEG is newer than this wavespan: calls to 3 of its functions")
+
+
+def test_a_longer_table_of_hsa_gets_a_note_if_its_calls_are_recorded(gpu):
+    variables = tracing(gpu, other_runtime()) | {"WAVESPAN_TRACE": "hsa"}
+    gpu.run(program("agents"), **variables, AS_AMD_FUNCTIONS=87)
+    (note,) = Outputs(gpu.capture).summary["notes"]
+    assert note.startswith("HSA's AMD extension is newer than this wavespan: calls to 11 of its")
 
 
 def test_hsas_signal_and_index_calls_are_recorded_on_request(gpu):

@@ -179,8 +179,12 @@ int main(int /*count*/, char** words) {
   stop = find<void(uint64_t)>("roctxRangeStop");
   pause_all = find<int(uint64_t)>("roctxProfilerPause");
   resume_all = find<int(uint64_t)>("roctxProfilerResume");
-  const std::map<std::string, void (*)()> scenarios{
-      {"steps", steps},       {"names", names},   {"late_resume", late_resume},
-      {"toggling", toggling}, {"misuse", misuse}, {"distinct_texts", distinct_texts}, {"early_range", early_range}};
+  const std::map<std::string, void (*)()> scenarios{{"steps", steps},
+                                                    {"names", names},
+                                                    {"late_resume", late_resume},
+                                                    {"toggling", toggling},
+                                                    {"misuse", misuse},
+                                                    {"distinct_texts", distinct_texts},
+                                                    {"early_range", early_range}};
   scenarios.at(words[1])();
 }
