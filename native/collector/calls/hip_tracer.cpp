@@ -10,7 +10,6 @@
 #include <tuple>
 #include <utility>
 
-#include "calls/hip_activity.h"
 #include "calls/hip_callback.h"
 #include "calls/hip_library.h"
 #include "calls/hip_table.h"
@@ -19,6 +18,7 @@
 #include "capture/capture.h"
 #include "gpu/code_objects.h"
 #include "hsa/functions.h"
+#include "sources/hip/activity.h"
 #include "state/request.h"
 #include "state/service.h"
 #include "state/switches.h"
