@@ -16,12 +16,16 @@ from support.otlp import attributes, spans_in
 from support.programs import llvm_tool
 from support.puppet import attach, detach, ended
 from support.receivers import LOOPBACK
+from support.records import records
 from support.trace_processor import open_trace
 from support.waiting import PATIENCE_SECONDS, eventually
 from wavespan.importers import read_inputs
+from wavespan.schemas.records import Call, Dispatch
 
 RELEASES = ("6.4.3", "7.2.4")
 GRID = ("grid_x", "grid_y", "grid_z")
+#: Beyond this many spans rotel splits a batch, and forwards one part without its resource.
+ROTEL_BATCH = 8192
 on_both = pytest.mark.rocm(*RELEASES)
 
 
@@ -32,7 +36,7 @@ def benchmarked(llama, tmp_path_factory):
     @cache
     def on(release):
         with VirtualGpu(tmp_path_factory.mktemp("bench"), release) as gpu:
-            options = "--n-prompt", 32, "--n-gen", 16, "--repetitions", 2, "--output", "json"
+            options = "--n-prompt", 32, "--n-gen", 8, "--repetitions", 2, "--output", "json"
             result = gpu.record(*llama.command(gpu, "llama-bench", *options), cwd=llama.cwd)
         assert [test["backends"] for test in json.loads(result.stdout)] == ["ROCm", "ROCm"]
         assert "vgpu:" not in result.stderr
@@ -44,7 +48,10 @@ def benchmarked(llama, tmp_path_factory):
 
 @on_both
 def test_the_benchmarks_capture_has_every_kernel_once(benchmarked, release):
-    faithful_trace(benchmarked(release))
+    trace = faithful_trace(benchmarked(release))
+    graphs = {call.correlation for call in records(trace, Call) if call.name == "hipGraphLaunch"}
+    assert graphs
+    assert graphs <= {kernel.correlation for kernel in records(trace, Dispatch)}
 
 
 @on_both
@@ -73,6 +80,7 @@ def test_an_otlp_receiver_gets_every_kernel_once(benchmarked, release, rotel):
     logged = logged_kernels(gpu)
     eventually(lambda: len(spans_in(rotel.data("traces"), "kernel")) >= len(logged))
     spans = spans_in(rotel.data("traces"), "kernel")
+    assert len(rotel.items("traces")) <= ROTEL_BATCH, "make the benchmark shorter"
     assert len({span.message.span_id for span in spans}) == len(spans)
 
     # Spans have the wall clock's times, and demangled names.
