@@ -25,7 +25,7 @@ from wavespan.importers import read_inputs
 Variables = Mapping[str, object]
 
 # For tests/support/include/measure.h: batches, kernels in each, their length in ns, pause in µs.
-_BURSTS = (300, 100, 100, 2000)
+BURSTS = (300, 100, 100, 2000)
 _BACKLOG = (10, 2000, 20_000, 5000)
 _NO_LOG = {"VGPU_LOG": None}
 _PROGRAMS = Path(__file__).with_name("programs")
@@ -56,7 +56,8 @@ def _ways(gpu: VirtualGpu) -> dict[str, Variables]:
     }
 
 
-def _check_complete(gpu: VirtualGpu) -> None:
+def check_complete(gpu: VirtualGpu) -> None:
+    """A collector that drops records would look cheap."""
     if gpu.capture.exists() and (losses := read_inputs([gpu.capture]).losses):
         raise RuntimeError(f"the collector did less than its work: {losses}")
 
@@ -64,13 +65,13 @@ def _check_complete(gpu: VirtualGpu) -> None:
 def _cpu_ns(gpu: VirtualGpu, command: tuple[object, ...], way: str, *threads: str) -> float:
     shutil.rmtree(gpu.capture, ignore_errors=True)
     result = gpu.run(*command, **_ways(gpu)[way], **_NO_LOG)
-    _check_complete(gpu)
+    check_complete(gpu)
     return float(sum(json.loads(result.stdout)[key] for key in threads))
 
 
 def bench_dispatch(setting: Setting) -> Iterator[Figure]:
     with VirtualGpu(setting.folder) as gpu:
-        for title, load, share in (("bursts of 100", _BURSTS, 5), ("2,000 queued", _BACKLOG, 15)):
+        for title, load, share in (("bursts of 100", BURSTS, 5), ("2,000 queued", _BACKLOG, 15)):
             cost = partial(_cpu_ns, gpu, (program("overhead"), code_object(), *load))
             ways = ("untraced", "bare", "handler", "kernels only")
             taken = interleaved(
@@ -109,7 +110,7 @@ def _launch_round(folder: Path) -> dict[str, float]:
         taken = interleaved(turns, _TURNS)
         for process in processes.values():
             ended(process)
-        _check_complete(gpu)
+        check_complete(gpu)
     shutil.rmtree(folder)
     return {way: statistics.fmean(sample.values) for way, sample in taken.items()}
 
