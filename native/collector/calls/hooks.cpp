@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <cstring>
 #include <new>
 #include <stdexcept>
 #include <string>
 
 #include "calls/library_notes.h"
+#include "state/switches.h"
 
 // Stub N puts N in a register that no hooked function takes an argument in, and jumps on with the
 // caller's stack as it is. There are enough for two copies of each library in one process.
+// On the way it passes Gate N, which leads straight to the library while the handler is idle.
 asm(R"(
     .pushsection .text
     .p2align 5
@@ -22,10 +25,25 @@ wavespan_stubs:
     endbr64
     movl $.Lstub, %eax
     movq %rax, %xmm2
-    jmp wavespan_enter_hook
+    leaq wavespan_gates + 32 * .Lstub(%rip), %r11
+    jmp .Lgate
     .p2align 5
     .set .Lstub, .Lstub + 1
     .endr
+.Lgate:
+    movq 16(%r11), %r10
+    cmpl $0, 4(%r10)  # is anything holding the session?
+    jne .Lnot_recording
+    movl (%r10), %eax
+    testl %eax, 8(%r11)  # does it have the category?
+    jnz wavespan_enter_hook
+.Lnot_recording:
+    cmpl $0, 8(%r11)  # is the handler never idle?
+    je wavespan_enter_hook
+    movq 24(%r11), %r10
+    cmpb $0, (%r10)  # has it yet to activate the collector?
+    je wavespan_enter_hook
+    jmp *(%r11)
     .cfi_endproc
     .size wavespan_stubs, . - wavespan_stubs
     .popsection
@@ -56,6 +74,18 @@ std::size_t hook_in(void** slot, Handler handler = nullptr) {
 
 }  // namespace
 
+struct Gate {
+  void* next;
+  Categories only_for;
+  const std::atomic<std::uint64_t>* switches;
+  const std::atomic<bool>* activated;
+};
+static_assert(sizeof(Gate) == 32 && offsetof(Gate, switches) == 16 && sizeof(Categories) == 4 &&
+              state::detail::kHoldShift == 32);
+extern "C" {
+[[gnu::used, gnu::visibility("hidden")]] std::array<Gate, kStubs> wavespan_gates{};
+}
+
 extern "C" [[gnu::used, gnu::visibility("hidden")]] WAVESPAN_COPIES_STACK Word wavespan_enter_hook(
     Word a, Word b, Word c, Word d, Word e, Word f, double x, double y, double stub,
     StackWords stack) {  // NOLINT(performance-unnecessary-value-param): the caller's arguments
@@ -72,7 +102,7 @@ WAVESPAN_COPIES_STACK Word Invocation::forward() const {
 }
 
 void install_hook(void** slot, std::string_view name, Handler handler, const void* detail,
-                  Returns returns) {
+                  Returns returns, Categories only_for) {
   if (*slot == nullptr) return;
   // A table is filled afresh in each round of hsa_init, and when its library is loaded again.
   std::size_t index = hook_in(slot, handler);
@@ -81,6 +111,7 @@ void install_hook(void** slot, std::string_view name, Handler handler, const voi
   void* const stub = wavespan_stubs + (index * kStubBytes);
   if (*slot == stub) return;
   new (&hooks[index]) Hook{*slot, handler, detail, FunctionName(name), returns};
+  wavespan_gates[index] = {*slot, only_for, &state::detail::switches, &state::detail::activated};
   hooked_slots[index] = slot;
   __atomic_store_n(slot, stub, __ATOMIC_RELEASE);
 }

@@ -78,12 +78,13 @@ struct NamedSlot {
   void** slot;
 };
 
-// It takes no lock. `name` and `detail` must last. A null slot stays null.
+// It takes no lock. `name` and `detail` must last. A null slot stays null. Given `only_for`, the
+// handler is left out while the collector is active and records none of those categories.
 void install_hook(void** slot, std::string_view name, Handler handler, const void* detail = nullptr,
-                  Returns returns = kNoStatus);
+                  Returns returns = kNoStatus, Categories only_for = 0);
 inline void install_hook(const NamedSlot& function, Returns returns, Handler handler,
-                         const void* detail = nullptr) {
-  install_hook(function.slot, function.name, handler, detail, returns);
+                         const void* detail = nullptr, Categories only_for = 0) {
+  install_hook(function.slot, function.name, handler, detail, returns, only_for);
 }
 
 // Pairs slots with `names`, which are separated by spaces. Whichever has more is cut short.

@@ -34,7 +34,8 @@ void hook_table(hsa::Table table, std::string_view library, std::string_view nam
                                                {library, category::kHsa, names})) {
     if (!with_signals && is_signal_or_index_access(function.name)) continue;
     install_hook(function, hsa_returns(function.name),
-                 record_call<category::kHsa, schema::Api::kHsa, Arrows::kFromOutermostCall>);
+                 record_call<category::kHsa, schema::Api::kHsa, Arrows::kFromOutermostCall>,
+                 nullptr, category::kHsa);
   }
 }
 

@@ -19,7 +19,8 @@ class RocdecodeService final : public Service {
     for (const NamedSlot& function :
          unhooked_slots(library.tables[0], {"rocDecode", category::kRocdecode, kRocdecodeNames})) {
       install_hook(function, function.name == "rocDecGetErrorName" ? kNoStatus : kStatus,
-                   record_call<category::kRocdecode, schema::Api::kRocdecode>);
+                   record_call<category::kRocdecode, schema::Api::kRocdecode>, nullptr,
+                   category::kRocdecode);
     }
   }
 };

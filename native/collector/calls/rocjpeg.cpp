@@ -16,7 +16,8 @@ class RocjpegService final : public Service {
     for (const NamedSlot& function :
          unhooked_slots(library.tables[0], {"rocJPEG", category::kRocjpeg, kRocjpegNames})) {
       install_hook(function, function.name == "rocJpegGetErrorName" ? kNoStatus : kStatus,
-                   record_call<category::kRocjpeg, schema::Api::kRocjpeg>);
+                   record_call<category::kRocjpeg, schema::Api::kRocjpeg>, nullptr,
+                   category::kRocjpeg);
     }
   }
 };
