@@ -90,14 +90,12 @@ void on_relayed_completion(hsa::Signal relay, hsa::Signal application, void* fli
 [[gnu::noinline]] hsa::Signal borrow_or_relay(const FlightList::Place& place,
                                               hsa::Signal application) {
   Flight& flight = *place.flight;
-  if (loans::open(*place.loan, application)) {
+  if (loans::open(*place.loan, loans::Work::kDispatch, application)) {
     flight.timing = Timing::kBorrowed;
     return application;
   }
   flight.timing = Timing::kRelayed;
-  return Relay(Relay::Work::kDispatch, application, on_relayed_completion,
-               reinterpret_cast<void*>(flight.signal))
-      .signal();
+  return Relay(application, on_relayed_completion, reinterpret_cast<void*>(flight.signal)).signal();
 }
 
 bool is_sampled(const Agent& agent) {

@@ -91,7 +91,7 @@ void complete(const TracedQueue& queue, const FlightGroup& group, std::uint64_t 
     current |= std::uint64_t{1} << i;
     const bool borrowed = flight.timing == Timing::kBorrowed;
     const bool spoiled = borrowed && group.loans[i].outcome == loans::Outcome::kSpoiled;
-    hsa::Interval& own = ticks[i] = borrowed ? group.loans[i].ticks : hsa::ticks_of(flight.signal);
+    hsa::Interval& own = ticks[i] = borrowed ? group.loans[i].times : hsa::ticks_of(flight.signal);
     if (spoiled || own.start == 0 || own.end == 0) {
       own = {};
       if (flight.recorded) (spoiled ? reused_signals : dispatches_without_times).add();

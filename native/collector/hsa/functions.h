@@ -67,14 +67,19 @@ inline constexpr SignalStore signal_store_relaxed{Table::kCore, 41};
 inline constexpr SignalStore signal_store_screlease{Table::kCore, 42};
 inline constexpr SignalStore signal_silent_store_relaxed{Table::kCore, 102};
 inline constexpr SignalStore signal_silent_store_screlease{Table::kCore, 103};
+using SignalExchange = Function<std::int64_t(Signal, std::int64_t)>;
+inline constexpr SignalExchange signal_exchange_relaxed{Table::kCore, 57};
+inline constexpr SignalExchange signal_exchange_scacquire{Table::kCore, 58};
+inline constexpr SignalExchange signal_exchange_screlease{Table::kCore, 59};
+inline constexpr SignalExchange signal_exchange_scacq_screl{Table::kCore, 60};
+inline constexpr SignalStore signal_add_relaxed{Table::kCore, 61};
+inline constexpr SignalStore signal_add_scacquire{Table::kCore, 62};
+inline constexpr SignalStore signal_add_screlease{Table::kCore, 63};
+inline constexpr SignalStore signal_add_scacq_screl{Table::kCore, 64};
 using SignalWait = Function<std::int64_t(Signal, std::uint32_t condition, std::int64_t,
                                          std::uint64_t timeout, std::uint32_t manner)>;
 inline constexpr SignalWait signal_wait_relaxed{Table::kCore, 43};
 inline constexpr SignalWait signal_wait_scacquire{Table::kCore, 44};
-inline constexpr Function<std::uint32_t(std::uint32_t count, Signal*, std::uint32_t* conditions,
-                                        std::int64_t*, std::uint64_t timeout, std::uint32_t manner,
-                                        std::int64_t* found)>
-    signal_wait_any{Table::kAmd, 9};
 
 inline constexpr Function<Status(Queue*, int)> profiling_set_profiler_enabled{Table::kAmd, 2};
 inline constexpr Function<Status(Agent, Signal, Interval*)> profiling_get_dispatch_time{Table::kAmd,

@@ -2,11 +2,10 @@
 // that AMD's builds of each library offer to rocprofiler-register.
 #include <dlfcn.h>
 
-#include <atomic>
 #include <cstdint>
 #include <cstring>
 
-#include "hsa/functions.h"
+#include "hsa/abi.h"
 #include "loading/runtime_copies.h"
 #include "session/lifetime.h"
 #include "support/guarded.h"
@@ -20,37 +19,9 @@ using RegisterTable = int (*)(const char*, ImportFunction, std::uint32_t, void**
                               std::uint64_t*);
 constexpr int kNobodyTookTheTable = 1;
 
-// When another tool takes the offered table, the runtime may call neither OnLoad nor OnUnload. We
-// then find the last hsa_shut_down by counting.
-hsa::Hook<hsa::init> next_init;
-hsa::Hook<hsa::shut_down> next_shut_down;
-std::atomic<int> runtime_users{0};
-std::atomic<bool> on_unload_will_run{false};
-
-hsa::Status counting_init() {
-  ++runtime_users;
-  return next_init();
-}
-
-hsa::Status counting_shut_down() {
-  if (--runtime_users == 0 && !on_unload_will_run) session::runtime_unloading();
-  return next_shut_down();
-}
-
-// False unless the runtime was patched just now.
-bool take_runtime(void* tables) {
+void take_runtime(void* tables) {
   auto* root = static_cast<hsa::TableHeader*>(tables);
-  if (session::runtime_loaded(root)) return true;
-  runtime_copies::report_if_second(root);
-  return false;
-}
-
-void take_offered_runtime(void* root) {
-  if (!take_runtime(root)) return;
-  runtime_users = 1;
-  on_unload_will_run = false;
-  next_init.install(counting_init);
-  next_shut_down.install(counting_shut_down);
+  if (!session::runtime_loaded(root)) runtime_copies::report_if_second(root);
 }
 
 RegisterTable real_register(ImportFunction import) {
@@ -86,7 +57,7 @@ bool OnLoad(void* root, std::uint64_t /*major*/, std::uint64_t /*failed_tools*/,
   take_runtime(root);
   // OnUnload does not say which copy is ending. One that gets `false` will not call it.
   if (!runtime_copies::is_traced(static_cast<hsa::TableHeader*>(root))) return false;
-  on_unload_will_run = true;
+  session::expect_on_unload();
   return true;
 }
 
@@ -100,7 +71,7 @@ int rocprofiler_register_library_api_table(const char* name, wavespan::ImportFun
   using namespace wavespan;
   if (name != nullptr && tables != nullptr && count > 0) {
     if (std::strcmp(name, "hsa") == 0) {
-      take_offered_runtime(tables[0]);
+      take_runtime(tables[0]);
     } else {
       session::library_offered({name, version, tables, count});
     }

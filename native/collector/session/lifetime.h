@@ -9,6 +9,11 @@ namespace wavespan::session {
 // Lets the services patch the runtime, then activates. False if that was not done: the runtime is
 // already patched or unknown, or nothing is asked of the collector.
 bool runtime_loaded(hsa::TableHeader* root) noexcept;
+// The runtime has called OnLoad, and so will call OnUnload.
+void expect_on_unload() noexcept;
+// These enclose an hsa_shut_down that is probably the last. The second does nothing if it was.
+void runtime_may_unload() noexcept;
+void runtime_stays() noexcept;
 // The session goes on, so several rounds of hsa_init and hsa_shut_down share one capture.
 void runtime_unloading() noexcept;
 

@@ -10,9 +10,8 @@
   SERVICE(code_objects)            \
   SERVICE(kernels)                 \
   SERVICE(kernel_source)           \
-  SERVICE(copy_times)              \
   SERVICE(relays)                  \
-  SERVICE(loans)                   \
+  SERVICE(signal_hooks)            \
   SERVICE(sampling)                \
   SERVICE(in_place)                \
   SERVICE(copy)                    \
@@ -34,6 +33,7 @@
   SERVICE(roctx)                   \
   SERVICE(python_context)          \
   SERVICE(hsa_calls)               \
+  SERVICE(shut_down_watch)         \
   // end of the list
 // clang-format on
 

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <optional>
 #include <stdexcept>
+#include <utility>
 
 #include "capture/capture.h"
 #include "context/launch_context.h"
@@ -52,6 +53,7 @@ struct State {
   std::optional<Undisturbed> forking;
   bool used = false;  // most processes that inherit the collector never are
   bool running = false;
+  bool uses_gpu = false;  // between gpu_started() and gpu_stopping()
   bool exiting = false;
   Window window;  // in a forked worker that has yet to record, its parent's
 };
@@ -59,11 +61,20 @@ struct State {
 std::atomic<pid_t> activated_in{0};
 Worker timer;
 
+void start_on_gpu(State& state) {
+  if (!state.running || !hsa::usable() || std::exchange(state.uses_gpu, true)) return;
+  services::tell(&Service::gpu_started, state.settings);
+}
+
+void stop_on_gpu(State& state) {
+  if (std::exchange(state.uses_gpu, false)) services::tell_in_reverse(&Service::gpu_stopping);
+}
+
 void stop_locked(State& state) {
   if (!state.running) return;
   detail::stopping_since = boot_ns();
   pause(kStopping);
-  if (hsa::usable()) services::tell_in_reverse(&Service::gpu_stopping);
+  stop_on_gpu(state);
   services::tell_in_reverse(&Service::session_stopping);
   detail::switches = 0;
   capture::close();
@@ -100,7 +111,7 @@ void start_locked(State& state, const Settings& settings) {
   detail::switches = categories | holds << detail::kHoldShift;
   state.running = true;
   services::tell(&Service::session_started, settings);
-  if (hsa::usable()) services::tell(&Service::gpu_started, settings);
+  start_on_gpu(state);
   if (!orphaned) state.window = window_from_now(settings);  // the time to start does not count
   timer.wake();
   resume(kStarting);
@@ -168,7 +179,7 @@ void forget_parent(State& state) {
   if (!orphaned) state.window = {};
   detail::activated = orphaned.load();
   detail::awaits_marker = orphaned && (state.running || detail::awaits_marker);
-  state.running = false;
+  state.running = state.uses_gpu = false;
   timer.forget();
   context::after_fork_in_child();
   capture::after_fork_in_child();
@@ -296,17 +307,33 @@ bool runtime_loaded(hsa::TableHeader* root) noexcept {
     services::tell(&Service::patch_runtime);
     hsa::remember_hooks();
     services::tell(&Service::runtime_patched);
-    if (state.running) services::tell(&Service::gpu_started, state.settings);
+    start_on_gpu(state);
     patched = true;
   });
   return patched;
+}
+
+void runtime_may_unload() noexcept {
+  guarded([] {
+    if (!hsa::usable()) return;
+    const StateLock lock;
+    stop_on_gpu(forever<State>());
+  });
+}
+
+void runtime_stays() noexcept {
+  guarded([] {
+    if (!hsa::usable()) return;
+    const StateLock lock;
+    start_on_gpu(forever<State>());
+  });
 }
 
 void runtime_unloading() noexcept {
   guarded([] {
     if (!hsa::usable()) return;
     const StateLock lock;
-    if (forever<State>().running) services::tell_in_reverse(&Service::gpu_stopping);
+    stop_on_gpu(forever<State>());
     services::tell_in_reverse(&Service::runtime_unloading);
     hsa::set_usable(false);
     timer.wake();

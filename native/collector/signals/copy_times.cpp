@@ -2,13 +2,9 @@
 
 #include <atomic>
 
-#include "hsa/functions.h"
-#include "state/request.h"
-#include "state/service.h"
 #include "support/handle_table.h"
 
-namespace wavespan {
-namespace copy_times {
+namespace wavespan::copy_times {
 namespace {
 
 struct Times {
@@ -18,33 +14,9 @@ struct Times {
 
 HandleTable<Times, 11> by_signal;
 
-hsa::Hook<hsa::profiling_get_async_copy_time> next_copy_time;
-hsa::Hook<hsa::signal_destroy> next_destroy;
-
 const Times* times_of(hsa::Signal signal) {
   return signal == hsa::Signal{} ? nullptr : by_signal.find(static_cast<std::uint64_t>(signal));
 }
-
-hsa::Status get_copy_time(hsa::Signal signal, hsa::Interval* ns) {
-  const Times* times = times_of(signal);
-  if (times == nullptr || ns == nullptr) return next_copy_time(signal, ns);
-  *ns = {times->start, times->end};
-  return hsa::kSuccess;
-}
-
-hsa::Status destroy(hsa::Signal signal) {
-  forget(signal);
-  return next_destroy(signal);
-}
-
-class CopyTimesService final : public Service {
-  void patch_runtime() override {
-    if (!state::may_need(category::kCopy)) return;
-    by_signal.clear();
-    next_copy_time.install(get_copy_time);
-    next_destroy.install(destroy);
-  }
-};
 
 }  // namespace
 
@@ -60,11 +32,12 @@ void forget(hsa::Signal application) noexcept {
   while (const Times* times = times_of(application)) by_signal.erase(times);
 }
 
-}  // namespace copy_times
-
-Service& copy_times_service() {
-  static copy_times::CopyTimesService service;
-  return service;
+bool find(hsa::Signal application, hsa::Interval& ns) noexcept {
+  const Times* times = times_of(application);
+  if (times != nullptr) ns = {times->start, times->end};
+  return times != nullptr;
 }
 
-}  // namespace wavespan
+void forget_all() noexcept { by_signal.clear(); }
+
+}  // namespace wavespan::copy_times

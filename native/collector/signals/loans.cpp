@@ -5,12 +5,9 @@
 
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
-#include "state/request.h"
-#include "state/service.h"
 #include "support/spin_lock.h"
 
-namespace wavespan {
-namespace loans {
+namespace wavespan::loans {
 namespace {
 
 // A chain of running loans. Its lock also keeps their signals from being destroyed.
@@ -21,8 +18,6 @@ struct Bucket {
 
 constexpr unsigned kBucketBits = 12;
 std::array<Bucket, std::size_t{1} << kBucketBits> buckets;
-
-hsa::Hook<hsa::signal_destroy> next_destroy_lent;
 
 Bucket& bucket_of(hsa::Signal signal) {
   constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
@@ -37,13 +32,20 @@ void close(Bucket& bucket, Loan& loan, Outcome outcome) {
   earlier->next = loan.next;
 }
 
-// The value does not tell when a kernel is over, since the application may reset it at once.
 bool close_if_ended(Bucket& bucket, Loan& loan) {
   const bool dropped = hsa::value_of(loan.signal) < loan.value;  // the GPU writes the times first
-  const hsa::Interval ticks = hsa::ticks_of(loan.signal);
-  const bool timed = ticks.start != loan.ticks.start && ticks.end != loan.ticks.end;
-  if (!timed && !dropped) return false;
-  loan.ticks = timed ? ticks : hsa::Interval{};
+  if (loan.work == Work::kCopy) {
+    // A copy engine's times lie where only the runtime finds them.
+    if (!dropped) return false;
+    if (hsa::profiling_get_async_copy_time(loan.signal, &loan.times) != hsa::kSuccess)
+      loan.times = {};
+  } else {
+    // These tell even if the value has been reset without the runtime.
+    const hsa::Interval ticks = hsa::ticks_of(loan.signal);
+    const bool timed = ticks.start != loan.times.start && ticks.end != loan.times.end;
+    if (!timed && !dropped) return false;
+    loan.times = timed ? ticks : hsa::Interval{};
+  }
   close(bucket, loan, Outcome::kEnded);
   return true;
 }
@@ -57,31 +59,19 @@ Loan* settle_in(Bucket& bucket, hsa::Signal signal) {
 
 // Most signals are not lent, and cost one load.
 bool lock_if_in_use(Bucket& bucket) {
-  return bucket.first.load(std::memory_order_relaxed) != nullptr && bucket.lock.lock();
+  return bucket.first.load(std::memory_order_relaxed) != nullptr && hsa::usable() &&
+         bucket.lock.lock();
 }
-
-hsa::Status destroy_lent(hsa::Signal signal) {
-  if (hsa::usable()) give_up(signal);
-  return next_destroy_lent(signal);
-}
-
-class LoansService final : public Service {
-  void patch_runtime() override {
-    if (state::may_need(category::kKernel | category::kPcSample)) {
-      next_destroy_lent.install(destroy_lent);
-    }
-  }
-};
 
 }  // namespace
 
-bool open(Loan& loan, hsa::Signal signal) noexcept {
+bool open(Loan& loan, Work work, hsa::Signal signal) noexcept {
   Bucket& bucket = bucket_of(signal);
   if (!bucket.lock.lock()) return false;
   const std::int64_t value = hsa::value_of(signal);
   const bool is_free = settle_in(bucket, signal) == nullptr && value <= 1;
   if (is_free) {
-    loan = {signal, hsa::ticks_of(signal), value, Outcome::kRunning, bucket.first};
+    loan = {signal, hsa::ticks_of(signal), value, work, Outcome::kRunning, bucket.first};
     bucket.first.store(&loan, std::memory_order_relaxed);
   }
   bucket.lock.unlock();
@@ -119,11 +109,4 @@ void give_up(hsa::Signal signal) noexcept {
   bucket.lock.unlock();
 }
 
-}  // namespace loans
-
-Service& loans_service() {
-  static loans::LoansService service;
-  return service;
-}
-
-}  // namespace wavespan
+}  // namespace wavespan::loans

@@ -1,7 +1,8 @@
-// To time a copy, or a dispatch that shares its signal with other work, we put a signal of ours in
-// place of the application's. A thread of ours waits for it, and passes the completion on.
+// Work that shares its signal with other work cannot lend us its times. So it gets a signal of ours
+// instead. A thread of ours waits for that, and passes the completion on.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "hsa/abi.h"
@@ -15,20 +16,27 @@ class Relay {
   // Runs just before the application's signal is decremented, while `own` has the times. GPU work
   // may be waiting, so it must not block or do I/O.
   using Finished = void (*)(hsa::Signal own, hsa::Signal application, void* data);
-  // A program that has seen a later packet of a queue complete counts on the signals of the earlier
-  // ones. So a dispatch's relay is also passed on as soon as the program looks at any signal.
-  enum class Work : std::uint8_t { kCopy, kDispatch };
 
   // The completion is passed on whatever becomes of the session meanwhile.
-  Relay(Work work, hsa::Signal application, Finished finished, void* data) noexcept;
+  Relay(hsa::Signal application, Finished finished, void* data) noexcept;
 
   [[nodiscard]] hsa::Signal signal() const noexcept;
   // For work that was not submitted after all: nothing is called and nothing is passed on.
   void cancel() noexcept;
 
+  // A program that has seen later work complete counts on the signals of the earlier. So call this
+  // before it uses any signal. It also waits for the runtime to let go of one that has just
+  // dropped.
+  static void pass_on_finished() noexcept {
+    if (pending.load(std::memory_order_acquire) != 0) pass_on_from_application();
+  }
+
   struct Slot;
+  static inline std::atomic<std::uint32_t> pending{0};
 
  private:
+  static void pass_on_from_application() noexcept;
+
   Slot* slot_ = nullptr;
 };
 

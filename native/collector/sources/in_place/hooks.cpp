@@ -9,7 +9,6 @@
 #include "capture/capture.h"
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
-#include "signals/loans.h"
 #include "sources/in_place/layer.h"
 #include "sources/in_place/proxy_queue.h"
 #include "sources/in_place/queues.h"
@@ -78,10 +77,7 @@ template <IndexCall kCall>
                                     Layer::SignalStore next) {
   if (!hsa::usable()) return next(signal, value);
   const Queue* hardware = hsa::queue_behind(signal);
-  if (hardware == nullptr) {
-    loans::settle(signal);  // a program resets a signal before it uses it again
-    return next(signal, value);
-  }
+  if (hardware == nullptr) return next(signal, value);
   WatchedQueue* queue = queues::of(*hardware, below);
   if (queue == nullptr) return next(signal, value);
   if (!queue->lock.held_by_this_thread()) check_table();
