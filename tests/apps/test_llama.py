@@ -108,7 +108,8 @@ def test_both_releases_give_the_kernels_the_same_names(benchmarked):
     old_symbols, new_symbols = ({row["name"] for row in gpu.kernels()} for gpu in (old, new))
     assert old_symbols == new_symbols
     assert [row["name"] for row in changes if row["status"] in ("added", "removed")] == []
-    assert len(changes) == len(old_symbols)
+    copying = "__amd_rocclr_copy", "__amd_rocclr_fill"  # which `diff` leaves out
+    assert len(changes) == sum(not symbol.startswith(copying) for symbol in old_symbols)
 
 
 class Server:
