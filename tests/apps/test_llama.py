@@ -24,8 +24,6 @@ from wavespan.schemas.records import Call, Dispatch
 
 RELEASES = ("6.4.3", "7.2.4")
 GRID = ("grid_x", "grid_y", "grid_z")
-#: Beyond this many spans rotel splits a batch, and forwards one part without its resource.
-ROTEL_BATCH = 8192
 on_both = pytest.mark.rocm(*RELEASES)
 
 
@@ -80,7 +78,6 @@ def test_an_otlp_receiver_gets_every_kernel_once(benchmarked, release, rotel):
     logged = logged_kernels(gpu)
     eventually(lambda: len(spans_in(rotel.data("traces"), "kernel")) >= len(logged))
     spans = spans_in(rotel.data("traces"), "kernel")
-    assert len(rotel.items("traces")) <= ROTEL_BATCH, "make the benchmark shorter"
     assert len({span.message.span_id for span in spans}) == len(spans)
 
     # Spans have the wall clock's times, and demangled names.

@@ -1,5 +1,7 @@
 """A traced program behaves as it does untraced."""
 
+from itertools import pairwise
+
 import pytest
 
 from support.collector import (
@@ -31,12 +33,15 @@ def test_signals_come_in_order_and_have_their_kernels_times(any_gpu):
     faithful_trace(gpu)
 
 
-@pytest.mark.every_rocm
+@pytest.mark.rocm("6.1.0", "6.3.3", "6.4.3", "7.2.4")  # 6.0 has the call only for C++
 @pytest.mark.parametrize("traced", [False, True])
 def test_hip_events_have_their_kernels_times(gpu, traced):
     command = (program("hip_launches"), "timed_by_events", code_object())
     output = gpu.run(*command, **tracing(gpu) if traced else {}).stdout
-    assert list(map(float, output.split())) == pytest.approx([2] * 5, abs=0.004)
+    ends = [row["end"] / 1e6 for row in gpu.kernels() if row["name"] == "alpha"]
+    # HIP 6 measures the second kernel, and HIP 7 from the end of the first.
+    expected = [2] * 5 if gpu.release < "7" else [b - a for a, b in pairwise(ends)]
+    assert list(map(float, output.split())) == pytest.approx(expected, abs=0.004)
 
 
 def test_a_copy_completes_while_a_host_function_blocks_the_handler_thread(any_gpu):

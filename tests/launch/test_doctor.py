@@ -22,7 +22,7 @@ def test_it_reports_what_the_real_runtime_offers(gpu):
     ]
     assert len({each["pci"] for each in runtime["gpus"]}) == 3
     offers = [(offer["method"], offer["unit"]) for offer in runtime["gpus"][0]["pc_sampling"]]
-    assert offers == ([] if gpu.release == "6.1.0" else [("host_trap", "microseconds")])
+    assert offers == ([] if gpu.release < "6.2" else [("host_trap", "microseconds")])
 
 
 @pytest.mark.rocm("6.3.3")  # 6.1 has no PC sampling

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 from parts import part
+from support.calls import old_roctx
 from support.cli import WAVESPAN, wavespan
 from support.collector import tracing
 from support.gpu import VirtualGpu
@@ -41,7 +42,7 @@ def record_all(gpu, captures):
         command = (*map(here, files), *arguments)
         gpu.run(WAVESPAN, "record", "-o", captures / name, *flags, "--", *command, **options)
 
-    roctx = library("roctx_old", soname="libroctx64.so.4")
+    roctx = old_roctx()
     rccl = library("rccl_standin", soname="librccl.so.1")
     training = program("training", link=[roctx, f"-Wl,-rpath,{roctx.parent}"])
     collectives = program("collectives", link=[rccl, "-rdynamic"])

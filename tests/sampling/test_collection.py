@@ -74,7 +74,8 @@ def test_kernels_launched_while_paused_leave_no_samples(gpu):
 
 def test_overflow_is_counted_and_what_was_delivered_is_kept(gpu):
     flags = ["--pc-sampling-interval", "20000", "--pc-sampling-agents", "0"]
-    run = Run.recorded(gpu, "overlap", flags=flags, VGPU_PCS_WAVES=9000)
+    waves = 9000 if gpu.release < "7" else 40_000  # more than its buffer holds
+    run = Run.recorded(gpu, "overlap", flags=flags, VGPU_PCS_WAVES=waves)
     lost = sum(row["lost"] for row in gpu.truth("sample"))
     assert 0 < run.trace.losses["pc_sample_lost"] <= lost
     assert any("lower bound" in note for note in run.trace.notes)
@@ -136,8 +137,8 @@ def test_attaching_again_and_again_harms_no_memory(gpu, tmp_path):
 
 
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
-def test_under_a_sanitizer(tmp_path, sanitizer):
-    with VirtualGpu(tmp_path, sanitizer=sanitizer) as gpu:
+def test_under_a_sanitizer(tmp_path, release, sanitizer):
+    with VirtualGpu(tmp_path, release, sanitizer) as gpu:
         run = Run.recorded(gpu, "rings 80 overlap reload requeue rings 10", flags=FAST)
     assert "Sanitizer" not in run.errors
     assert tally(run.stored) == tally(run.logged)
@@ -203,6 +204,7 @@ def stochastic_run(gpu, cycles, as_rocm_7=True):
     return Run(gpu, gpu.capture, result.stderr)
 
 
+@pytest.mark.rocm("6.3.3")
 def test_a_method_that_the_driver_offers_and_the_runtime_lacks_is_refused(gpu):
     errors = stochastic_run(gpu, 65536, as_rocm_7=False).errors
     assert "too old for stochastic on gfx942. Use ROCm 7.0 or later" in errors

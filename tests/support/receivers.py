@@ -157,6 +157,7 @@ def rotel() -> Iterator[Recorder]:
             f"--otlp-grpc-endpoint={LOOPBACK}:{recorder.grpc_port}",
             f"--otlp-http-endpoint={LOOPBACK}:{recorder.http_port}",
             "--exporter=otlp",
+            "--disable-batching",  # when it splits a batch, one part loses its resource
             f"--otlp-exporter-endpoint=http://{LOOPBACK}:{sink_port}",
             "--otlp-exporter-protocol=http",
         ]

@@ -54,9 +54,11 @@ void hook_hip_table(void* table) {
     if (std::find(kForTools.begin(), kForTools.end(), function.name) != kForTools.end()) continue;
     const Returns returns = hip_returns(function.name);
     if (const HipArguments* arguments = HipArguments::of(function.name)) {
-      install_hook(function, returns, record_with_arguments, arguments);
+      const Categories only_for = arguments->bears_on_later_calls() ? 0 : category::kHip;
+      install_hook(function, returns, record_with_arguments, arguments, only_for);
     } else {
-      install_hook(function, returns, record_call<category::kHip, schema::Api::kHip>);
+      install_hook(function, returns, record_call<category::kHip, schema::Api::kHip>, nullptr,
+                   category::kHip);
     }
     hooked = true;
   }

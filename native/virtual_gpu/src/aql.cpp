@@ -98,7 +98,10 @@ class AqlQueue : public Queue {
   // reserved so far, and packet headers say what is ready.
   void answer_doorbell(uint64_t packet_index) {
     admitted_ = __atomic_load_n(write_pointer, __ATOMIC_ACQUIRE);
-    if (packet_index >= admitted_)
+    if (packet_index < admitted_ || config().early_doorbell == EarlyDoorbell::kIgnore) return;
+    if (config().early_doorbell == EarlyDoorbell::kObey)
+      admitted_ = packet_index + 1;
+    else
       fatal(
           "the doorbell of queue %lu names packet %lu, but its write index is %lu: a GPU may hang",
           descriptor().hsa_queue.id, packet_index, admitted_);

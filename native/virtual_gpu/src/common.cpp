@@ -32,6 +32,14 @@ const Model* env_model() {
   fatal("VGPU_ISA must be gfx90a or gfx942");
 }
 
+EarlyDoorbell env_early_doorbell() {
+  const char* word = getenv("VGPU_EARLY_DOORBELL");
+  if (!word || !*word) return EarlyDoorbell::kFatal;
+  if (!strcmp(word, "ignore")) return EarlyDoorbell::kIgnore;
+  if (!strcmp(word, "obey")) return EarlyDoorbell::kObey;
+  fatal("VGPU_EARLY_DOORBELL must be ignore or obey");
+}
+
 void say(const char* format, va_list args) {
   char text[512];
   vsnprintf(text, sizeof text, format, args);
@@ -49,6 +57,7 @@ std::atomic<unsigned> fork_generation{0};
 const Config& config() {
   static const Config value = {
       env_model(),
+      env_early_doorbell(),
       unsigned(env_number("VGPU_GPUS", 2, kMaxGpus)),
       env_number("VGPU_KERNEL_NS", 100, 1ull << 47),
       env_number("VGPU_SPIN_US", 50, 1000000000) * 1000,

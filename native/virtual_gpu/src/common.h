@@ -19,8 +19,12 @@ struct Model {
   unsigned gfx_version, pci_device, compute_units, shader_arrays, xccs;
 };
 
+// What a GPU does with a doorbell past the write index. We do not know which real ones do.
+enum class EarlyDoorbell { kFatal, kIgnore, kObey };
+
 struct Config {
   const Model* model;
+  EarlyDoorbell early_doorbell;
   unsigned gpus;
   uint64_t kernel_ns;     // duration of a kernel that does not ask for one
   uint64_t spin_ns;       // how long the engine polls before it starts to sleep

@@ -64,7 +64,9 @@ def test_each_attach_has_its_own_events_and_the_whole_runs_totals(gpu, tmp_path)
         recorded = Recorded(tmp_path / name)
         assert [copy.bytes for copy in recorded[Copy]] == [*COPIES]
         assert [row.in_use for row in recorded[Allocation]] == [HELD_AT_START + allocations * 5000]
-        assert [row.in_use for row in recorded[Scratch]] == [held]
+        # ROCm 6.0 reports no scratch, and 7 also the freeing of the outgrown block.
+        totals = [] if gpu.release < "6.1" else [held] if gpu.release < "7" else [held, 0]
+        assert [row.in_use for row in recorded[Scratch]] == totals
         assert len(recorded[KfdEvent]) == 2
         assert len({(row.agent, row.metric) for row in recorded[Telemetry]}) == 26
         assert recorded.losses == {}
@@ -84,8 +86,8 @@ def test_a_second_round_of_the_runtime_starts_from_nothing(gpu):
 
 
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
-def test_attaching_while_eight_threads_do_everything(sanitizer, tmp_path):
-    with VirtualGpu(tmp_path, sanitizer=sanitizer) as gpu:
+def test_attaching_while_eight_threads_do_everything(release, sanitizer, tmp_path):
+    with VirtualGpu(tmp_path, release, sanitizer) as gpu:
         puppet = DevicePuppet.recorded(gpu, "--dormant")
         puppet.do("busy")
         for name in ("first", "last"):

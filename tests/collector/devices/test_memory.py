@@ -59,19 +59,33 @@ def test_scratch_follows_what_the_queues_were_given(tour):
     truth = tour.gpu.truth("scratch")
     small, grown, other, lent, returned = (row["bytes"] for row in truth)
     assert 0 == returned < other < small < grown
-    rows = tour.recorded[Scratch]
+    rows = sorted(tour.recorded[Scratch], key=lambda row: row.end)
+    if tour.gpu.release < "6.1":
+        assert rows == []
+        assert any("from ROCm 6.1 on" in note for note in tour.recorded.trace.notes)
+        return
+    # ROCm 7 also reports that it frees the old block, in the middle of allocating the new.
+    outgrown = [
+        [("GPU 0", first, Operation.FREE, 0, small, 0)],
+        [("GPU 1", second, Operation.FREE, 0, other, 0)],
+    ]
+    if tour.gpu.release < "7":
+        outgrown = [[], []]
     assert [
         (name_of(row.agent), row.queue.number, row.operation, row.flags, row.bytes, row.in_use)
         for row in rows
     ] == [
         ("GPU 0", first, Operation.ALLOCATE, 0, small, small),
+        *outgrown[0],
         ("GPU 0", first, Operation.ALLOCATE, 0, grown, grown),
         ("GPU 1", second, Operation.ALLOCATE, 0, other, other),
+        *outgrown[1],
         ("GPU 1", second, Operation.ALLOCATE, USED_ONCE, lent, lent),
         ("GPU 1", second, Operation.FREE, USED_ONCE, lent, 0),
         ("GPU 0", first, Operation.FREE, 0, grown, 0),  # with its queue
     ]
-    for row, stall in zip(rows, truth, strict=False):
+    stalls = [row for row in rows if row.operation == Operation.ALLOCATE or row.flags == USED_ONCE]
+    for row, stall in zip(stalls, truth, strict=True):
         assert stall["start"] <= row.start <= min(stall["end"], row.end)
 
 

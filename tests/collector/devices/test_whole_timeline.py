@@ -6,10 +6,11 @@ from itertools import pairwise
 
 import pytest
 
+from support.calls import old_roctx
 from support.cli import wavespan
 from support.gpu import CLOCK_SLACK_NS, VirtualGpu
 from support.otlp import points_of, spans_in
-from support.programs import code_object, library, program
+from support.programs import code_object, program
 from support.trace_processor import open_trace
 from support.waiting import eventually
 from toolchain import ROCM_RELEASES
@@ -27,7 +28,7 @@ DRIVER_EVENTS = {
 
 @pytest.fixture(scope="module", params=ROCM_RELEASES)
 def run(request, tmp_path_factory):
-    roctx = library("roctx_old", soname="libroctx64.so.4")
+    roctx = old_roctx()
     training = program("training", link=[roctx, f"-Wl,-rpath,{roctx.parent}"])
     with VirtualGpu(tmp_path_factory.mktemp("timeline"), request.param) as gpu:
         gpu.record(training, code_object("training"), flags=["--trace=all"], VGPU_GPUS=1)
@@ -45,6 +46,11 @@ def trace(run):
     return open_trace(run.folder / "t.pftrace")
 
 
+def reported(gpu, *names):
+    """ROCm 6.0 does not report scratch."""
+    return [name for name in names if gpu.release >= "6.1" or "scratch" not in name]
+
+
 def counter(trace, name, under="GPU 0"):
     rows = trace.query(
         "select value from counter join track on track.id = track_id"
@@ -54,12 +60,14 @@ def counter(trace, name, under="GPU 0"):
     return [row["value"] for row in rows]
 
 
-def test_every_category_is_there_and_nothing_is_lost(summary, trace):
+def test_every_category_is_there_and_nothing_is_lost(run, summary, trace):
     assert summary["losses"] == {}
     assert summary["unfinished"] == []
     assert not trace.slices("loss")
     counts = summary["counts"]
-    as_slices = ("kernel", "copy", "hip", "hsa", "marker", "allocation", "scratch", "kfd")
+    as_slices = reported(
+        run, "kernel", "copy", "hip", "hsa", "marker", "allocation", "scratch", "kfd"
+    )
     assert set(counts) == {*as_slices, "telemetry"}
     assert {name: len(trace.slices(name)) for name in as_slices} == {
         name: counts[name] for name in as_slices
@@ -80,9 +88,17 @@ def test_every_kernel_and_copy_has_one_arrow_from_its_call(run, trace):
             ("hipModuleLaunchKernel", "backward"): STEPS,
             ("hipGraphLaunch", "update"): 3 * STEPS,
             ("hipMemcpyAsync", "Host to device"): STEPS,
-            ("hipMemcpyAsync", "Device to host"): STEPS,
         }
     )
+    # HIP 7 may have a kernel do this copy.
+    to_host = {
+        each["id"]
+        for each in work
+        if each["name"] == "Device to host" or each["args"].get("direction") == "device_to_host"
+    }
+    assert [arrow["call"] for arrow in arrows if arrow["id"] in to_host] == STEPS * [
+        "hipMemcpyAsync"
+    ]
 
 
 def test_copies_agree_with_the_gpus_log(run, trace):
@@ -115,14 +131,18 @@ def test_memory_scratch_and_sensors_are_counter_tracks(run, trace):
     in_use = counter(trace, "Memory in use")
     changes = [after - before for before, after in pairwise(in_use)]
     assert (changes.count(BATCH_BYTES), changes.count(-BATCH_BYTES)) == (STEPS, STEPS)
-    assert counter(trace, "Scratch in use")[0] == run.truth("scratch")[0]["bytes"] > 0
+    if reported(run, "scratch"):
+        assert counter(trace, "Scratch in use")[0] == run.truth("scratch")[0]["bytes"] > 0
     watts = [row["value"] / 1e6 for row in run.truth("sensor") if row["name"] == "power1_average"]
     assert counter(trace, "Power", under="Telemetry") == watts[1:]
 
 
 def test_a_receiver_gets_the_same_spans_and_the_metrics(run, summary, trace, rotel):
     wavespan("send", run.capture, "--endpoint", rotel.http)
-    expected = {name: summary["counts"][name] for name in ("copy", "allocation", "scratch", "kfd")}
+    expected = {
+        name: summary["counts"][name]
+        for name in reported(run, "copy", "allocation", "scratch", "kfd")
+    }
 
     def arrived():
         spans = Counter(span["wavespan.category"] for span in spans_in(rotel.data("traces")))
@@ -132,12 +152,15 @@ def test_a_receiver_gets_the_same_spans_and_the_metrics(run, summary, trace, rot
         points = points_of(list(rotel.bodies["metrics"]), metric)
         return [point.message.as_int or point.message.as_double for point in points]
 
-    metrics = ("hw.gpu.memory.allocated", "hw.gpu.memory.scratch", "hw.gpu.utilization")
+    metrics = reported(
+        run, "hw.gpu.memory.allocated", "hw.gpu.memory.scratch", "hw.gpu.utilization"
+    )
     eventually(
         lambda: arrived() == expected and all(map(values, (*metrics, "hw.gpu.memory.usage")))
     )
     assert max(values("hw.gpu.memory.allocated")) == max(counter(trace, "Memory in use"))
-    assert max(values("hw.gpu.memory.scratch")) == max(counter(trace, "Scratch in use"))
+    if reported(run, "scratch"):
+        assert max(values("hw.gpu.memory.scratch")) == max(counter(trace, "Scratch in use"))
     assert values("hw.gpu.memory.usage") == counter(trace, "VRAM used", under="Telemetry")
     assert [100 * share for share in values("hw.gpu.utilization")] == pytest.approx(
         counter(trace, "Utilization", under="Telemetry")
