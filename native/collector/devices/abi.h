@@ -14,14 +14,6 @@ namespace wavespan::hsa {
 enum class Pool : std::uint64_t {};  // a region has the handle of its pool
 enum class VirtualMemory : std::uint64_t {};
 
-// The start of the runtime's structure: it fills only `bytes` of it.
-struct PointerInfo {
-  std::uint32_t bytes = sizeof(PointerInfo);
-  std::uint32_t type = 0;  // 0 if the runtime does not know the memory
-  std::uint64_t unused[4] = {};
-  Agent owner{};
-};
-
 struct ScratchEvent {
   std::uint32_t kind;
   const Queue* queue;
@@ -31,10 +23,6 @@ struct ScratchEvent {
   std::size_t bytes;
 };
 inline constexpr std::uint32_t kAlternateScratch = 2;
-
-inline constexpr Function<Status(const void*, PointerInfo*, void* (*)(std::size_t), std::uint32_t*,
-                                 Agent**)>
-    pointer_info{Table::kAmd, 28};
 
 inline constexpr Function<Status(Agent, Status (*)(Pool, void*), void*)> agent_iterate_memory_pools{
     Table::kAmd, 12};

@@ -41,4 +41,16 @@ inline constexpr Function<Status(const PitchedPointer* to, const Dimensions*,
 inline constexpr Function<Status(void*, void*, void*, void*, void*, void*)> memory_async_batch_copy{
     Table::kAmd, 78};
 
+// The start of the runtime's structure: it fills only `bytes` of it.
+struct PointerInfo {
+  std::uint32_t bytes = sizeof(PointerInfo);
+  std::uint32_t type = 0;  // 0 if the runtime does not know the memory
+  std::uint64_t unused[4] = {};
+  Agent owner{};
+};
+
+inline constexpr Function<Status(const void*, PointerInfo*, void* (*)(std::size_t), std::uint32_t*,
+                                 Agent**)>
+    pointer_info{Table::kAmd, 28};
+
 }  // namespace wavespan::hsa

@@ -11,8 +11,8 @@ namespace wavespan::loans {
 enum class Work : std::uint8_t { kDispatch, kCopy };
 
 enum class Outcome : std::uint8_t {
+  kEnded,  // `times` has a dispatch's ticks or a copy's ns, or zeros if the GPU wrote none
   kRunning,
-  kEnded,   // `times` has a dispatch's ticks or a copy's ns, or zeros if the GPU wrote none
   kSpoiled  // the signal went to other work first, so its times may be that work's
 };
 

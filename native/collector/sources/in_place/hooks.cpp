@@ -13,6 +13,7 @@
 #include "sources/in_place/proxy_queue.h"
 #include "sources/in_place/queues.h"
 #include "sources/in_place/shadowed_queue.h"
+#include "support/clock.h"
 #include "support/spin_lock.h"
 #include "support/warn.h"
 
@@ -166,6 +167,15 @@ void patch_runtime() {
 }
 
 void remember_table() noexcept { expect(live_functions()); }
+
+void watch() noexcept {
+  constexpr std::int64_t kFullLookPeriodNs = 100'000'000;
+  static std::atomic<std::int64_t> next_full_look{0};
+  const std::int64_t now = boot_ns();
+  if (now < next_full_look) return check_table();
+  next_full_look = now + kFullLookPeriodNs;
+  stay_on_top();
+}
 
 void stay_on_top() noexcept {
   if (!hooking.lock()) return;

@@ -10,5 +10,7 @@ void remember_table() noexcept;
 // Hooks again if another tool has put its hooks above ours, or has removed ours. AMD's SDK does the
 // first when it starts, and the second when another client joins it.
 void stay_on_top() noexcept;
+// The same for each sweep. Mostly it looks at one function only, which the SDK is sure to change.
+void watch() noexcept;
 
 }  // namespace wavespan::in_place::hooks

@@ -25,8 +25,7 @@ class InPlaceService final : public Service {
   }
 
   void gpu_started(const Settings& /*settings*/) override {
-    if (hooked_ && state::enabled(kDispatchCategories))
-      completion::begin_session(hooks::stay_on_top);
+    if (hooked_ && state::enabled(kDispatchCategories)) completion::begin_session(hooks::watch);
   }
 
   void gpu_stopping() override {

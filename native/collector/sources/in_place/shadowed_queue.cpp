@@ -5,6 +5,7 @@
 
 #include "capture/capture.h"
 #include "dispatch/admission.h"
+#include "hsa/copies.h"
 #include "hsa/functions.h"
 #include "support/guarded.h"
 #include "support/warn.h"
@@ -26,7 +27,18 @@ std::uint64_t end_of_room(const hsa::Queue& ring) {
   return hsa::queue_load_read_index_scacquire(&ring) + ring.size;
 }
 
+// True if the runtime cannot tell.
+bool is_in_device_memory(const hsa::Queue& ring) {
+  hsa::PointerInfo info;
+  if (hsa::pointer_info(ring.ring, &info, nullptr, nullptr, nullptr) != hsa::kSuccess) return true;
+  const Agent* owner = info.type != 0 ? agents::find(info.owner) : nullptr;
+  return owner == nullptr || owner->is_gpu();
+}
+
 }  // namespace
+
+ShadowedQueue::ShadowedQueue(hsa::Queue& queue, const Agent& owner)
+    : WatchedQueue(Kind::kHardware, queue, owner), in_device_memory_(is_in_device_memory(queue)) {}
 
 const char* const ShadowedQueue::kInterrupted =
     "a signal handler or another tool used it in the middle of a launch";
@@ -50,10 +62,10 @@ void ShadowedQueue::ring_doorbell(const Layer& below, std::uint64_t index) noexc
 }
 
 void ShadowedQueue::publish(const Layer& below) noexcept {
-  const std::uint64_t end = std::min(reserved(), end_of_room(ring));
-  // A ring in device memory is write-combined and slow to read: hence the two fences, and the one
-  // copy of each packet.
-  __builtin_ia32_mfence();
+  if (reserved() > room_below_) room_below_ = end_of_room(ring);
+  const std::uint64_t end = std::min(reserved(), room_below_);
+  // Such a ring is write-combined and slow to read: hence the fences, and one copy of each packet.
+  if (in_device_memory_) __builtin_ia32_mfence();
   std::uint64_t index = published();
   Admission admission;
   // The producer of an unwritten slot will ring later.
@@ -66,7 +78,7 @@ void ShadowedQueue::publish(const Layer& below) noexcept {
       dispatch_sampler.load()->placed(agent, admission.sampled, ring, index);
     }
   }
-  __builtin_ia32_sfence();
+  if (in_device_memory_) __builtin_ia32_sfence();
   if (mode() != Mode::kShadowing) return;  // abandoned by a signal handler that has returned
   notes.forget_below(index);
   published_.store(index, std::memory_order_relaxed);

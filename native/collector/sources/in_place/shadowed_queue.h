@@ -13,8 +13,7 @@ namespace wavespan::in_place {
 
 class ShadowedQueue final : public WatchedQueue {
  public:
-  ShadowedQueue(hsa::Queue& queue, const Agent& owner)
-      : WatchedQueue(Kind::kHardware, queue, owner) {}
+  ShadowedQueue(hsa::Queue& queue, const Agent& owner);
 
   // The application's calls, which came through the layer `below`. Returns the index as it was.
   template <IndexCall kCall>
@@ -74,6 +73,7 @@ class ShadowedQueue final : public WatchedQueue {
   static const char* const kInterrupted;
   static const char* const kMovedBack;
 
+  const bool in_device_memory_;
   std::atomic<Mode> mode_{Mode::kPassing};
   std::atomic<std::uint64_t> reserved_{0};
   // The real index. Once the queue is abandoned, the slots below it have been counted.
@@ -81,6 +81,7 @@ class ShadowedQueue final : public WatchedQueue {
   std::atomic<const char*> cause_{nullptr};  // of abandoning it
   // These are under the lock.
   bool in_session_ = false;
+  std::uint64_t room_below_ = 0;  // the last end_of_room(), as the GPU keeps the read index busy
   std::uint32_t disturbances_seen_ = 0;
   std::uint32_t rescues_ = 0;  // since the application last rang the doorbell through us
   // These are tend()'s.
