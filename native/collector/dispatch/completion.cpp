@@ -22,7 +22,7 @@ constexpr std::int64_t kSweepPeriodNs = 4'000'000;
 constexpr int kIdleSweepsBeforeParking = 16;
 // Other tools and raw writes to a ring tell us nothing, so a session looks for them this often.
 constexpr std::int64_t kParkedPeriodNs = 100'000'000;
-constexpr std::int64_t kRelayGraceNs = kNsPerSecond / 4;
+constexpr std::int64_t kHostGraceNs = kNsPerSecond / 4;
 constexpr std::chrono::seconds kLockPatience{2};
 
 struct State {
@@ -99,12 +99,12 @@ std::unique_ptr<TracedQueue> remove(const TracedQueue& queue) {
 
 void collect_for_the_last_time(TracedQueue& queue) {
   auto& state = forever<State>();
-  // The forwarding thread may still be about to complete what has finished.
-  const auto no_relay_is_due = [&] {
+  // A host thread may still be about to complete what has finished.
+  const auto nothing_is_due = [&] {
     const std::lock_guard lock(state.mutex);
-    return !sweep(queue, Reach::kAll).awaits_relay;
+    return !sweep(queue, Reach::kAll).awaits_host;
   };
-  poll_until(no_relay_is_due, kRelayGraceNs);
+  poll_until(nothing_is_due, kHostGraceNs);
   const std::lock_guard lock(state.mutex);
   write_off_flights(queue, Hardware::kStopped);
 }

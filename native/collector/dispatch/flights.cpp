@@ -6,6 +6,7 @@
 #include "capture/capture.h"
 #include "hsa/functions.h"
 #include "support/clock.h"
+#include "support/undisturbed.h"
 
 namespace wavespan::flight_pool {
 namespace {
@@ -75,7 +76,7 @@ void empty(FlightGroup& group) {
 }
 
 FlightGroup* make_group() {
-  const std::lock_guard lock(growth_mutex);
+  const UndisturbedLock lock(growth_mutex);
   if (groups_with_signals == kMostGroups || boot_ns() < retry_after) return nullptr;
   FlightGroup* group = with_rows(groups_with_signals);
   if (group == nullptr || !make_signals(*group)) {

@@ -39,7 +39,9 @@ struct FlightGroup {
   schema::Unfinished* rows = nullptr;
 
   alignas(64) std::uint64_t collected = 0;  // a bit per flight, for the sweep alone
-  std::uint32_t number = 0;                 // in the pool, from 1
+  // Collected ones whose signal another tool has raised, and will lower when it is done with it.
+  std::uint64_t held = 0;
+  std::uint32_t number = 0;  // in the pool, from 1
   std::atomic<std::uint32_t> next_spare{0};
 
   alignas(64) std::array<Flight, kSize> flights{};

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -41,7 +42,8 @@ class LaunchNotes {
     note.first_index = first_index;
     note.end_index = end_index;
     note.wanted = context::wanted(kDispatchCategories);
-    if (note.wanted) note.launch = context::launch(end_index - first_index);
+    // In place: a copy would go through the stack, and stall on its stores.
+    if (note.wanted) new (&note.launch) Launch(context::launch(end_index - first_index));
   }
 
   // Null if the packet is not to be recorded. One without a note goes by the session's present

@@ -8,6 +8,7 @@
 #include "dispatch/sampler.h"
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
+#include "signals/relays.h"
 
 namespace wavespan {
 namespace {
@@ -36,6 +37,9 @@ class TickScale {
     }
   }
 
+  // ROCm 7.2 converts nothing once it has begun to shut down.
+  [[nodiscard]] bool is_known() const { return first_ns_ != 0; }
+
   [[nodiscard]] std::int64_t ns(std::uint64_t tick) const {
     return first_ns_ + (static_cast<Wide>(tick - first_tick_) * ns_per_tick_ >> kFractionBits);
   }
@@ -63,17 +67,23 @@ std::uint64_t uncollected(const FlightGroup& group) {
 
 bool has_ended(FlightGroup& group, unsigned i) {
   const Flight& flight = group.flights[i];
-  return flight.timing == Timing::kBorrowed
-             ? loans::poll(group.loans[i]) != loans::Outcome::kRunning
-             : hsa::has_completed(flight.signal);
+  if (flight.timing == Timing::kBorrowed) {
+    return loans::poll(group.loans[i]) != loans::Outcome::kRunning;
+  }
+  if (hsa::has_completed(flight.signal)) return true;
+  // AMD's SDK may keep the value up until a whole batch has ended.
+  const hsa::Interval ticks = hsa::ticks_of(flight.signal);
+  return ticks.start != 0 && ticks.end != 0;
 }
 
-void release(FlightGroup& group, std::uint64_t flights) {
+void rearm_if_free(FlightGroup& group, std::uint64_t flights) {
   for_each_bit(flights, [&](unsigned i) {
-    capture::retire(group.rows[i]);
-    hsa::rearm(group.flights[i].signal);
+    const Flight& flight = group.flights[i];
+    const bool is_free = flight.timing == Timing::kBorrowed || hsa::has_completed(flight.signal);
+    if (is_free) hsa::rearm(flight.signal);
+    const std::uint64_t bit = std::uint64_t{1} << i;
+    group.held = is_free ? group.held & ~bit : group.held | bit;
   });
-  group.collected |= flights;
 }
 
 // Hands finished flights to each service that wants them.
@@ -109,7 +119,8 @@ void complete(const TracedQueue& queue, const FlightGroup& group, std::uint64_t 
   std::size_t sampled_count = 0;
   for_each_bit(current, [&](unsigned i) {
     const Flight& flight = group.flights[i];
-    const bool timed = ticks[i].end != 0;
+    const bool timed = ticks[i].end != 0 && scale.is_known();
+    if (flight.recorded && ticks[i].end != 0 && !timed) dispatches_without_times.add();
     schema::Dispatch& row = recorded[recorded_count] = group.rows[i];
     row.id = flight.id;
     row.start = timed ? scale.ns(ticks[i].start) : 0;
@@ -141,19 +152,22 @@ SweepResult sweep(TracedQueue& queue, Reach reach) noexcept {
       }
       result.in_flight = true;
       const bool relayed = flight.timing == Timing::kRelayed;
-      result.awaits_relay |= relayed;
+      result.awaits_host |= relayed;
       if (relayed || reach == Reach::kAll) return;  // it may have ended on the GPU
       rest_has_not_started = (flight.in_order && running > 0) || running == kMostRunning;
       ++running;
     });
     if (finished != 0) {
       complete(queue, *group, finished);
-      release(*group, finished);
+      for_each_bit(finished, [&](unsigned i) { capture::retire(group->rows[i]); });
+      group->collected |= finished;
       result.collected = true;
     }
+    rearm_if_free(*group, finished | group->held);
+    result.awaits_host |= group->held != 0;
     if (rest_has_not_started) break;
     FlightGroup* next = group->next.load(std::memory_order_acquire);
-    if (group->collected == kAllCollected && next != nullptr) {
+    if (group->collected == kAllCollected && group->held == 0 && next != nullptr) {
       link->store(next, std::memory_order_relaxed);
       flight_pool::give_back(*group);
     } else {
@@ -168,10 +182,13 @@ void write_off_flights(TracedQueue& queue, Hardware hardware) noexcept {
   while (FlightGroup* group = next) {
     next = group->next;
     const std::uint64_t unfinished = uncollected(*group);
-    bool reusable = true;
+    bool reusable = group->held == 0;
     for_each_bit(unfinished, [&](unsigned i) {
       const Flight& flight = group->flights[i];
-      reusable &= hardware == Hardware::kStopped && flight.timing != Timing::kRelayed;
+      if (flight.timing == Timing::kRelayed && hardware == Hardware::kStopped) {
+        Relay::cancel_with(reinterpret_cast<void*>(flight.signal));
+      }
+      reusable &= hardware == Hardware::kStopped && hsa::value_of(flight.signal) <= 1;
       if (flight.timing == Timing::kBorrowed) loans::cancel(group->loans[i]);
       if (flight.recorded && flight.generation == capture::generation()) {
         schema::Unfinished row = group->rows[i];
@@ -181,7 +198,7 @@ void write_off_flights(TracedQueue& queue, Hardware hardware) noexcept {
       capture::retire(group->rows[i]);
     });
     if (!reusable) continue;
-    release(*group, unfinished);
+    for_each_bit(unfinished, [&](unsigned i) { hsa::rearm(group->flights[i].signal); });
     flight_pool::give_back(*group);
   }
 }

@@ -12,7 +12,7 @@ enum class Reach : std::uint8_t { kWhatMayHaveStarted, kAll };
 struct SweepResult {
   bool collected = false;
   bool in_flight = false;
-  bool awaits_relay = false;
+  bool awaits_host = false;  // a thread of ours or of another tool has yet to complete a signal
 };
 
 SweepResult sweep(TracedQueue& queue, Reach reach) noexcept;

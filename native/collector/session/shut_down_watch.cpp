@@ -2,6 +2,8 @@
 // answers no call by then. And when another tool takes the offered table, the runtime may call
 // neither OnLoad nor OnUnload.
 #include <atomic>
+#include <mutex>
+#include <new>
 
 #include "hsa/functions.h"
 #include "session/lifetime.h"
@@ -13,15 +15,22 @@ namespace {
 
 hsa::Hook<hsa::init> next_init;
 hsa::Hook<hsa::shut_down> next_shut_down;
+// Held through the last hsa_shut_down, so that an hsa_init meanwhile begins a new round.
+// It is recursive for the tools that call either from there.
+std::recursive_mutex counting;
 std::atomic<int> runtime_users{0};
 std::atomic<bool> on_unload_will_run{false};
 
 hsa::Status counting_init() {
-  ++runtime_users;
+  {
+    const std::lock_guard lock(counting);
+    ++runtime_users;
+  }
   return next_init();
 }
 
 hsa::Status counting_shut_down() {
+  const std::lock_guard lock(counting);
   if (--runtime_users > 0) return next_shut_down();
   on_unload_will_run ? runtime_may_unload() : runtime_unloading();
   const hsa::Status status = next_shut_down();
@@ -37,6 +46,8 @@ class ShutDownWatchService final : public Service {
     next_init.install(counting_init);
     next_shut_down.install(counting_shut_down);
   }
+
+  void after_fork_in_child() override { new (&counting) std::recursive_mutex; }
 };
 
 }  // namespace

@@ -5,7 +5,8 @@
 
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
-#include "support/spin_lock.h"
+#include "signals/relays.h"
+#include "support/clock.h"
 
 namespace wavespan::loans {
 namespace {
@@ -15,6 +16,9 @@ struct Bucket {
   SpinLock lock;
   std::atomic<Loan*> first{nullptr};
 };
+
+// Far longer than a GPU takes between a kernel's times and its signal, and shorter than a sweep.
+constexpr std::int64_t kDecrementNs = 3'000'000;
 
 constexpr unsigned kBucketBits = 12;
 std::array<Bucket, std::size_t{1} << kBucketBits> buckets;
@@ -32,29 +36,32 @@ void close(Bucket& bucket, Loan& loan, Outcome outcome) {
   earlier->next = loan.next;
 }
 
-bool close_if_ended(Bucket& bucket, Loan& loan) {
-  const bool dropped = hsa::value_of(loan.signal) < loan.value;  // the GPU writes the times first
-  if (loan.work == Work::kCopy) {
-    // A copy engine's times lie where only the runtime finds them.
-    if (!dropped) return false;
-    if (hsa::profiling_get_async_copy_time(loan.signal, &loan.times) != hsa::kSuccess)
-      loan.times = {};
-  } else {
-    // These tell even if the value has been reset without the runtime.
-    const hsa::Interval ticks = hsa::ticks_of(loan.signal);
-    const bool timed = ticks.start != loan.times.start && ticks.end != loan.times.end;
-    if (!timed && !dropped) return false;
-    loan.times = timed ? ticks : hsa::Interval{};
-  }
+// The GPU writes the times and then decrements the value. A loan that closed in between would leave
+// that decrement to look like the end of the signal's next work.
+enum class Evidence : std::uint8_t { kValue, kValueOrTimes };
+
+bool has_new_ticks(const Loan& loan) {
+  const hsa::Interval ticks = hsa::ticks_of(loan.signal);
+  return loan.work == Work::kDispatch && ticks.start != loan.times.start &&
+         ticks.end != loan.times.end;
+}
+
+bool close_if_ended(Bucket& bucket, Loan& loan, Evidence evidence) {
+  const bool dropped = hsa::value_of(loan.signal) < loan.value;
+  const bool timed = has_new_ticks(loan);
+  if (!dropped && !(timed && evidence == Evidence::kValueOrTimes)) return false;
+  loan.times = timed ? hsa::ticks_of(loan.signal) : hsa::Interval{};
+  // A copy engine's times lie where only the runtime finds them.
+  if (loan.work == Work::kCopy) hsa::profiling_get_async_copy_time(loan.signal, &loan.times);
   close(bucket, loan, Outcome::kEnded);
   return true;
 }
 
 // The signal's loan if that is still running.
-Loan* settle_in(Bucket& bucket, hsa::Signal signal) {
+Loan* settle_in(Bucket& bucket, hsa::Signal signal, Evidence evidence = Evidence::kValue) {
   Loan* loan = bucket.first.load(std::memory_order_relaxed);
   while (loan != nullptr && loan->signal != signal) loan = loan->next;
-  return loan != nullptr && !close_if_ended(bucket, *loan) ? loan : nullptr;
+  return loan != nullptr && !close_if_ended(bucket, *loan, evidence) ? loan : nullptr;
 }
 
 // Most signals are not lent, and cost one load.
@@ -67,11 +74,11 @@ bool lock_if_in_use(Bucket& bucket) {
 
 bool open(Loan& loan, Work work, hsa::Signal signal) noexcept {
   Bucket& bucket = bucket_of(signal);
-  if (!bucket.lock.lock()) return false;
+  if (Relay::will_decrement(signal) || !bucket.lock.lock()) return false;
   const std::int64_t value = hsa::value_of(signal);
   const bool is_free = settle_in(bucket, signal) == nullptr && value <= 1;
   if (is_free) {
-    loan = {signal, hsa::ticks_of(signal), value, work, Outcome::kRunning, bucket.first};
+    loan = {signal, hsa::ticks_of(signal), value, 0, work, Outcome::kRunning, bucket.first};
     bucket.first.store(&loan, std::memory_order_relaxed);
   }
   bucket.lock.unlock();
@@ -81,7 +88,15 @@ bool open(Loan& loan, Work work, hsa::Signal signal) noexcept {
 Outcome poll(Loan& loan) noexcept {
   Bucket& bucket = bucket_of(loan.signal);
   if (!bucket.lock.lock()) return Outcome::kRunning;
-  if (loan.outcome == Outcome::kRunning) close_if_ended(bucket, loan);
+  if (loan.outcome == Outcome::kRunning) {
+    // The value may have been reset without the runtime, or be held up by another tool.
+    const bool is_overdue =
+        loan.ticks_seen_at != 0 && boot_ns() > loan.ticks_seen_at + kDecrementNs;
+    if (!close_if_ended(bucket, loan, is_overdue ? Evidence::kValueOrTimes : Evidence::kValue) &&
+        loan.ticks_seen_at == 0 && has_new_ticks(loan)) {
+      loan.ticks_seen_at = boot_ns();
+    }
+  }
   const Outcome outcome = loan.outcome;
   bucket.lock.unlock();
   return outcome;
@@ -105,8 +120,16 @@ bool settle(hsa::Signal signal) noexcept {
 void give_up(hsa::Signal signal) noexcept {
   Bucket& bucket = bucket_of(signal);
   if (!lock_if_in_use(bucket)) return;
-  if (Loan* running = settle_in(bucket, signal)) close(bucket, *running, Outcome::kSpoiled);
+  if (Loan* running = settle_in(bucket, signal, Evidence::kValueOrTimes))
+    close(bucket, *running, Outcome::kSpoiled);
   bucket.lock.unlock();
+}
+
+HostChange::HostChange(hsa::Signal signal, std::int64_t amount) noexcept {
+  Bucket& bucket = bucket_of(signal);
+  if (!lock_if_in_use(bucket)) return;
+  held_ = &bucket.lock;
+  if (Loan* running = settle_in(bucket, signal)) running->value += amount;
 }
 
 }  // namespace wavespan::loans

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "hsa/abi.h"
+#include "support/spin_lock.h"
 
 namespace wavespan::loans {
 
@@ -18,8 +19,9 @@ enum class Outcome : std::uint8_t {
 
 struct Loan {
   hsa::Signal signal{};
-  hsa::Interval times{};   // while it runs, the ticks that the signal had before
-  std::int64_t value = 0;  // that the signal had before
+  hsa::Interval times{};           // while it runs, the ticks that the signal had before
+  std::int64_t value = 0;          // that the signal has until the work ends
+  std::int64_t ticks_seen_at = 0;  // when a sweep first found new ticks beside the old value
   Work work = Work::kDispatch;
   Outcome outcome = Outcome::kEnded;
   Loan* next = nullptr;
@@ -36,5 +38,19 @@ void cancel(Loan& loan) noexcept;
 bool settle(hsa::Signal signal) noexcept;
 // The same for a signal that goes to other work or is destroyed, which spoils a running one.
 void give_up(hsa::Signal signal) noexcept;
+
+// While it lasts, the host adds `amount` to the signal. That must not look like the work's end.
+class HostChange {
+ public:
+  HostChange(hsa::Signal signal, std::int64_t amount) noexcept;
+  ~HostChange() {
+    if (held_ != nullptr) held_->unlock();
+  }
+  HostChange(const HostChange&) = delete;
+  HostChange& operator=(const HostChange&) = delete;
+
+ private:
+  SpinLock* held_ = nullptr;
+};
 
 }  // namespace wavespan::loans

@@ -13,6 +13,7 @@
 
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
+#include "signals/loans.h"
 #include "state/service.h"
 #include "support/clock.h"
 #include "support/forever.h"
@@ -79,7 +80,10 @@ void forward_due() {
     // First, so that a program which goes on at once finds the slot free.
     give_back(relays, *due);
     lock.unlock();
-    hsa::signal_subtract_screlease(slot.application, 1);
+    {
+      const loans::HostChange change(slot.application, -1);
+      hsa::signal_subtract_screlease(slot.application, 1);
+    }
     --Relay::pending;
     due = slot.next_due;
   }
@@ -147,7 +151,7 @@ Service& relays_service() {
 Relay::Relay(hsa::Signal application, Finished finished, void* data) noexcept {
   guarded([&] {
     auto& relays = forever<Relays>();
-    const std::lock_guard lock(relays.mutex);
+    const UndisturbedLock lock(relays.mutex);
     slot_ = take_slot(relays);
     if (slot_ == nullptr) return;
     *slot_ = {slot_->own, slot_->place, application, finished, data};
@@ -161,12 +165,32 @@ void Relay::pass_on_from_application() noexcept {
   forward_due();
 }
 
+void Relay::cancel_with(const void* data) noexcept {
+  auto& relays = forever<Relays>();
+  const UndisturbedLock in_order(relays.forwarding);
+  const std::lock_guard lock(relays.mutex);
+  const auto slot = std::find_if(relays.in_use.begin(), relays.in_use.end(),
+                                 [&](const Slot& each) { return each.data == data; });
+  if (slot == relays.in_use.end()) return;
+  --pending;
+  give_back(relays, *slot);
+}
+
+bool Relay::will_decrement(hsa::Signal application) noexcept {
+  if (pending.load(std::memory_order_acquire) == 0) return false;
+  auto& relays = forever<Relays>();
+  const UndisturbedLock in_order(relays.forwarding);
+  const std::lock_guard lock(relays.mutex);
+  return std::any_of(relays.in_use.rbegin(), relays.in_use.rend(),
+                     [&](const Slot& each) { return each.application == application; });
+}
+
 hsa::Signal Relay::signal() const noexcept { return slot_ != nullptr ? slot_->own : hsa::Signal{}; }
 
 void Relay::cancel() noexcept {
   if (slot_ == nullptr) return;
   auto& relays = forever<Relays>();
-  const std::lock_guard lock(relays.mutex);
+  const UndisturbedLock lock(relays.mutex);
   --pending;
   give_back(relays, *std::exchange(slot_, nullptr));
 }

@@ -24,6 +24,12 @@ class Relay {
   // For work that was not submitted after all: nothing is called and nothing is passed on.
   void cancel() noexcept;
 
+  // The same for the relay with this `data`, whose queue has been destroyed.
+  static void cancel_with(const void* data) noexcept;
+
+  // Whether a relay has yet to decrement the signal.
+  static bool will_decrement(hsa::Signal application) noexcept;
+
   // A program that has seen later work complete counts on the signals of the earlier. So call this
   // before it uses any signal. It also waits for the runtime to let go of one that has just
   // dropped.

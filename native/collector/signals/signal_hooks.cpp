@@ -26,6 +26,18 @@ Result prepare(hsa::Signal signal, Arguments... arguments) {
   return next<kFunction>(signal, arguments...);
 }
 
+template <const auto& kFunction>
+void add(hsa::Signal signal, std::int64_t amount) {
+  Relay::pass_on_finished();
+  const loans::HostChange change(signal, amount);
+  next<kFunction>(signal, amount);
+}
+
+template <const auto&... kFunctions>
+void hook_adds() {
+  (next<kFunctions>.install(add<kFunctions>), ...);
+}
+
 template <Use kUse, const auto&... kFunctions>
 void hook() {
   (next<kFunctions>.install(prepare<kFunctions, kUse>), ...);
@@ -51,8 +63,9 @@ class SignalHooksService final : public Service {
          signal_wait_scacquire>();
     hook<Use::kChange, signal_store_relaxed, signal_store_screlease, signal_silent_store_relaxed,
          signal_silent_store_screlease, signal_exchange_relaxed, signal_exchange_scacquire,
-         signal_exchange_screlease, signal_exchange_scacq_screl, signal_add_relaxed,
-         signal_add_scacquire, signal_add_screlease, signal_add_scacq_screl>();
+         signal_exchange_screlease, signal_exchange_scacq_screl>();
+    hook_adds<signal_add_relaxed, signal_add_scacquire, signal_add_screlease,
+              signal_add_scacq_screl>();
     hook<Use::kDestroy, signal_destroy>();
     next<profiling_get_dispatch_time>.install(get_dispatch_time);
     next<profiling_get_async_copy_time>.install(get_copy_time);

@@ -76,6 +76,11 @@ def test_what_passes_while_the_sdk_covers_or_removes_our_hooks_is_counted(gpu, p
     assert_agree(kept, [row for row in logged if row[5] in grids])
 
 
+def test_kernels_are_finished_while_the_sdk_still_holds_their_signals(gpu):
+    beside_sdk(gpu, "interpose", "after", "record quiet renew quiet stop three", SDK_SLOW=1)
+    assert records(faithful_trace(gpu), Unfinished) == []
+
+
 def test_samples_name_their_dispatch_on_the_sdks_intercept_queue(gpu):
     sampling = {"WAVESPAN_TRACE": "kernel,pc_sample", "WAVESPAN_PC_SAMPLING_INTERVAL": 10}
     beside_sdk(gpu, "intercept", "offered", "record three three stop", **sampling, VGPU_GPUS=1)

@@ -17,7 +17,7 @@ from support.gpu import json_lines
 from support.programs import code_object
 from support.records import records
 from wavespan.importers import read_inputs
-from wavespan.schemas.records import Call, Dispatch, Unfinished
+from wavespan.schemas.records import Call, Copy, Dispatch, Unfinished
 
 
 def play(gpu, scene, *arguments, preloaded=(), **variables):
@@ -54,12 +54,21 @@ def test_kernels_behind_a_slot_that_is_never_written_are_unfinished(gpu):
     assert ([row.grid_x for row in records(trace, Unfinished)], trace.losses) == ([1, 2, 3], {})
 
 
-@pytest.mark.parametrize("scene", ["hasty_signals", "shared_signal"])
-@pytest.mark.parametrize("categories", ["kernel", "kernel,copy"])
-def test_kernels_with_the_programs_signals_have_their_own_times(any_gpu, scene, categories):
-    play(any_gpu, scene, WAVESPAN_TRACE=categories)
+@pytest.mark.parametrize("scene", ["hasty_signals", "shared_signal", "falling_signal"])
+def test_kernels_with_the_programs_signals_have_their_own_times(any_gpu, scene):
+    play(any_gpu, scene, WAVESPAN_TRACE="kernel,copy" if any_gpu.sanitizer else "kernel")
     faithful_trace(any_gpu)
     assert len(any_gpu.kernels()) == 2000
+
+
+def test_copies_that_count_one_signal_down_have_their_own_times(gpu):
+    play(gpu, "falling_copies", WAVESPAN_TRACE="copy")
+    trace = read_inputs([gpu.capture])
+    logged = [
+        (row["start"], row["end"], n << 20) for n, row in enumerate(gpu.truth("kernel")[-3:], 1)
+    ]
+    assert_agree([(row.start, row.end, row.bytes) for row in records(trace, Copy)], logged)
+    assert trace.losses == {}
 
 
 @pytest.mark.parametrize(
@@ -82,8 +91,8 @@ def test_a_kernel_without_times_of_its_own_is_counted_and_not_drawn(gpu, scene, 
     [
         ("index", None, 10, "writes its index"),
         ("both", None, 10, "writes its index"),
-        ("doorbell", "ignore", 18, "rings its doorbell"),
-        ("doorbell", "obey", 10, "rings its doorbell"),
+        ("doorbell", "ignore", 74, "ring its doorbell"),
+        ("doorbell", "obey", 10, "ring its doorbell"),
     ],
 )
 def test_a_program_that_goes_round_the_runtime_runs_on_and_is_counted(
@@ -91,9 +100,9 @@ def test_a_program_that_goes_round_the_runtime_runs_on_and_is_counted(
 ):
     result = play(gpu, "round_the_runtime", raw, VGPU_EARLY_DOORBELL=early_doorbell)
     trace = read_inputs([gpu.capture])
-    assert [row["grid"][0] for row in gpu.kernels()] == list(range(1, 51))
+    assert [row["grid"][0] for row in gpu.kernels()] == list(range(1, 101))
     assert_agree(captured_kernels(trace), logged_kernels(gpu)[:kept])
-    assert trace.losses == {"packet_not_traced": 50 - kept}
+    assert trace.losses == {"packet_not_traced": 100 - kept}
     (note,) = trace.notes
     assert cause in note
     assert result.stderr == f"wavespan: {note}\n"

@@ -15,11 +15,15 @@ namespace {
 
 // A thread may lose its core between writing a packet and ringing. Only one that goes on launching
 // without ever ringing through the runtime has a doorbell of its own.
-constexpr std::uint32_t kRescuesOfADirectDoorbell = 8;
+constexpr std::uint32_t kRescuesOfADirectDoorbell = 64;
 
+// About two seconds. They are counted, since a process that was stopped has not waited meanwhile.
+constexpr unsigned kMostNaps = 20'000;
+
+constexpr const char* kInterrupted = "a signal handler or another tool held up a launch halfway";
 constexpr const char* kRawIndex = "the program or the GPU writes its index without the HSA runtime";
 constexpr const char* kDirectDoorbell =
-    "the program rings its doorbell without the HSA runtime, as HIP does under "
+    "the program seems to ring its doorbell without the HSA runtime, as HIP does under "
     "DEBUG_CLR_DIRECT_DOORBELL";
 
 // From here on, a reserved slot still holds a valid packet of the previous lap.
@@ -40,9 +44,18 @@ bool is_in_device_memory(const hsa::Queue& ring) {
 ShadowedQueue::ShadowedQueue(hsa::Queue& queue, const Agent& owner)
     : WatchedQueue(Kind::kHardware, queue, owner), in_device_memory_(is_in_device_memory(queue)) {}
 
-const char* const ShadowedQueue::kInterrupted =
-    "a signal handler or another tool used it in the middle of a launch";
 const char* const ShadowedQueue::kMovedBack = "the program moved its write index backwards";
+
+[[gnu::cold]] bool ShadowedQueue::wait_to_enter(const Layer& below) noexcept {
+  // A covered layer is reached again when the top one passes a call on.
+  if (lock.held_by_this_thread() && (&below != &top() || mode() != Mode::kShadowing)) return false;
+  unsigned naps = 0;
+  if (lock.lock_unless([&] { return mode() == Mode::kAbandoned || ++naps > kMostNaps; }))
+    return true;
+  // A signal handler has interrupted the holder, which may be this thread, and may be exiting.
+  if (mode() != Mode::kAbandoned) abandon(kInterrupted);
+  return false;
+}
 
 void ShadowedQueue::ring_doorbell(const Layer& below, std::uint64_t index) noexcept {
   if (mode() != Mode::kShadowing) return below.ring(ring, index);
@@ -73,13 +86,14 @@ void ShadowedQueue::publish(const Layer& below) noexcept {
     hsa::Packet& slot = ring.slot(index);
     const hsa::Packet packet = slot;
     admit(*this, packet, index, admission);
+    if (mode() != Mode::kShadowing) return;  // abandoned while this thread was held up
     if (admission.completion != packet.completion) slot.completion = admission.completion;
     if (admission.sampled.dispatch != 0) {
       dispatch_sampler.load()->placed(agent, admission.sampled, ring, index);
     }
   }
   if (in_device_memory_) __builtin_ia32_sfence();
-  if (mode() != Mode::kShadowing) return;  // abandoned by a signal handler that has returned
+  if (mode() != Mode::kShadowing) return;
   notes.forget_below(index);
   published_.store(index, std::memory_order_relaxed);
   below.store(&ring, index);
@@ -106,7 +120,7 @@ void ShadowedQueue::start_shadowing() noexcept {
 // The GPU waits at an unwritten slot, so the real index can take the shadow's place at any time.
 void ShadowedQueue::stop_shadowing(Mode next) noexcept {
   const Layer& below = top();
-  if (reserved() > published()) {
+  if (mode() == Mode::kShadowing && reserved() > published()) {
     if (reserved() > below.load(&ring)) below.store(&ring, reserved());
     // We have swallowed the doorbells of the packets behind an unwritten one.
     below.ring(ring, std::min(reserved(), end_of_room(ring)) - 1);
@@ -116,6 +130,7 @@ void ShadowedQueue::stop_shadowing(Mode next) noexcept {
 
 void ShadowedQueue::abandon(const char* cause) noexcept {
   cause_ = cause;
+  if (mode() == Mode::kPassing) published_ = hsa::queue_load_write_index_relaxed(&ring);
   stop_shadowing(Mode::kAbandoned);
 }
 

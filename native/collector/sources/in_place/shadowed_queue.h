@@ -46,13 +46,9 @@ class ShadowedQueue final : public WatchedQueue {
 
   // Takes the lock. False if the call is to be passed on without it.
   bool enter(const Layer& below) noexcept {
-    if (mode() == Mode::kAbandoned) return false;
-    if (lock.lock_unless([this] { return mode() == Mode::kAbandoned; })) return true;
-    // A covered layer is reached again when the top one passes a call on. Otherwise a signal
-    // handler has interrupted this thread's own launch.
-    if (&below == &top() && mode() == Mode::kShadowing) abandon(kInterrupted);
-    return false;
+    return mode() != Mode::kAbandoned && (lock.try_lock() || wait_to_enter(below));
   }
+  bool wait_to_enter(const Layer& below) noexcept;
 
   // These need the lock.
   void check_real_index(const Layer& below) noexcept {
@@ -70,7 +66,6 @@ class ShadowedQueue final : public WatchedQueue {
 
   void count_abandoned() noexcept;
 
-  static const char* const kInterrupted;
   static const char* const kMovedBack;
 
   const bool in_device_memory_;

@@ -14,7 +14,8 @@ inline LossCounter unseen_packets{"packet_not_traced"};
 
 // For packets that went to the GPU without passing us.
 inline void count_unseen(std::uint64_t packets) {
-  if (state::recording(kDispatchCategories)) unseen_packets.add(packets);
+  // Not recording(): the last ones are found while the session stops.
+  if (state::enabled(kDispatchCategories) && !state::paused()) unseen_packets.add(packets);
 }
 
 // What the two kinds of queue have in common for the hooks.

@@ -20,7 +20,8 @@ void run_some(OneGpu& app, Queue& queue, void* args, uint32_t first_grid) {
   OK(hsa_signal_destroy(done));
 }
 
-// Then the steps: `one` or `three` threads launch, `renew` replaces the queue, and any other word
+// Then the steps: `one` or `three` threads launch, `quiet` launches without any signal and
+// waits for a barrier, `renew` replaces the queue, and any other word
 // is a function of other_sdk.cpp.
 void steps(char** arguments) {
   OneGpu app(arguments[0]);
@@ -34,6 +35,10 @@ void steps(char** arguments) {
       for (int i = step == "one" ? 1 : 3; i > 0; i--, grid += kEach) {
         threads.emplace_back(run_some, std::ref(app), std::ref(queue), args, grid);
       }
+    } else if (step == "quiet") {
+      for (uint32_t i = 0; i < kEach; i++)
+        queue.dispatch(app.alpha, args, {}, Queue::kInOrder, grid++);
+      finish(queue);
     } else if (step == "renew") {
       queue.~Queue();
       new (&queue) Queue(app.gpu);

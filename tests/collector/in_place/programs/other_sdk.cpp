@@ -7,6 +7,7 @@
 //             the real one directly, and passes on only the doorbell. It adds 1 to a packet's
 //             signal.
 //   SDK_LATE  it waits for sdk_start()
+//   SDK_SLOW  it lets go of signals only at sdk_stop(), as the real one does behind a long kernel
 #include <hsa/amd_hsa_queue.h>
 #include <hsa/amd_hsa_signal.h>
 #include <hsa/hsa_api_trace.h>
@@ -170,6 +171,7 @@ void sdk_start() {
   core = *live->core_;
   memcpy(&amd, live->amd_ext_, std::min<size_t>(sizeof amd, live->amd_ext_->version.minor_id));
   install();
+  if (getenv("SDK_SLOW")) return;
   std::thread([] {
     while (usleep(100) == 0) take_finished();
   }).detach();

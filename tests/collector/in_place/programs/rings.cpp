@@ -159,6 +159,42 @@ void shared_signal(char** arguments) {
   }
 }
 
+void await_value(hsa_signal_t signal, hsa_signal_value_t value) {
+  while (hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_LT, value + 1, UINT64_MAX,
+                                   HSA_WAIT_STATE_BLOCKED) > value) {
+  }
+}
+
+// One signal counts the finished kernels below zero, with three in flight at a time.
+void falling_signal(char** arguments) {
+  OneGpu app(arguments[0]);
+  Queue queue(app.gpu);
+  void* args[] = {app.kernarg(300000), app.kernarg(20000), app.kernarg(100000)};
+  const hsa_signal_t count = new_signal(0);
+  for (int grid = 1; grid <= 2000; grid++) {
+    queue.dispatch(app.alpha, args[grid % 3], count, kAnyOrder, grid);
+    await_value(count, grid % 10 ? 2 - grid : -grid);
+  }
+}
+
+// The same with three copies, of 1, 2 and 3 MiB, each of which the program lets go in its turn.
+void falling_copies(char** arguments) {
+  OneGpu app(arguments[0]);
+  char *to = app.allocate<char>(app.gpu, 3 << 20), *from = app.allocate<char>(app.gpu, 3 << 20);
+  const hsa_signal_t count = new_signal(0), gates[] = {new_signal(), new_signal(), new_signal()};
+  const auto copy = [&](int number) {
+    OK(hsa_amd_memory_async_copy(to, app.gpu, from, app.gpu, (number + 1) << 20, 1, &gates[number],
+                                 count));
+  };
+  copy(0), copy(1);
+  for (int number = 0; number < 3; number++) {
+    hsa_signal_store_screlease(gates[number], 0);
+    await_value(count, -1 - number);
+    if (number == 0) copy(2);
+    usleep(20000);
+  }
+}
+
 // A barrier gets the signal of a kernel that has yet to run, and overwrites its times.
 void spoiled_signal(char** arguments) {
   OneGpu app(arguments[0]);
@@ -185,7 +221,7 @@ void without_times(char** arguments) {
   }
 }
 
-// Ten kernels through the runtime, thirty round it, and ten through it again. Then: what the thirty
+// Ten kernels through the runtime, eighty round it, and ten through it again. Then: what the eighty
 // write by themselves, which is `doorbell`, `index` or `both`.
 void round_the_runtime(char** arguments) {
   OneGpu app(arguments[0]);
@@ -194,8 +230,8 @@ void round_the_runtime(char** arguments) {
   const hsa_signal_t done = new_signal();
   const std::string raw = arguments[1];
   auto* const real_index = const_cast<uint64_t*>(&descriptor(queue).write_dispatch_id);
-  for (uint32_t grid = 1; grid <= 50; grid++) {
-    const bool goes_round = grid > 10 && grid <= 40;
+  for (uint32_t grid = 1; grid <= 100; grid++) {
+    const bool goes_round = grid > 10 && grid <= 90;
     Packet packet = packet_for(app.alpha, args, grid);
     packet.completion_signal = done;
     hsa_signal_store_relaxed(done, 1);
@@ -210,6 +246,7 @@ void round_the_runtime(char** arguments) {
     }
     await(done);
   }
+  if (raw == "index") exit(0);  // with the queue still there
 }
 
 // Its doorbell is an ordinary signal, and the program plays its packet processor.
@@ -272,8 +309,9 @@ void rest(char** arguments) {
 }  // namespace
 
 int main(int, char** argv) {
-  return play(argv, {SCENE(full_ring), SCENE(lone_producer), SCENE(long_reservation),
-                     SCENE(slow_producer), SCENE(unwritten_at_exit), SCENE(hasty_signals),
-                     SCENE(shared_signal), SCENE(spoiled_signal), SCENE(without_times),
-                     SCENE(round_the_runtime), SCENE(soft_queue), SCENE(rest)});
+  return play(
+      argv, {SCENE(full_ring), SCENE(lone_producer), SCENE(long_reservation), SCENE(slow_producer),
+             SCENE(unwritten_at_exit), SCENE(hasty_signals), SCENE(shared_signal),
+             SCENE(falling_signal), SCENE(falling_copies), SCENE(spoiled_signal),
+             SCENE(without_times), SCENE(round_the_runtime), SCENE(soft_queue), SCENE(rest)});
 }
