@@ -75,8 +75,9 @@ bool lock_if_in_use(Bucket& bucket) {
 bool open(Loan& loan, Work work, hsa::Signal signal) noexcept {
   Bucket& bucket = bucket_of(signal);
   if (Relay::will_decrement(signal) || !bucket.lock.lock()) return false;
-  const std::int64_t value = hsa::value_of(signal);
-  const bool is_free = settle_in(bucket, signal) == nullptr && value <= 1;
+  const bool is_settled = settle_in(bucket, signal) == nullptr;
+  const std::int64_t value = hsa::value_of(signal);  // after the earlier work's decrement
+  const bool is_free = is_settled && value <= 1;
   if (is_free) {
     loan = {signal, hsa::ticks_of(signal), value, 0, work, Outcome::kRunning, bucket.first};
     bucket.first.store(&loan, std::memory_order_relaxed);
