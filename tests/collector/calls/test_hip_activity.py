@@ -2,17 +2,25 @@
 
 import json
 import os
+import shutil
 import signal
 from collections import Counter
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from support.calls import Outputs, hip_program
 from support.cli import wavespan
+from support.collector import tracing
 from support.programs import code_object, library, program
-from support.puppet import kernels_in
+from support.puppet import Puppet, kernels_in
+from support.sampled import FAST, Run, tally
 from support.waiting import eventually
 from wavespan.schemas.records import Dispatch
+
+GRAPH_SIZE = 20
+#: The C library then overwrites what is freed, so HIP cannot read it and get away with it.
+SPOILED = {"MALLOC_PERTURB_": 165}
 
 
 def test_a_kernel_that_hip_never_reports_is_counted(gpu):
@@ -95,3 +103,85 @@ def test_a_kernel_has_one_name_in_and_out_of_graphs_and_from_each_source(gpu):
     changes = json.loads(wavespan("diff", *captures, "--json").stdout)["kernels"]
     assert len(changes) == len(symbols) + 2
     assert all(row["before_calls"] == row["after_calls"] for row in changes)
+
+
+def graph_notes(gpu):
+    return [note for note in Outputs(gpu.capture).summary["notes"] if "graph" in note]
+
+
+def destroy_graphs(hip):
+    """Return how many graphs were launched."""
+    for order in ("destroy-finished 100", "destroy-running 100", "destroy-slow 100", "launch 0"):
+        hip.do(order)
+    hip.end()
+    return 201 * 3
+
+
+@pytest.mark.rocm("7.2.4")
+@pytest.mark.parametrize("direct", [1, 0])
+def test_a_graph_can_be_destroyed_before_hip_has_reported_it(gpu, direct):
+    launches = destroy_graphs(
+        hip_program(gpu, "--source=hip", AMD_DIRECT_DISPATCH=direct, **SPOILED)
+    )
+    assert kernels_in(gpu.capture) == {"alpha": launches * GRAPH_SIZE}
+    assert Outputs(gpu.capture).summary["losses"] == {}
+    assert graph_notes(gpu) == []
+
+
+@pytest.mark.rocm("7.2.4")
+def test_a_graph_can_be_destroyed_while_nothing_is_recorded(gpu):
+    hip = hip_program(gpu, "--source=hip", "--trace=kernel", "--marker=step", **SPOILED)
+    for order in ("destroy-finished 100", "destroy-running 100", "push", "launch 1", "pop"):
+        hip.do(order)
+    destroy_graphs(hip)
+    assert kernels_in(gpu.capture) == {"alpha": 1}
+
+
+@pytest.mark.rocm("7.2.4")
+def test_a_graph_can_be_destroyed_when_the_callback_only_gives_calls(gpu, tmp_path):
+    altered = shutil.copy(gpu.runtime.lib / "libamdhip64.so.7", tmp_path)
+    with open(altered, "r+b") as file:
+        elf = ELFFile(file)
+        (symbol,) = elf.get_section_by_name(".dynsym").get_symbol_by_name("hipDeviceSynchronize")
+        file.seek(next(elf.address_offsets(symbol["st_value"])))
+        file.write(b"\x90" * 4)  # which hides the table
+    variables = tracing(gpu) | SPOILED | {"WAVESPAN_TRACE": "hip", "VGPU_GPUS": 1}
+    variables["LD_PRELOAD"] += f":{altered}"
+    launches = destroy_graphs(Puppet(gpu.start(program("hip_orders"), code_object(), **variables)))
+    out = Outputs(gpu.capture)
+    (note,) = out.summary["notes"]
+    assert "cannot find the function table" in note
+    assert len(out.calls("hipGraphLaunch")) == launches
+
+
+@pytest.mark.rocm("7.2.4")
+def test_a_change_to_a_graph_leaves_its_finished_launches_their_names(gpu):
+    hip = hip_program(gpu, "--source=hip", **SPOILED)
+    hip.do("update 60")
+    hip.do("switch 60")
+    hip.end()
+    ran = [kernel["name"] for kernel in gpu.kernels() if kernel["name"] in ("alpha", "beta")]
+    assert set(ran) == {"alpha", "beta"}
+    out = Outputs(gpu.capture)
+    assert [kernel.kernel.symbol for kernel in out.rows(Dispatch)] == ran
+    (note,) = graph_notes(gpu)
+    assert "disables nodes of a graph" in note
+
+
+@pytest.mark.rocm("7.2.4")
+def test_a_change_that_cannot_wait_for_hips_report_is_noted(gpu):
+    hip = hip_program(gpu, "--source=hip", AMD_DIRECT_DISPATCH=0)
+    hip.do("update-idle")
+    hip.end()
+    (note,) = graph_notes(gpu)
+    assert "could not make sure" in note
+
+
+def test_pc_samples_have_their_kernel_and_are_no_loss(gpu):
+    hip = hip_program(gpu, "--source=hip", "--pc-sampling", *FAST)
+    hip.do("graph 40 4")
+    hip.end()
+    run = Run(gpu, gpu.capture)
+    assert {row["name"] for row in run.logged} == {"alpha", "beta"}
+    assert tally(run.stored, "name", "offset") == tally(run.logged, "name", "offset")
+    assert Outputs(gpu.capture).summary["losses"] == {}

@@ -10,6 +10,7 @@
 #include "dispatch/ids.h"
 #include "gpu/agents.h"
 #include "gpu/kernels.h"
+#include "sources/hip/graph_names.h"
 #include "sources/hip/symbols.h"
 #include "sources/hip/tickets.h"
 #include "sources/hip/unreported.h"
@@ -156,6 +157,8 @@ void wait_for_records() {
 
 class HipActivityService final : public Service {
   void patch_runtime() override {
+    // The callback may be installed for calls alone.
+    if (state::may_need(category::kHip | category::kKernel)) hip_graph_names::patch_runtime();
     if (kernel_source() == KernelSource::kHip && state::may_need(category::kKernel)) {
       hip_tickets::patch_runtime();
       hip_symbols::patch_runtime();

@@ -44,6 +44,11 @@ int hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pi
 int hipMemcpyPeerAsync(void* to, int, const void* from, int, size_t, HipHandle stream);
 int hipMallocPitch(void**, size_t* pitch, size_t width, size_t height);
 int hipStreamSynchronize_spt(HipHandle);
+int hipGraphDestroy(HipHandle);
+int hipGraphExecDestroy(HipHandle);
+int hipGraphExecUpdate(HipHandle, HipHandle graph, HipHandle* error_node, int* result);
+int hipGraphGetNodes(HipHandle graph, HipHandle* nodes, size_t* count);
+int hipGraphNodeSetEnabled(HipHandle, HipHandle node, unsigned enabled);
 ChannelFormat hipCreateChannelDesc(int x, int y, int z, int w, int kind);
 }
 
@@ -147,6 +152,48 @@ void replay_graph(long size, long replays) {
   kernels += size * replays;
 }
 
+constexpr long kGraphSize = 20;
+
+HipHandle graph_of(HipHandle function, uint64_t first_ns = 1000) {
+  HipHandle graph;
+  OK(hipStreamBeginCapture(first, 0));
+  for (long i = 0; i < kGraphSize; i++) launch(function, first, i ? 1000 : first_ns);
+  OK(hipStreamEndCapture(first, &graph));
+  return graph;
+}
+
+// Each is destroyed right after its launches, or the wait for them.
+void short_lived_graphs(long count, bool wait, uint64_t first_ns = 1000) {
+  for (long i = 0; i < count; i++) {
+    HipHandle graph = graph_of(alpha, first_ns), runnable;
+    OK(hipGraphInstantiate(&runnable, graph, nullptr, nullptr, 0));
+    for (int k = 0; k < 3; k++) OK(hipGraphLaunch(runnable, first));
+    if (wait) OK(hipStreamSynchronize(first));
+    OK(hipGraphExecDestroy(runnable));
+    OK(hipGraphDestroy(graph));
+  }
+}
+
+// Each round launches it twice. It then gets other kernels, or loses or regains its first.
+void changing_graph(long rounds, bool switches, long pause_us = 0) {
+  HipHandle graphs[] = {graph_of(alpha), graph_of(beta)}, runnable, nodes[kGraphSize], failed;
+  size_t count = kGraphSize;
+  int result;
+  OK(hipGraphGetNodes(graphs[0], nodes, &count));
+  OK(hipGraphInstantiate(&runnable, graphs[0], nullptr, nullptr, 0));
+  for (long i = 0; i < rounds; i++) {
+    for (int k = 0; k < 2; k++) OK(hipGraphLaunch(runnable, first));
+    OK(hipStreamSynchronize(first));
+    if (pause_us) usleep(pause_us);
+    if (switches) {
+      OK(hipGraphNodeSetEnabled(runnable, nodes[0], i % 2));
+    } else {
+      OK(hipGraphExecUpdate(runnable, graphs[i % 3 == 0], &failed, &result));
+    }
+  }
+  OK(hipGraphExecDestroy(runnable));
+}
+
 // A copy engine's work lies between its kernels.
 void replay_copying_graph() {
   constexpr size_t kBytes = 2 << 20;
@@ -219,6 +266,14 @@ int main(int, char** argv) {
     } else if (order == "graph") {
       const long size = number();
       replay_graph(size, number());
+    } else if (order == "destroy-finished" || order == "destroy-running") {
+      short_lived_graphs(number(), order == "destroy-finished");
+    } else if (order == "destroy-slow") {
+      short_lived_graphs(1, false, number() * kMs);
+    } else if (order == "update" || order == "switch") {
+      changing_graph(number(), order == "switch");
+    } else if (order == "update-idle") {
+      changing_graph(1, false, 200'000);
     } else if (order == "copying-graph") {
       replay_copying_graph();
     } else if (order == "wait") {
