@@ -78,7 +78,7 @@ def _turn(process: "subprocess.Popen[str]", work: str) -> float:
 
 
 def _hip_round(folder: Path, release: str, works: list[str], dormant: bool) -> dict[str, float]:
-    """The CPU of each way in the last of `works`. The machine's speed drifts, so they take turns."""
+    """Each way's CPU in the last of `works`. The machine's speed drifts, so they take turns."""
     with VirtualGpu(folder, release) as gpu:
         command = (program(Path(__file__).with_name("programs") / "hip_turns.cpp"), code_object())
         ways = _ways(gpu, WAVESPAN_TRACE=None, WAVESPAN_DORMANT=1 if dormant else None)

@@ -47,7 +47,7 @@ int main(int, char** argv) {
   };
   launch(200);  // once around HIP's ring
   for (std::string work; std::cin >> work;) {
-    launch(2);  // other processes have had the caches
+    launch(2);                            // other processes have had the caches
     if (work == "rest") usleep(kRestUs);  // for threads to park
     const uint64_t before = host_cpu_ns();
     if (work == "launch") launch(kBursts);
@@ -56,7 +56,9 @@ int main(int, char** argv) {
       sleep_until_done();
     }
     if (work == "rest") usleep(kRestUs);
-    const double units = work == "launch" ? kBursts * kBurst : work == "copy" ? kCopies : kRestUs / 1e6;
+    const double units = work == "launch" ? kBursts * kBurst
+                         : work == "copy" ? kCopies
+                                          : kRestUs / 1e6;
     std::cout << (host_cpu_ns() - before) / units << std::endl;
   }
 }

@@ -1,7 +1,6 @@
 """llama.cpp's benchmark and server, with graphs on two GPUs, against the virtual GPU's log."""
 
 import json
-import re
 import socket
 import time
 from functools import cache
@@ -10,7 +9,13 @@ import pytest
 import urllib3
 
 from support.cli import last_words, run, wavespan
-from support.collector import assert_agree, captured_kernels, faithful_trace, logged_kernels
+from support.collector import (
+    assert_agree,
+    captured_kernels,
+    drawn_kernels,
+    faithful_trace,
+    logged_kernels,
+)
 from support.gpu import VirtualGpu
 from support.otlp import attributes, spans_in
 from support.programs import llvm_tool
@@ -57,18 +62,7 @@ def test_perfetto_shows_every_kernel_once_on_its_queue(benchmarked, release, tmp
     gpu = benchmarked(release)
     wavespan("convert", gpu.capture, "-o", tmp_path / "llama.pftrace")
     trace = open_trace(tmp_path / "llama.pftrace")
-    parents = "select t.id, p.name from track t join track p on p.id = t.parent_id"
-    agent_of = {row["id"]: row["name"] for row in trace.query(parents)}
-    seen = [
-        (
-            *(row["ts"], row["ts"] + row["dur"]),
-            int(re.match(r"GPU (\d+)", agent_of[row["track_id"]])[1]),
-            int(row["track"].removeprefix("Queue ")),
-            *(row["args"][key] for key in ("symbol", *GRID)),
-        )
-        for row in trace.slices("kernel")
-    ]
-    assert_agree(seen, logged_kernels(gpu))
+    assert_agree(drawn_kernels(trace), logged_kernels(gpu))
 
 
 @on_both

@@ -9,6 +9,7 @@ import pytest
 from support.cli import run, wavespan
 from support.collector import (
     assert_agree,
+    drawn_kernels,
     faithful_trace,
     logged_kernels,
     threads_by_grid,
@@ -26,7 +27,6 @@ from wavespan.importers import read_inputs
 from wavespan.schemas.records import Call, Dispatch, Unfinished
 
 SCALE = "_ZN4demo5scaleIfEEvmPT_"
-GRID = ("grid_x", "grid_y", "grid_z")
 PROGRAMS = {
     "hsa": lambda: (program("launches"), "shapes", code_object("shapes")),
     "hip": lambda: (program("hip_app"), code_object()),
@@ -60,19 +60,7 @@ def in_perfetto(gpu):
 def test_each_kernel_is_in_perfetto_once_on_its_queues_track(recording, name, release):
     gpu = recording(name, release).gpu
     faithful_trace(gpu)
-    trace = in_perfetto(gpu)
-    parents = "select t.id, p.name from track t join track p on p.id = t.parent_id"
-    agent_of = {row["id"]: row["name"] for row in trace.query(parents)}
-    seen = [
-        (
-            *(row["ts"], row["ts"] + row["dur"]),
-            int(re.match(r"GPU (\d+)", agent_of[row["track_id"]])[1]),
-            int(row["track"].removeprefix("Queue ")),
-            *(row["args"][key] for key in ("symbol", *GRID)),
-        )
-        for row in trace.slices("kernel")
-    ]
-    assert_agree(seen, logged_kernels(gpu))
+    assert_agree(drawn_kernels(in_perfetto(gpu)), logged_kernels(gpu))
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

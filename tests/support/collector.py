@@ -1,5 +1,6 @@
 """Load the collector without `record`, which is quicker, and hold its kernels against the log."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -63,6 +64,21 @@ def captured_kernels(trace):
             *(row.grid_x, row.grid_y, row.grid_z),
         )
         for row in records(trace, Dispatch)
+    ]
+
+
+def drawn_kernels(trace):
+    """The same of a Perfetto trace, with the queue and GPU of each slice's track."""
+    parents = "select t.id, p.name from track t join track p on p.id = t.parent_id"
+    agent_of = {row["id"]: row["name"] for row in trace.query(parents)}
+    return [
+        (
+            *(row["ts"], row["ts"] + row["dur"]),
+            int(re.match(r"GPU (\d+)", agent_of[row["track_id"]])[1]),
+            int(row["track"].removeprefix("Queue ")),
+            *(row["args"][key] for key in ("symbol", "grid_x", "grid_y", "grid_z")),
+        )
+        for row in trace.slices("kernel")
     ]
 
 

@@ -1,4 +1,4 @@
-"""The program goes on, or ends, as it would untraced, whatever happens in the middle of a launch."""
+"""The program goes on, or ends, as it would untraced, whatever interrupts a launch."""
 
 import pytest
 
