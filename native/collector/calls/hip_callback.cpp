@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <cstring>
 #include <new>
 #include <optional>
 #include <string_view>
@@ -15,6 +14,7 @@
 #include "calls/rccl_group.h"
 #include "sources/hip/activity.h"
 #include "sources/hip/graph_names.h"
+#include "sources/hip/late_handlers.h"
 #include "sources/hip/symbols.h"
 #include "sources/hip/tickets.h"
 #include "support/guarded.h"
@@ -76,8 +76,9 @@ bool may_read_names_late() {
 
 GraphUse graph_use_of(const char* name) {
   const GraphUse use = hip_graph_names::use_of(name != nullptr ? name : "");
+  if (use == GraphUse::kDestroysStream) return use;
   if (use == GraphUse::kNone || !may_read_names_late()) return GraphUse::kNone;
-  if (!library->has_known_call_record()) {
+  if (use == GraphUse::kLaunches && !library->has_known_call_record()) {
     note_in_each_capture(
         category::kHip | category::kKernel,
         "The program uses graphs on a release of HIP that wavespan does not know. "
@@ -93,6 +94,7 @@ GraphUse graph_use_of(const char* name) {
 [[gnu::noinline]] const Function* introduce(std::uint32_t operation) {
   static const Function ignored;
   const Function* function = &ignored;
+  hip_late_handlers::start_watching();
   guarded([&] {
     const char* const name = library->function_name(operation);
     const GraphUse graph_use = graph_use_of(name);
@@ -132,9 +134,7 @@ void enter(std::uint32_t /*operation*/, CallRecord* record) noexcept {
   }
   if (record->ticket != 0) hip_tickets::open(record->ticket, function.work);
   if (function.graph_use != GraphUse::kNone) {
-    std::uint64_t graph = 0;
-    std::memcpy(&graph, record->arguments.data(), sizeof graph);
-    hip_graph_names::begin(function.graph_use, graph);
+    hip_graph_names::begin(function.graph_use, record->arguments.data());
   }
 }
 

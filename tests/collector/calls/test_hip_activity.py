@@ -155,6 +155,24 @@ def test_a_graph_can_be_destroyed_when_the_callback_only_gives_calls(gpu, tmp_pa
 
 
 @pytest.mark.rocm("7.2.4")
+def test_a_stream_can_be_destroyed_before_hip_has_reported_its_graphs(gpu):
+    hip = hip_program(gpu, "--source=hip", **SPOILED)
+    hip.do("destroy-streams 200")
+    hip.end()
+    assert kernels_in(gpu.capture) == {"alpha": 200 * 3 * GRAPH_SIZE}
+    assert graph_notes(gpu) == []
+
+
+@pytest.mark.rocm("6.0.2", "7.2.4")
+def test_a_stream_can_be_destroyed_right_after_the_wait_for_its_kernels(gpu):
+    hip = hip_program(gpu, "--source=hip", **SPOILED)
+    hip.do("busy-streams 300")
+    hip.end()
+    assert kernels_in(gpu.capture) == {"alpha": 300 * 20}
+    assert graph_notes(gpu) == []
+
+
+@pytest.mark.rocm("7.2.4")
 def test_a_change_to_a_graph_leaves_its_finished_launches_their_names(gpu):
     hip = hip_program(gpu, "--source=hip", **SPOILED)
     hip.do("update 60")

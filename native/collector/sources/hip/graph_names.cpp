@@ -6,19 +6,21 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <cstring>
 #include <utility>
 
 #include "capture/capture.h"
 #include "capture/catalogue.h"
 #include "hsa/functions.h"
+#include "sources/hip/late_handlers.h"
 #include "support/poll.h"
 
 namespace wavespan::hip_graph_names {
 namespace {
 
-using Callback = bool (*)(std::int64_t value, void* argument);
-constexpr hsa::Function<hsa::Status(hsa::Signal, std::uint32_t, std::int64_t, Callback, void*)>
-    kAsyncHandler{hsa::Table::kAmd, 7};
+using hip_late_handlers::Callback;
+using hip_late_handlers::has_dropped;
+using hip_late_handlers::kAsyncHandler;
 
 // Short, since a handler may be one of the graph's host functions, which can take any time.
 constexpr std::int64_t kTurnNs = kNsPerSecond / 10;
@@ -35,6 +37,10 @@ struct Graph {
   std::atomic<bool> without_handlers;  // as with AMD_DIRECT_DISPATCH=0
 };
 
+struct Stream {
+  std::atomic<std::uint32_t> unhandled;
+};
+
 struct Handler;
 
 struct Replay {
@@ -43,6 +49,7 @@ struct Replay {
   std::atomic<std::uint32_t> last;     // a handler's number; 0 until the call ends
   std::atomic<std::uint32_t> reached;  // the highest number that HSA has called
   Graph* graph;
+  Stream* stream;
   Handler* held;  // only for the handler thread
 
   bool take() {
@@ -89,8 +96,9 @@ struct ThreadState {
   const Handler* running;
 };
 
-constexpr int kGraphBits = 14;
-std::array<Graph, std::size_t{1} << kGraphBits> graphs;
+constexpr int kHashBits = 14;
+std::array<Graph, std::size_t{1} << kHashBits> graphs;
+std::array<Stream, std::size_t{1} << kHashBits> streams;
 // As many as fit in HIP's four queues of a GPU.
 Ring<Replay, std::size_t{1} << 15> replays;
 Ring<Handler, std::size_t{1} << 16> handlers;
@@ -102,8 +110,14 @@ hsa::Hook<kAsyncHandler> next_async_handler;
   const std::uint32_t generation = capture::generation();
   if (noted_in.exchange(generation) == generation) return;
   capture::note(
-      "wavespan could not make sure that HIP had reported a graph's launches before the graph was "
-      "changed or destroyed. Its kernels may have wrong names, and HIP can crash on them.");
+      "wavespan could not make sure that HIP had reported the work of a graph or a stream before "
+      "that was changed or destroyed. A graph's kernels may have wrong names, and HIP can crash.");
+}
+
+std::size_t hash_of_handle(const char* arguments, std::size_t position) {
+  std::uint64_t handle = 0;
+  std::memcpy(&handle, arguments + position * sizeof handle, sizeof handle);
+  return handle * 0x9E3779B97F4A7C15 >> (64 - kHashBits);
 }
 
 template <class IsDone>
@@ -131,6 +145,7 @@ std::uint32_t retire(Handler& handler) {
   Replay& replay = *handler.replay;
   handler.taken = false;
   --replay.graph->unhandled;
+  --replay.stream->unhandled;
   return --replay.unhandled;
 }
 
@@ -167,6 +182,7 @@ hsa::Status register_handler(hsa::Signal signal, std::uint32_t condition, std::i
   handler->argument = argument;
   handler->replay = replay;
   ++replay->graph->unhandled;
+  ++replay->stream->unhandled;
   ++replay->unhandled;
   const hsa::Status status = next_async_handler(signal, condition, value, handle_in_order, handler);
   if (status != hsa::kSuccess) {
@@ -175,12 +191,6 @@ hsa::Status register_handler(hsa::Signal signal, std::uint32_t condition, std::i
     own.latest_signal = signal;
   }
   return status;
-}
-
-// The signal may be gone by now, but HSA keeps the memory of its signals.
-__attribute__((no_sanitize("address", "thread"))) bool has_dropped(hsa::Signal signal) {
-  const auto* memory = reinterpret_cast<const hsa::SignalMemory*>(signal);
-  return memory != nullptr && __atomic_load_n(&memory->value, __ATOMIC_RELAXED) <= 0;
 }
 
 // A launch that still runs is not waited for: the program may be what it is waiting for.
@@ -202,13 +212,22 @@ void begin_change(Graph& graph) {
   if (!has_turn || graph.without_handlers) note_unguarded();
 }
 
-void begin_launch(Graph& graph) {
+// It waits for running graphs too, as HIP would wait for those itself.
+void begin_destruction(const Stream& stream) {
+  if (!hip_late_handlers::wait_for_ready() ||
+      !wait_until([&] { return stream.unhandled == 0; }, kDrainNs)) {
+    note_unguarded();
+  }
+}
+
+void begin_launch(Graph& graph, Stream& stream) {
   if (graph.switched && graph.switched.exchange(false)) begin_change(graph);
   Replay* const replay = replays.take();
   if (replay == nullptr) return note_unguarded();
   replay->last = 0;
   replay->reached = 0;
   replay->graph = &graph;
+  replay->stream = &stream;
   own.launching = replay;
   own.registered = 0;
 }
@@ -233,18 +252,24 @@ Use use_of(std::string_view function) noexcept {
   const auto has = [&](std::string_view part) {
     return function.find(part) != std::string_view::npos;
   };
+  if (function == "hipStreamDestroy") return Use::kDestroysStream;
   if (has("GraphLaunch")) return Use::kLaunches;
   if (has("GraphNodeSetEnabled")) return Use::kSwitchesNode;
   return has("GraphExec") && (has("Set") || has("Update")) ? Use::kChanges : Use::kNone;
 }
 
-void patch_runtime() { next_async_handler.install(register_handler); }
+void patch_runtime() {
+  hip_late_handlers::patch_runtime();
+  next_async_handler.install(register_handler);
+}
 
-void begin(Use use, std::uint64_t graph) noexcept {
-  Graph& state = graphs[graph * 0x9E3779B97F4A7C15 >> (64 - kGraphBits)];
-  if (use == Use::kLaunches) return begin_launch(state);
-  begin_change(state);
-  if (use == Use::kSwitchesNode) state.switched = true;
+void begin(Use use, const char* arguments) noexcept {
+  const std::size_t first = hash_of_handle(arguments, 0);
+  if (use == Use::kDestroysStream) return begin_destruction(streams[first]);
+  Graph& graph = graphs[first];
+  if (use == Use::kLaunches) return begin_launch(graph, streams[hash_of_handle(arguments, 1)]);
+  begin_change(graph);
+  if (use == Use::kSwitchesNode) graph.switched = true;
 }
 
 void end() noexcept {

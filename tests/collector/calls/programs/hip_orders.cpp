@@ -174,6 +174,18 @@ void short_lived_graphs(long count, bool wait, uint64_t first_ns = 1000) {
   }
 }
 
+// Each stream is destroyed right after the graph's launches on it, or the wait for them.
+void graphs_on_short_lived_streams(long count) {
+  HipHandle runnable, stream;
+  OK(hipGraphInstantiate(&runnable, graph_of(alpha), nullptr, nullptr, 0));
+  for (long i = 0; i < count; i++) {
+    OK(hipStreamCreate(&stream));
+    for (int k = 0; k < 3; k++) OK(hipGraphLaunch(runnable, stream));
+    if (i % 2) OK(hipStreamSynchronize(stream));
+    OK(hipStreamDestroy(stream));
+  }
+}
+
 // Each round launches it twice. It then gets other kernels, or loses or regains its first.
 void changing_graph(long rounds, bool switches, long pause_us = 0) {
   HipHandle graphs[] = {graph_of(alpha), graph_of(beta)}, runnable, nodes[kGraphSize], failed;
@@ -272,6 +284,8 @@ int main(int, char** argv) {
       short_lived_graphs(1, false, number() * kMs);
     } else if (order == "update" || order == "switch") {
       changing_graph(number(), order == "switch");
+    } else if (order == "destroy-streams") {
+      graphs_on_short_lived_streams(number());
     } else if (order == "update-idle") {
       changing_graph(1, false, 200'000);
     } else if (order == "copying-graph") {
@@ -284,6 +298,8 @@ int main(int, char** argv) {
       reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "roctxRangePop"))();
     } else if (order == "streams") {
       short_lived_streams(number(), 1);
+    } else if (order == "busy-streams") {
+      short_lived_streams(number(), 20);
     } else if (order == "wait-per-thread") {
       for (int i = 0; i < 2; i++) std::thread([] { OK(hipStreamSynchronize_spt(nullptr)); }).join();
     } else if (order == "threads") {
