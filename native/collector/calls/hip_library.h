@@ -30,6 +30,10 @@ class HipLibrary {
   // Whether this release lays out the record of a call as hip_callback.cpp expects.
   [[nodiscard]] bool has_known_call_record() const noexcept;
 
+  [[nodiscard]] bool is(const HipLibrary& other) const noexcept {
+    return register_callback_ == other.register_callback_;
+  }
+
  private:
   void locate_callback(Callback ours);
 

@@ -1,6 +1,7 @@
 // Holds each HIP's one place for a tracer's callback while a session needs it. roctracer, and with
 // it older torch.profiler, takes the place without asking: we give way, say so, and come back
 // after.
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <memory>
@@ -197,7 +198,11 @@ class HipTracerService final : public Service, CodeObjectListener {
 void hip_loaded(const LoadedLibrary& library) {
   if (!state::may_need(category::kHip | category::kKernel)) return;
   const std::optional<HipLibrary> hip = HipLibrary::keep(library);
-  if (!hip) return;
+  // One that was preloaded ahead of us is announced by our constructor, and again by its own.
+  const auto is_known = [&](const HipCopy* copy) {
+    return copy != nullptr && copy->library.is(*hip);
+  };
+  if (!hip || std::any_of(hip_copies.begin(), hip_copies.end(), is_known)) return;
   if (state::may_need(category::kHip)) note_missing_table(library, find_hip_table(library));
   auto copy = std::unique_ptr<HipCopy>(new HipCopy{*hip});
   for (auto& place : hip_copies) {

@@ -59,6 +59,9 @@ inline constexpr Function<Status(std::int64_t value, std::uint32_t consumers, co
     amd_signal_create{Table::kAmd, 33};
 inline constexpr Function<Status(Signal)> signal_destroy{Table::kCore, 38};
 inline constexpr Function<void(Signal, std::int64_t)> signal_subtract_screlease{Table::kCore, 67};
+inline constexpr Function<Status(Signal, std::uint32_t condition, std::int64_t,
+                                 bool (*)(std::int64_t, void*), void*)>
+    signal_async_handler{Table::kAmd, 7};
 using SignalLoad = Function<std::int64_t(Signal)>;
 inline constexpr SignalLoad signal_load_relaxed{Table::kCore, 39};
 inline constexpr SignalLoad signal_load_scacquire{Table::kCore, 40};

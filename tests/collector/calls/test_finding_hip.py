@@ -7,9 +7,11 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from support.calls import Outputs
-from support.collector import collector_of, preloading
+from support.collector import collector_of, preloading, tracing
 from support.programs import code_object, program
+from support.puppet import kernels_in
 from toolchain import ROOT
+from wavespan.launch.environment import COLLECTOR
 
 INVALID_DEVICE = 101
 
@@ -65,6 +67,14 @@ def test_every_copy_is_recorded_also_if_hsa_started_first(gpu, tmp_path):
     second = shutil.copy(hip_of(gpu), tmp_path / "libamdhip64-0a1b2c.so")
     out = recorded(gpu, program("private_hips"), hip_of(gpu), second, HSA_FIRST=1)
     assert codes(out) == [INVALID_DEVICE] * 3
+
+
+def test_a_hip_that_is_preloaded_ahead_of_us_is_no_other_profiler(gpu):
+    ahead = preloading(hip_of(gpu))
+    command = program("hip_launches"), "graph", code_object()
+    variables = tracing(gpu) | {"LD_PRELOAD": f"{ahead}:{COLLECTOR}", "WAVESPAN_SOURCE": "hip"}
+    assert gpu.run(*command, **variables).stderr == ""
+    assert kernels_in(gpu.capture) == {"alpha": 512}
 
 
 @pytest.mark.rocm("6.0.2")

@@ -71,6 +71,7 @@ FUNCTION(queue_add_write_index_scacquire, Core, hsa_queue_add_write_index_scacqu
 FUNCTION(queue_add_write_index_relaxed, Core, hsa_queue_add_write_index_relaxed);
 FUNCTION(queue_add_write_index_screlease, Core, hsa_queue_add_write_index_screlease);
 FUNCTION(amd_signal_create, Amd, hsa_amd_signal_create);
+FUNCTION(signal_async_handler, Amd, hsa_amd_signal_async_handler);
 FUNCTION(signal_destroy, Core, hsa_signal_destroy);
 FUNCTION(signal_subtract_screlease, Core, hsa_signal_subtract_screlease);
 FUNCTION(signal_load_relaxed, Core, hsa_signal_load_relaxed);

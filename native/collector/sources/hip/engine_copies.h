@@ -35,10 +35,10 @@ class List {
  private:
   Match run_from(std::uint64_t first, std::uint64_t bytes, bool with_host) noexcept;
 
-  std::atomic<std::uint64_t> owner_;
+  std::atomic<std::uint64_t> owner_{0};
   // Places in the ring, from 1, between which its open pieces lie.
-  std::atomic<std::uint64_t> first_;
-  std::atomic<std::uint64_t> last_;
+  std::atomic<std::uint64_t> first_{0};
+  std::atomic<std::uint64_t> last_{0};
 };
 
 }  // namespace wavespan::hip_engine_copies

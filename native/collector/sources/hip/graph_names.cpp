@@ -20,7 +20,6 @@ namespace {
 
 using hip_late_handlers::Callback;
 using hip_late_handlers::has_dropped;
-using hip_late_handlers::kAsyncHandler;
 
 // Short, since a handler may be one of the graph's host functions, which can take any time.
 constexpr std::int64_t kTurnNs = kNsPerSecond / 10;
@@ -103,7 +102,7 @@ std::array<Stream, std::size_t{1} << kHashBits> streams;
 Ring<Replay, std::size_t{1} << 15> replays;
 Ring<Handler, std::size_t{1} << 16> handlers;
 [[gnu::tls_model("initial-exec")]] thread_local ThreadState own{};
-hsa::Hook<kAsyncHandler> next_async_handler;
+hsa::Hook<hsa::signal_async_handler> next_async_handler;
 
 [[gnu::noinline]] void note_unguarded() {
   static std::atomic<std::uint32_t> noted_in{0};

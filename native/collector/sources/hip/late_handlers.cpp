@@ -21,7 +21,7 @@ std::atomic<std::size_t> awaited{0};
 std::atomic<bool> watching{false};
 // A host function can hold HSA's thread for any time. Only one call waits for it in vain.
 std::atomic<bool> stalled{false};
-hsa::Hook<kAsyncHandler> next_async_handler;
+hsa::Hook<hsa::signal_async_handler> next_async_handler;
 
 void vacate(Awaited& place) {
   place.signal = hsa::Signal{};

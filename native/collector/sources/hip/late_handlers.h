@@ -9,9 +9,6 @@
 namespace wavespan::hip_late_handlers {
 
 using Callback = bool (*)(std::int64_t value, void* argument);
-inline constexpr hsa::Function<hsa::Status(hsa::Signal, std::uint32_t, std::int64_t, Callback,
-                                           void*)>
-    kAsyncHandler{hsa::Table::kAmd, 7};
 
 void patch_runtime();
 // Handlers are passed on untouched until then.

@@ -27,19 +27,20 @@ struct alignas(8) Ordinals {
   std::uint32_t count;
 };
 
+// Every member has its zero, or each process that loads us would touch all the tickets' pages.
 struct Ticket {
-  std::atomic<std::uint64_t> number;  // 0 while it is being filled
-  std::atomic<Ordinals> ordinals;
-  std::atomic<std::uint32_t> packets;
-  std::atomic<std::uint32_t> barriers;  // the packets that are known not to be kernels
-  std::atomic<std::uint32_t> records;
-  std::atomic<std::uint32_t> awaited;  // its share of the unreported launches
+  std::atomic<std::uint64_t> number{};  // 0 while it is being filled
+  std::atomic<Ordinals> ordinals{Ordinals{}};
+  std::atomic<std::uint32_t> packets{};
+  std::atomic<std::uint32_t> barriers{};  // the packets that are known not to be kernels
+  std::atomic<std::uint32_t> records{};
+  std::atomic<std::uint32_t> awaited{};  // its share of the unreported launches
   // Of a call that makes one copy. Others list their pieces.
-  std::atomic<std::uint64_t> engine_bytes;
-  std::atomic<std::uint64_t> refused_bytes;
-  hip_engine_copies::List pieces;
-  Work work;
-  std::uint32_t generation;
+  std::atomic<std::uint64_t> engine_bytes{};
+  std::atomic<std::uint64_t> refused_bytes{};
+  hip_engine_copies::List pieces{};
+  Work work{};
+  std::uint32_t generation{};
   Launch launch;
 };
 

@@ -13,7 +13,7 @@ namespace {
 constexpr std::string_view kReason = "launch_awaiting_hip";
 
 LossCounter lost{"launch_not_reported_by_hip"};
-LossCounter::Slot unmapped;
+LossCounter::Slot unmapped{};
 std::atomic<LossCounter::Slot*> slot{&unmapped};
 
 std::uint64_t* counter() { return &slot.load(std::memory_order_relaxed)->count; }
