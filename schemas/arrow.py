@@ -17,6 +17,7 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "u16": np.dtype("<u2"),
     "u32": np.dtype("<u4"),
     "u64": np.dtype("<u8"),
+    "i16": np.dtype("<i2"),
     "i32": np.dtype("<i4"),
     "i64": np.dtype("<i8"),
     "time": np.dtype("<i8"),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..fields import I32, U8, U16, U32, U64, Choice, Record, Text, Time
+from ..fields import I16, I32, U8, U16, U32, U64, Choice, Record, Text, Time
 
 
 class Api(Choice):
@@ -36,7 +36,7 @@ class Call(Record):
     stream: U32 = 0
     operations: U32 = 0  # no dispatch or copy with this correlation has a higher `ordinal`
     api: Api = Api.OTHER
-    return_code: I32 = 0  # the library's own number, if the call is known to have failed
+    return_code: I16 = 0  # the library's own number, if the call is known to have failed
 
 
 class DataType(Choice):
@@ -80,7 +80,7 @@ class Collective(Record):
     ranks: U32 = 0  # size of the communicator
     peer: I32 = -1  # the root or the other side; -1 if there is none
     data_type: DataType = DataType.UNKNOWN
-    return_code: I32 = 0  # as in `call`
+    return_code: I16 = 0  # as in `call`
     collective: U64 = 0  # as in the `dispatch` that carries it out; calls of one group share it
 
 

@@ -3,6 +3,7 @@
 // and may return a word or a structure in memory.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -31,10 +32,11 @@ struct Returns {
   bool status = true;                    // which is 0 for success
   std::array<std::int32_t, 2> benign{};  // further statuses that are no failure
 
-  // The status if it is a failure, and else 0.
-  [[nodiscard]] std::int32_t failure(Word result) const noexcept {
+  // The status if it is a failure, and else 0. Every library's codes fit 16 bits.
+  [[nodiscard]] std::int16_t failure(Word result) const noexcept {
     const auto code = static_cast<std::int32_t>(result);
-    return code != 0 && status && code != benign[0] && code != benign[1] ? code : 0;
+    if (code == 0 || !status || code == benign[0] || code == benign[1]) return 0;
+    return static_cast<std::int16_t>(std::clamp(code, INT16_MIN, INT16_MAX));
   }
 };
 inline constexpr Returns kStatus{};

@@ -87,9 +87,8 @@ void rearm_if_free(FlightGroup& group, std::uint64_t flights) {
 }
 
 // Hands finished flights to each service that wants them.
-void complete(const TracedQueue& queue, const FlightGroup& group, std::uint64_t finished) {
+void complete(const TracedQueue& queue, FlightGroup& group, std::uint64_t finished) {
   static std::array<hsa::Interval, FlightGroup::kSize> ticks;
-  static std::array<schema::Dispatch, FlightGroup::kSize> recorded;
   static std::array<schema::Dispatch, FlightGroup::kSize> sampled;
 
   const std::uint32_t generation = capture::generation();
@@ -115,20 +114,31 @@ void complete(const TracedQueue& queue, const FlightGroup& group, std::uint64_t 
   });
 
   const TickScale scale(queue.agent, range);
-  std::size_t recorded_count = 0;
+  std::uint64_t recorded = 0;
   std::size_t sampled_count = 0;
   for_each_bit(current, [&](unsigned i) {
     const Flight& flight = group.flights[i];
     const bool timed = ticks[i].end != 0 && scale.is_known();
     if (flight.recorded && ticks[i].end != 0 && !timed) dispatches_without_times.add();
-    schema::Dispatch& row = recorded[recorded_count] = group.rows[i];
-    row.id = flight.id;
-    row.start = timed ? scale.ns(ticks[i].start) : 0;
-    row.end = timed ? scale.ns(ticks[i].end) : 0;
-    if (flight.sampled) sampled[sampled_count++] = row;
-    if (flight.recorded && timed) ++recorded_count;
+    schema::Dispatch& row = group.rows[i];
+    if (timed) {
+      row.start = scale.ns(ticks[i].start);
+      row.end = scale.ns(ticks[i].end);
+    }
+    if (flight.recorded && timed) recorded |= std::uint64_t{1} << i;
+    if (!flight.sampled) return;
+    schema::Dispatch& seen = sampled[sampled_count++] = row;
+    seen.id = flight.id;
+    if (!timed) seen.start = seen.end = 0;
   });
-  if (recorded_count > 0) capture::write(recorded.data(), recorded_count);
+  // Each run of neighbours goes straight from its pending rows into the capture.
+  static_assert(sizeof(schema::Unfinished) == sizeof(schema::Dispatch));
+  while (recorded != 0) {
+    const std::uint64_t rest = recorded & (recorded + (recorded & -recorded));
+    capture::write<schema::Dispatch>(group.rows + __builtin_ctzll(recorded),
+                                     __builtin_popcountll(recorded ^ rest));
+    recorded = rest;
+  }
   if (sampled_count > 0) {
     dispatch_sampler.load()->finished(queue.agent, sampled.data(), sampled_count);
   }
@@ -143,6 +153,12 @@ SweepResult sweep(TracedQueue& queue, Reach reach) noexcept {
   std::atomic<FlightGroup*>* link = &queue.flights.first;
   while (FlightGroup* group = link->load(std::memory_order_acquire)) {
     std::uint64_t finished = 0;
+    // The GPU has each signal's cache line, and a launching thread each row's.
+    for_each_bit(uncollected(*group), [&](unsigned i) {
+      __builtin_prefetch(&hsa::memory_of(group->flights[i].signal));
+      __builtin_prefetch(&group->rows[i]);
+      __builtin_prefetch(&group->rows[i].parent_span);
+    });
     for_each_bit(uncollected(*group), [&](unsigned i) {
       const Flight& flight = group->flights[i];
       if (rest_has_not_started) return;

@@ -103,6 +103,12 @@ struct Queue {
 
   [[nodiscard]] Packet& slot(std::uint64_t index) const { return ring[index & (size - 1)]; }
 };
+// What a hardware doorbell points to.
+struct HardwareQueue {
+  Queue queue;
+  std::uint32_t unused[4];
+  std::uint64_t write_index;
+};
 inline constexpr std::uint32_t kCooperativeQueue = 2;
 inline constexpr std::uint32_t kRunsKernels = 1;  // a feature
 enum class QueueInfo : std::uint32_t { kAgent = 0, kDoorbellAddress = 1 };

@@ -1,5 +1,6 @@
 // Compiles only if what the collector declares of the runtime agrees with the real headers.
 #include <hsa/amd_hsa_kernel_code.h>
+#include <hsa/amd_hsa_queue.h>
 #include <hsa/amd_hsa_signal.h>
 #include <hsa/hsa_api_trace.h>
 #include <hsa/hsa_ven_amd_loader.h>
@@ -136,6 +137,7 @@ static_assert(called_alike(ours::PacketHandler{}, hsa_amd_queue_intercept_handle
 static_assert(called_alike(ours::PacketWriter{}, hsa_amd_queue_intercept_packet_writer{}));
 
 MEMBER(Queue, features, hsa_queue_t, features);
+MEMBER(HardwareQueue, write_index, amd_queue_t, write_dispatch_id);
 MEMBER(Queue, ring, hsa_queue_t, base_address);
 MEMBER(Queue, doorbell, hsa_queue_t, doorbell_signal);
 MEMBER(Queue, size, hsa_queue_t, size);

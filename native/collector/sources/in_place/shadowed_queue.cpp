@@ -130,7 +130,7 @@ void ShadowedQueue::stop_shadowing(Mode next) noexcept {
 
 void ShadowedQueue::abandon(const char* cause) noexcept {
   cause_ = cause;
-  if (mode() == Mode::kPassing) published_ = hsa::queue_load_write_index_relaxed(&ring);
+  if (mode() == Mode::kPassing) published_ = index_in_memory();
   stop_shadowing(Mode::kAbandoned);
 }
 
@@ -200,8 +200,7 @@ bool ShadowedQueue::tend() noexcept {
   const std::uint64_t now = published();
   if (std::exchange(published_at_last_sweep_, now) != now) {
     was_written_at_last_sweep_ = false;
-  } else if ((reserved() != now || hsa::queue_load_write_index_relaxed(&ring) != now) &&
-             lock.try_lock()) {
+  } else if ((reserved() != now || index_in_memory() != now) && lock.try_lock()) {
     if (mode() == Mode::kShadowing && published() == now) watch_stalled();
     lock.unlock();
   }

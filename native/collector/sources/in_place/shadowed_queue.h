@@ -42,6 +42,11 @@ class ShadowedQueue final : public WatchedQueue {
   [[nodiscard]] std::uint64_t published() const {
     return published_.load(std::memory_order_relaxed);
   }
+  // What the GPU sees. A tool below us may answer with a shadow of its own.
+  [[nodiscard]] std::uint64_t index_in_memory() const {
+    return __atomic_load_n(&reinterpret_cast<const hsa::HardwareQueue&>(ring).write_index,
+                           __ATOMIC_RELAXED);
+  }
   [[nodiscard]] bool may_be_gone() const { return doubted() && reserved() == published(); }
 
   // Takes the lock. False if the call is to be passed on without it.
@@ -52,9 +57,9 @@ class ShadowedQueue final : public WatchedQueue {
 
   // These need the lock.
   void check_real_index(const Layer& below) noexcept {
-    const std::uint64_t real = below.load(&ring);
-    if (real > published() || disturbances_seen_ != disturbances.load(std::memory_order_relaxed)) {
-      account_for_unseen(real);
+    if (index_in_memory() > published() ||
+        disturbances_seen_ != disturbances.load(std::memory_order_relaxed)) {
+      account_for_unseen(below.load(&ring));
     }
   }
   void account_for_unseen(std::uint64_t real_index) noexcept;
