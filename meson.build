@@ -63,7 +63,10 @@ if sources['collector'].length() > 0
     schema_header,
     include_directories: 'native/collector',
     cpp_pch: 'native/collector/precompiled.h',
-    cpp_args: compile_args,
+    # GCC would clear each row with `rep stos`, whose start alone takes longer than the stores.
+    cpp_args: compile_args + meson.get_compiler('cpp').get_supported_arguments(
+      '-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign',
+    ),
     gnu_symbol_visibility: 'inlineshidden',
     # nodelete: the runtime closes its tools while our threads and hooks are still in use.
     link_args: link_args + ['-Wl,-z,nodelete', '-Wl,--version-script=' + exports],

@@ -125,6 +125,8 @@ void write_rows(std::uint16_t kind, const void* rows, std::size_t size,
       next += fitting * size;
       count -= fitting;
     }
+    // The next rows' memory is fresh, and a launch's first lock would wait for a store that missed.
+    asm("prefetchw 128(%0); prefetchw 192(%0)" : : "r"(open.next_row));
   });
 }
 
