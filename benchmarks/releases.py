@@ -22,7 +22,8 @@ Variables = Mapping[str, object]
 _RELEASES = ("6.3.3", "6.4.3", "7.2.4")
 # It made intercept queues, and on ROCm 7.2 took its times from HIP unless told otherwise.
 _FIRST_COMMIT = "54c48c2"
-_TURNS = 6  # in each round
+# In each round. The collector maps its file in steps, which only a long round spreads evenly.
+_TURNS = {"launch": 40, "copy": 6, "rest": 1}
 
 
 def _first_collector() -> Path:
@@ -88,7 +89,7 @@ def _hip_round(folder: Path, release: str, works: list[str], dormant: bool) -> d
             for work in works[:-1]:
                 _turn(processes[way], work)
         turns = {way: partial(_turn, process, works[-1]) for way, process in processes.items()}
-        taken = interleaved(turns, 1 if works[-1] == "rest" else _TURNS)
+        taken = interleaved(turns, _TURNS[works[-1]])
         check_complete(gpu)
     shutil.rmtree(folder)
     return {way: statistics.fmean(sample.values) for way, sample in taken.items()}
@@ -106,7 +107,7 @@ def _hip_rounds(setting: Setting, release: str, works: str, rounds: int) -> dict
 
 def bench_hip_work(setting: Setting) -> Iterator[Figure]:
     for release in _RELEASES:
-        for work, rounds, target in (("launch", 15, 1), ("copy", 5, None)):
+        for work, rounds, target in (("launch", 7, 1), ("copy", 3, None)):
             taken = _hip_rounds(setting, release, f"{work} {work}", rounds)
             what = f"ROCm {release}: added CPU per HIP {work}, all threads, default categories"
             yield from _added(what, taken, target)

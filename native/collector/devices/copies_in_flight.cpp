@@ -31,7 +31,7 @@ using Slot = InFlight::Slot;
 // Missing timestamps convert to a time long before the launch; true ones are microseconds off.
 constexpr std::int64_t kClockErrorNs = kNsPerSecond;
 
-constexpr std::int64_t kCollectPeriodNs = 4'000'000;  // as for kernels
+constexpr std::int64_t kCollectPeriodNs = 5'000'000;  // as for kernels
 
 LossCounter unfinished{"copy_unfinished"};
 LossCounter missing_times{"copy_without_timestamps"};

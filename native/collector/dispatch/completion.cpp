@@ -17,8 +17,8 @@ namespace wavespan::completion {
 namespace {
 
 // A dispatch is promised to be in the capture 10 ms after its end. Waking up is most of a sweep's
-// cost, so this is as long as that allows.
-constexpr std::int64_t kSweepPeriodNs = 4'000'000;
+// cost, so this leaves only as much again for a late wake-up.
+constexpr std::int64_t kSweepPeriodNs = 5'000'000;
 constexpr int kIdleSweepsBeforeParking = 16;
 // Other tools and raw writes to a ring tell us nothing, so a session looks for them this often.
 constexpr std::int64_t kParkedPeriodNs = 100'000'000;

@@ -93,6 +93,11 @@ class ShadowedQueue final : public WatchedQueue {
 template <IndexCall kCall>
 std::uint64_t ShadowedQueue::move_index(const Layer& below, std::uint64_t operand,
                                         std::uint64_t expected) {
+  // Taking the lock waits for the kernel's arguments to be stored. The GPU had these two lines
+  // last, and they can arrive meanwhile.
+  if (kCall == IndexCall::kAdd && mode() == Mode::kShadowing) {
+    asm("prefetchw (%0); prefetchw (%1)" : : "r"(&ring.slot(reserved())), "r"(&ring));
+  }
   if (!enter(below)) return below.pass_on<kCall>(&ring, operand, expected);
   if (in_session_ && &below == &top()) {
     if (mode() == Mode::kPassing) start_shadowing();
