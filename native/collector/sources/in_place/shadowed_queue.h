@@ -93,11 +93,9 @@ class ShadowedQueue final : public WatchedQueue {
 template <IndexCall kCall>
 std::uint64_t ShadowedQueue::move_index(const Layer& below, std::uint64_t operand,
                                         std::uint64_t expected) {
-  // Taking the lock waits for the kernel's arguments to be stored. The GPU had these two lines
-  // last, and they can arrive meanwhile.
-  if (kCall == IndexCall::kAdd && mode() == Mode::kShadowing) {
-    asm("prefetchw (%0); prefetchw (%1)" : : "r"(&ring.slot(reserved())), "r"(&ring));
-  }
+  // The kernel's arguments are still being stored. A locked instruction waits for them three times
+  // as long as a fence does.
+  if (kCall == IndexCall::kAdd) __builtin_ia32_sfence();
   if (!enter(below)) return below.pass_on<kCall>(&ring, operand, expected);
   if (in_session_ && &below == &top()) {
     if (mode() == Mode::kPassing) start_shadowing();
