@@ -19,6 +19,7 @@ from support.waiting import eventually
 from wavespan.schemas.records import Dispatch
 
 GRAPH_SIZE = 20
+HIPS_WORD = "the kernels of graphs are as HIP reported them"
 #: The C library then overwrites what is freed, so HIP cannot read it and get away with it.
 SPOILED = {"MALLOC_PERTURB_": 165}
 
@@ -106,7 +107,21 @@ def test_a_kernel_has_one_name_in_and_out_of_graphs_and_from_each_source(gpu):
 
 
 def graph_notes(gpu):
-    return [note for note in Outputs(gpu.capture).summary["notes"] if "graph" in note]
+    """Those beside the one that each capture with a graph has from this source."""
+    notes = Outputs(gpu.capture).summary["notes"]
+    return [note for note in notes if "graph" in note and HIPS_WORD not in note]
+
+
+@pytest.mark.rocm("6.3.3", "6.4.3", "7.2.4")
+@pytest.mark.parametrize("source", ["hip", "queues"])
+@pytest.mark.parametrize("graph", [True, False])
+def test_a_capture_says_when_it_takes_hips_word_for_a_graph(gpu, source, graph):
+    hip = hip_program(gpu, f"--source={source}")
+    hip.do("graph 2 3" if graph else "launch 3")
+    hip.end()
+    assert kernels_in(gpu.capture) == ({"alpha": 3, "beta": 3} if graph else {"alpha": 3})
+    noted = sum(HIPS_WORD in note for note in Outputs(gpu.capture).summary["notes"])
+    assert noted == (1 if graph and source == "hip" else 0)
 
 
 def destroy_graphs(hip):

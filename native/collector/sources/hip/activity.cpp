@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "capture/capture.h"
+#include "capture/catalogue.h"
 #include "dispatch/ids.h"
 #include "gpu/agents.h"
 #include "gpu/kernels.h"
@@ -70,6 +71,7 @@ class EpochCache {
 EpochCache kernel_ids;  // by the name's hash, as HIP reuses the memory of names
 EpochCache queue_ids;
 std::atomic<bool> timing{false};
+std::atomic<bool> graphs_noted{false};
 std::atomic<std::uint64_t> records_taken{0};
 
 LossCounter unusable{"hip_record_unusable"};
@@ -89,7 +91,17 @@ const Agent* usable_agent(const Record& record) {
   return nullptr;
 }
 
+// Nothing in a record shows these faults, so they cannot be counted.
+void note_graph_faults() {
+  if (graphs_noted.load(std::memory_order_relaxed) || graphs_noted.exchange(true)) return;
+  capture::note(
+      "With --source hip, the kernels of graphs are as HIP reported them. HIP can pair their names "
+      "with the wrong times, and omits some around a host node, which is not counted as a loss. "
+      "Record with --source queues to time each one.");
+}
+
 void take_dispatch(const Record& record) {
+  if (record.command == kGraphCommand) note_graph_faults();
   const std::optional<Launch> launch = hip_tickets::redeem_kernel(record.ticket);
   const Agent* const agent = launch ? usable_agent(record) : nullptr;
   if (!launch || agent == nullptr) return;
@@ -167,6 +179,7 @@ class HipActivityService final : public Service {
 
   void gpu_started(const Settings& /*settings*/) override {
     timing = false;
+    graphs_noted = false;
     records_taken = 0;
     if (needed()) hip_unreported::start();
     detail::running = needed();
