@@ -16,6 +16,12 @@ from wavespan.stages.pipeline import prepare
         ("_Z4copyPDF16_S_", "copy(_Float16*, _Float16*)"),
         ("_Z4normILi16EDF16_EvPT0_", "void norm<16, _Float16>(_Float16*)"),
         ("_Z11cast_DF16_xPDF16_", "cast_DF16_x(_Float16*)"),
+        ("_Z1kIXadL_Z2opffEEEvv", "void k<&op(float, float)>()"),
+        (
+            "_Z1kIiXadL_Z2opIiEvT_EEXadL_Z1gPFviEEEEvv",
+            "void k<int, &void op<int>(int), &g(void (*)(int))>()",
+        ),
+        ("_Z1fiRA3_i", "f(int, int (&) [3])"),
     ],
 )
 def test_hip_symbols(demangler, symbol, name):

@@ -18,6 +18,7 @@ _STAND_INS = {
 _TOKEN = re.compile(
     r"(?P<float>DF16[_b])|L[a-z]n?\d+E|[ST][0-9A-Z]*_|(?:Dv|A)\d+_|\d+E(?![a-z])|(?P<length>\d+)"
 )
+_PARENTHESIS = re.compile(r"(?P<address>(?:<|, )&)?\(|\)")
 
 
 def _with_stand_ins(symbol: str) -> str:
@@ -31,6 +32,19 @@ def _with_stand_ins(symbol: str) -> str:
             pieces.append(symbol[position:end])
         position = end
     return "".join(pieces) + symbol[position:]
+
+
+def _with_bare_addresses(name: str) -> str:
+    """The name with each template argument `&(f(int))` spelt `&f(int)`, as LLVM does."""
+    kept: list[bool] = []  # for each open parenthesis
+
+    def spelling(token: re.Match[str]) -> str:
+        if token[0] == ")":
+            return ")" if not kept or kept.pop() else ""
+        kept.append(not token["address"])
+        return token["address"] or "("
+
+    return _PARENTHESIS.sub(spelling, name)
 
 
 @functools.cache
@@ -58,7 +72,7 @@ def demangle_with_libstdcxx(symbol: str) -> str | None:
     if name and replaced != symbol:
         for _, stand_in, meant in _STAND_INS.values():
             name = re.sub(rf"\b{stand_in}\b", meant, name)
-    return name
+    return name and _with_bare_addresses(name)
 
 
 if sys.version_info >= (3, 11):
