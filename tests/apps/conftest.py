@@ -1,11 +1,10 @@
 import re
-import sys
 from pathlib import Path
 
 import pytest
 
 from debian import LIBRARIES, Unavailable
-from parts import part, rocm_with
+from parts import part, pinned_python, rocm_with
 from support.cli import run
 from support.missing import missing
 from support.programs import library
@@ -21,7 +20,7 @@ class Llama:
         #: It has to run here, to find its back ends.
         self.cwd = next((root / LIBRARIES / "ggml").glob("backends*"))
         self._model = folder / "tiny.gguf"
-        run(sys.executable, PROGRAMS / "tiny_model.py", self._model, PYTHONPATH=part("gguf"))
+        run(pinned_python(), PROGRAMS / "tiny_model.py", self._model, PYTHONPATH=part("gguf"))
         self._blas = _without_blas(self.cwd / "libggml-hip.so", folder)
 
     def command(self, gpu, name, *arguments):

@@ -1,11 +1,10 @@
 """OpenMM, which compiles its kernels while it runs, against the virtual GPU's log."""
 
-import sys
 from pathlib import Path
 
 import pytest
 
-from parts import part
+from parts import part, pinned_python
 from support.collector import faithful_trace
 from support.gpu import VirtualGpu
 
@@ -13,9 +12,9 @@ ARGON = Path(__file__).with_name("programs") / "argon.py"
 STEPS = 200
 
 
-def assert_all_is_recorded(gpu, platform, **variables):
+def assert_all_is_recorded(gpu, python, platform, **variables):
     result = gpu.record(
-        *(sys.executable, ARGON, platform, STEPS),
+        *(*python, ARGON, platform, STEPS),
         PYTHONPATH=part("openmm"),
         OPENMM_CACHE_DIR=gpu.folder,
         XDG_CACHE_HOME=gpu.folder,  # for the compiler's own cache
@@ -29,7 +28,7 @@ def assert_all_is_recorded(gpu, platform, **variables):
 
 @pytest.mark.rocm("6.3.3")
 def test_on_hip_every_kernel_is_recorded_once(gpu):
-    assert_all_is_recorded(gpu, "HIP")
+    assert_all_is_recorded(gpu, [pinned_python()], "HIP")
 
 
 @pytest.mark.rocm("7.2.4")
@@ -38,4 +37,5 @@ def test_on_opencl_every_kernel_is_recorded_once(tmp_path, release):
         vendors = tmp_path / "vendors"
         vendors.mkdir()
         (vendors / "amd.icd").write_text(f"{min(gpu.runtime.lib.glob('libamdocl64.so*'))}\n")
-        assert_all_is_recorded(gpu, "OpenCL", OCL_ICD_VENDORS=vendors)
+        python = gpu.runtime.through_loader(pinned_python())
+        assert_all_is_recorded(gpu, python, "OpenCL", OCL_ICD_VENDORS=vendors)
