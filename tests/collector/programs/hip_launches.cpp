@@ -13,7 +13,6 @@ extern "C" int hipExtModuleLaunchKernel(HipHandle function, uint32_t, uint32_t, 
                                         uint32_t, uint32_t, size_t shared_bytes, HipHandle stream,
                                         void** args, void** extra, HipHandle start, HipHandle stop,
                                         uint32_t flags);
-extern "C" int hipLaunchHostFunc(HipHandle stream, void (*)(void*), void*);
 
 namespace {
 

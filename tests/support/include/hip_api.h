@@ -40,5 +40,6 @@ int hipGraphLaunch(HipHandle, HipHandle stream);
 constexpr uint32_t kOperations = 2, kApiCalls = 3;  // tracer domains
 constexpr uint32_t kDispatchOperation = 0;
 const char* hipApiName(uint32_t id);
+int hipLaunchHostFunc(HipHandle stream, void (*)(void*), void*);
 void hipRegisterTracerCallback(int (*)(uint32_t domain, uint32_t id, void* data));
 }

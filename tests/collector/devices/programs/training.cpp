@@ -62,4 +62,8 @@ int main(int, char** argv) {
     EXPECT(!memcmp(result, batch, kResultBytes));
     OK(hipFree(activations));
   }
+  // HIP's handler thread frees a buffer that a finished command still held. This runs after that.
+  const auto nothing = [](void*) {};
+  OK(hipLaunchHostFunc(stream, nothing, nullptr));
+  OK(hipStreamSynchronize(stream));
 }
