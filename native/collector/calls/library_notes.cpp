@@ -1,7 +1,6 @@
 #include "calls/library_notes.h"
 
 #include <atomic>
-#include <cstdint>
 #include <utility>
 
 #include "capture/capture.h"
@@ -17,17 +16,14 @@ struct StandingNote {
   Categories categories;
   std::string text;
   StandingNote* earlier;
-  std::atomic<std::uint32_t> noted_in{0};
+  capture::OncePerCapture once{};
 };
 
 std::atomic<StandingNote*> latest_note{nullptr};
 
 void write_standing_notes() {
-  const std::uint32_t generation = capture::generation();
   for (StandingNote* note = latest_note; note != nullptr; note = note->earlier) {
-    if (state::enabled(note->categories) && note->noted_in.exchange(generation) != generation) {
-      capture::note(note->text);
-    }
+    if (state::enabled(note->categories) && note->once.first()) capture::note(note->text);
   }
 }
 

@@ -116,8 +116,8 @@ Word record_plain(const Invocation& invocation) {
 void count_unmatched(Communicator& communicator) {
   if (communicator.counted_in.exchange(capture::generation()) == capture::generation()) return;
   unmatched_communicators.add();
-  static std::atomic<std::uint32_t> noted_in{0};
-  if (noted_in.exchange(capture::generation()) == capture::generation()) return;
+  static capture::OncePerCapture once;
+  if (!once.first()) return;
   capture::note(
       "wavespan did not see from what an RCCL communicator was made. Its id is this process's own, "
       "so its collectives cannot be matched with those of other ranks.");

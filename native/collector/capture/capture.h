@@ -38,6 +38,18 @@ inline std::uint32_t generation() noexcept {
   return open_generation.load(std::memory_order_acquire);
 }
 
+// For what each capture is told once, by whichever thread comes first.
+class OncePerCapture {
+ public:
+  bool first() noexcept {
+    const std::uint32_t now = generation();
+    return done_in_.load(std::memory_order_relaxed) != now && done_in_.exchange(now) != now;
+  }
+
+ private:
+  std::atomic<std::uint32_t> done_in_{0};
+};
+
 }  // namespace wavespan::capture
 
 #include "capture/catalogue.h"  // describe, describe_always, intern_name, note, set_property

@@ -117,8 +117,8 @@ void GpuSampler::on_samples(void* self, std::size_t bytes, std::size_t lost, pcs
                             void* source) {
   if (lost > 0) {
     lost_samples.add(lost);
-    static std::atomic<std::uint32_t> noted_in{0};
-    if (noted_in.exchange(capture::generation()) != capture::generation()) {
+    static capture::OncePerCapture once;
+    if (once.first()) {
       capture::note(
           "A GPU's buffer of PC samples overflowed. `pc_sample_lost` is the runtime's figure, and "
           "a lower bound. Choose a longer interval.");

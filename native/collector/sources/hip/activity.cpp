@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "capture/capture.h"
-#include "capture/catalogue.h"
 #include "dispatch/ids.h"
 #include "gpu/agents.h"
 #include "gpu/kernels.h"
@@ -71,7 +70,6 @@ class EpochCache {
 EpochCache kernel_ids;  // by the name's hash, as HIP reuses the memory of names
 EpochCache queue_ids;
 std::atomic<bool> timing{false};
-std::atomic<bool> graphs_noted{false};
 std::atomic<std::uint64_t> records_taken{0};
 
 LossCounter unusable{"hip_record_unusable"};
@@ -93,7 +91,8 @@ const Agent* usable_agent(const Record& record) {
 
 // Nothing in a record shows these faults, so they cannot be counted.
 void note_graph_faults() {
-  if (graphs_noted.load(std::memory_order_relaxed) || graphs_noted.exchange(true)) return;
+  static capture::OncePerCapture once;
+  if (!once.first()) return;
   capture::note(
       "With --source hip, the kernels of graphs are as HIP reported them. HIP can pair their names "
       "with the wrong times, and omits some around a host node, which is not counted as a loss. "
@@ -179,7 +178,6 @@ class HipActivityService final : public Service {
 
   void gpu_started(const Settings& /*settings*/) override {
     timing = false;
-    graphs_noted = false;
     records_taken = 0;
     if (needed()) hip_unreported::start();
     detail::running = needed();

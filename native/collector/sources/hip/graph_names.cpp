@@ -105,9 +105,8 @@ Ring<Handler, std::size_t{1} << 16> handlers;
 hsa::Hook<hsa::signal_async_handler> next_async_handler;
 
 [[gnu::noinline]] void note_unguarded() {
-  static std::atomic<std::uint32_t> noted_in{0};
-  const std::uint32_t generation = capture::generation();
-  if (noted_in.exchange(generation) == generation) return;
+  static capture::OncePerCapture once;
+  if (!once.first()) return;
   capture::note(
       "wavespan could not make sure that HIP had reported the work of a graph or a stream before "
       "that was changed or destroyed. A graph's kernels may have wrong names, and HIP can crash.");

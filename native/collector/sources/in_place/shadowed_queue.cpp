@@ -138,7 +138,7 @@ void ShadowedQueue::count_abandoned() noexcept {
   const std::uint64_t real = top().load(&ring);
   if (real <= published()) return;
   count_unseen(real - published_.exchange(real));
-  if (std::exchange(noted_in_, capture::generation()) == capture::generation()) return;
+  if (!abandonment_note_.first()) return;
   guarded([&] {
     const std::string text = "Queue " + std::to_string(number) + " of GPU " +
                              std::to_string(agent.row.index) + " is no longer traced, as " +

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "capture/capture.h"
 #include "dispatch/completion.h"
 #include "sources/in_place/layer.h"
 #include "sources/in_place/watched_queue.h"
@@ -87,7 +88,7 @@ class ShadowedQueue final : public WatchedQueue {
   // These are tend()'s.
   std::uint64_t published_at_last_sweep_ = 0;
   bool was_written_at_last_sweep_ = false;
-  std::uint32_t noted_in_ = 0;
+  capture::OncePerCapture abandonment_note_;
 };
 
 template <IndexCall kCall>
