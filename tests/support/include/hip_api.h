@@ -30,6 +30,7 @@ int hipStreamSynchronize(HipHandle);
 int hipStreamWaitEvent(HipHandle stream, HipHandle event, unsigned flags);
 int hipStreamBeginCapture(HipHandle stream, int mode);
 int hipStreamEndCapture(HipHandle stream, HipHandle* graph);
+int hipLaunchHostFunc(HipHandle stream, void (*)(void*), void*);
 int hipEventCreate(HipHandle*);
 int hipEventRecord(HipHandle event, HipHandle stream);
 int hipEventElapsedTime(float* ms, HipHandle start, HipHandle stop);
@@ -40,6 +41,5 @@ int hipGraphLaunch(HipHandle, HipHandle stream);
 constexpr uint32_t kOperations = 2, kApiCalls = 3;  // tracer domains
 constexpr uint32_t kDispatchOperation = 0;
 const char* hipApiName(uint32_t id);
-int hipLaunchHostFunc(HipHandle stream, void (*)(void*), void*);
 void hipRegisterTracerCallback(int (*)(uint32_t domain, uint32_t id, void* data));
 }
