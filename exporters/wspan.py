@@ -10,8 +10,8 @@ from wavespan.exporters.options import ExportOptions, ExportReport
 from wavespan.exporters.output import atomic_output
 from wavespan.schemas.arrow import schema_of
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.ordering import BATCH_ROWS
 from wavespan.schemas.records import EVENT_KINDS
+from wavespan.schemas.streams.ordering import BATCH_ROWS
 from wavespan.schemas.trace import ProcessTrace, Trace
 from wavespan.schemas.wspan.layout import MOST_EVENT_TEXT_BYTES
 from wavespan.schemas.wspan.writer import SectionWriter

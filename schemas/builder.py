@@ -10,11 +10,11 @@ import pyarrow as pa
 from .arrow import batch_of, column, ends_of, make_batch, schema_of, take
 from .catalogue import Catalogue
 from .fields import Record
-from .ordering import BATCH_ROWS, Chunk, events_of, spilled
 from .records.gpu import CounterValue, Untimed
 from .records.host import Marker
 from .records.identity import Agent, Kernel, Location, Name, Process, Queue, Stream, Thread
-from .spill import Spill
+from .streams.ordering import BATCH_ROWS, Chunk, events_of, spilled
+from .streams.spill import Spill
 from .trace import ProcessTrace
 
 _Entry = TypeVar("_Entry", Agent, Queue, Stream, Kernel, Name, Location)

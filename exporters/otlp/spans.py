@@ -11,13 +11,13 @@ from wavespan.exporters.presentation.labels import queue_label
 from wavespan.exporters.presentation.spans import Entry, Lookup, Spans, Table
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.fields import Record
-from wavespan.schemas.intervals import groups
 from wavespan.schemas.records import DERIVED_KINDS
 from wavespan.schemas.records.driver import KfdEvent
 from wavespan.schemas.records.gpu import Copy, Unfinished
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Queue
 from wavespan.schemas.records.memory import Scratch
+from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.trace import ProcessTrace
 
 from .identity import Identity, Placement

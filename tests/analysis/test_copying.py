@@ -10,7 +10,7 @@ from wavespan.analysis.summary import summarise
 from wavespan.importers.completion import completed
 from wavespan.schemas.records.gpu import Copy, Direction, Dispatch
 from wavespan.schemas.records.identity import Kernel
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 COPY, FILL = "__amd_rocclr_copyBuffer", "__amd_rocclr_fillBufferAligned"

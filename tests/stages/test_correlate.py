@@ -3,7 +3,7 @@ import numpy as np
 from wavespan.schemas.arrow import column
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.records import Call, Collective, Copy, Dispatch, Process
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.stages.correlate import correlate
 
 

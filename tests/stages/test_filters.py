@@ -8,11 +8,11 @@ from support.sketches import Sketch, trace_of
 from wavespan.schemas.arrow import make_batch, schema_of
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.ordering import Chunk, events_of, window_of
 from wavespan.schemas.records.gpu import CounterValue, Dispatch, Unfinished, Untimed
 from wavespan.schemas.records.host import Api, Call, Marker
 from wavespan.schemas.records.identity import Kernel
 from wavespan.schemas.records.sampling import PcSample
+from wavespan.schemas.streams.ordering import Chunk, events_of, window_of
 from wavespan.schemas.trace import ProcessTrace, Trace, Window
 from wavespan.stages.pipeline import prepare
 from wavespan.stages.selection import Selection

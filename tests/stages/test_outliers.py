@@ -2,7 +2,7 @@ import pytest
 
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.records import Dispatch, Process
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.stages.outliers import without_outliers
 
 SECOND = 10**9

@@ -9,9 +9,9 @@ import pyarrow as pa
 from wavespan.analysis.durations import Durations, Row, Sums, slots_of
 from wavespan.schemas.arrow import Array, column, take
 from wavespan.schemas.records.gpu import Copy, Direction, Dispatch
+from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
 from wavespan.schemas.trace import ProcessTrace, Trace
 from wavespan.stages.copying import copying_kernels, filling_kernels
-from wavespan.stages.keyed_table import Columns, KeyedTable
 
 
 class _Copies(NamedTuple):

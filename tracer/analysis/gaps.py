@@ -19,13 +19,13 @@ from wavespan.analysis.processes import identity
 from wavespan.analysis.utilisation import Gap
 from wavespan.schemas.arrow import Array, column, take
 from wavespan.schemas.fields import Record
-from wavespan.schemas.intervals import Intervals
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType
 from wavespan.schemas.records.gpu import Copy
 from wavespan.schemas.records.host import Api, Call
 from wavespan.schemas.records.identity import Name
+from wavespan.schemas.streams.intervals import Intervals
+from wavespan.schemas.streams.lookup import by_id
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
-from wavespan.stages.lookup import by_id
 
 _WAITING_CALL = re.compile(r"(hip|cuda)\w*Synchronize")
 _PAGING = [KfdEventType.PAGE_MIGRATION, KfdEventType.PAGE_FAULT, KfdEventType.QUEUE_EVICTION]

@@ -12,13 +12,13 @@ from wavespan.analysis.devices import Devices
 from wavespan.analysis.durations import Row
 from wavespan.analysis.processes import identity
 from wavespan.schemas.arrow import Array, column
-from wavespan.schemas.intervals import groups
 from wavespan.schemas.records.gpu import Dispatch, Untimed
 from wavespan.schemas.records.identity import Queue
+from wavespan.schemas.streams.intervals import groups
+from wavespan.schemas.streams.lookup import agent_of_queue
 from wavespan.schemas.trace import Trace
 from wavespan.stages.communication import Communication
 from wavespan.stages.copying import copying_kernels
-from wavespan.stages.lookup import agent_of_queue
 
 GAPS_KEPT = 10
 

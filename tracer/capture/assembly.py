@@ -12,8 +12,8 @@ from wavespan.schemas.arrow import Array, column, schema_of, with_column
 from wavespan.schemas.builder import LATEST_TIME_NS, plausible
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record
-from wavespan.schemas.ordering import Chunk, events_of, spilled, window_of
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.ordering import Chunk, events_of, spilled, window_of
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Events, ProcessTrace, Window
 
 # The catalogue's table that a column's ids refer to.

@@ -10,7 +10,7 @@ from wavespan.capture.reader import CaptureReader, Position
 from wavespan.capture.spool import SUFFIX, paths_in
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 _ROWS_PER_POLL = 1 << 18  # of each process, so that a backlog is worked off in steps

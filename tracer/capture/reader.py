@@ -13,7 +13,7 @@ from wavespan.capture.leftovers import OVERWRITTEN, Leftovers
 from wavespan.capture.spool import SUFFIX, Spool
 from wavespan.schemas.arrow import take
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
 
 _PACKER_PATIENCE_S = 10.0  # a packer that holds the lock for longer is stopped, and changes nothing

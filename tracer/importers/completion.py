@@ -1,6 +1,6 @@
 """The last step of importing another profiler's process."""
 
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.correlate import correlate
 from wavespan.stages.marker_depth import with_marker_depth

@@ -16,7 +16,7 @@ from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record, fields_of
 from wavespan.schemas.records.gpu import Copy
 from wavespan.schemas.records.identity import Agent, Kernel, Queue, Stream
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace, Trace
 
 UNNAMED_KERNEL = "(unnamed kernel)"

@@ -16,7 +16,7 @@ from wavespan.schemas.records.gpu import Copy, Direction, Dispatch
 from wavespan.schemas.records.host import Api, Call, Marker
 from wavespan.schemas.records.identity import Name, Process, Thread
 from wavespan.schemas.records.run import Clock
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 _SIGNATURE = re.compile(

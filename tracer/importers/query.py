@@ -8,7 +8,7 @@ import numpy as np
 from wavespan.importers.database import Database, quoted
 from wavespan.importers.pages import NULL, Pages, StoredColumn
 from wavespan.schemas.arrow import Array
-from wavespan.schemas.ordering import BATCH_ROWS
+from wavespan.schemas.streams.ordering import BATCH_ROWS
 
 MISSING = "NULL"
 _LAST_ROWID = (1 << 63) - 1

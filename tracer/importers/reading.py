@@ -10,7 +10,7 @@ from wavespan.importers.places import note_places
 from wavespan.importers.registry import importer_named
 from wavespan.importers.source import Source
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 _Outcome = Reading | InputError

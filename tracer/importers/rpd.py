@@ -18,7 +18,7 @@ from wavespan.schemas.records.driver import KfdEvent, Metric, Telemetry
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch
 from wavespan.schemas.records.host import Api, Call, Collective, Marker
 from wavespan.schemas.records.identity import Process
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 _KERNEL_TYPES = ("KernelExecution", "Task")  # a task is a kernel that a graph launched

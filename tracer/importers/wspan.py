@@ -12,7 +12,7 @@ from wavespan.capture.assembly import Assembly, enter_damage
 from wavespan.capture.reader import CaptureReader
 from wavespan.importers.source import Source
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 from wavespan.schemas.wspan.blocks import MAGIC
 

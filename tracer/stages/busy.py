@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from wavespan.schemas.arrow import column, make_batch
-from wavespan.schemas.intervals import Intervals, groups
-from wavespan.schemas.ordering import sort_batch
 from wavespan.schemas.records.derived import Busy
 from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.streams.intervals import Intervals, groups
+from wavespan.schemas.streams.lookup import agent_of_queue
+from wavespan.schemas.streams.ordering import sort_batch
 from wavespan.schemas.trace import Events, ProcessTrace, Request
-from wavespan.stages.lookup import agent_of_queue
 
 _MOST_STRETCHES = 100_000  # per agent; more would double a big trace and show nothing new
 

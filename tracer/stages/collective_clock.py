@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from wavespan.schemas.arrow import Array, column, take
-from wavespan.schemas.intervals import groups
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Collective
+from wavespan.schemas.streams.intervals import groups
+from wavespan.schemas.streams.lookup import by_id
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.communication import Communication
-from wavespan.stages.lookup import by_id
 
 _WAITS_FOR_ALL = re.compile("allreduce|allgather|reducescatter|alltoall$", re.IGNORECASE)
 _MOST_KEPT = 2048  # of one series; a longer one is thinned evenly

@@ -8,7 +8,7 @@ import pyarrow as pa
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records.identity import Kernel
-from wavespan.stages.lookup import by_id
+from wavespan.schemas.streams.lookup import by_id
 
 # RCCL's and MSCCL's kernels, and the all-reduces that LLM servers bring along. It must match in
 # the function's name, before any template or function argument.

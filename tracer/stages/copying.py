@@ -2,7 +2,7 @@
 
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.stages.lookup import by_id
+from wavespan.schemas.streams.lookup import by_id
 
 # HIP's other built-in kernels wait, write one word or prepare a launch.
 _COPY, _FILL = "__amd_rocclr_copy", "__amd_rocclr_fill"

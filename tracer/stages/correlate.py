@@ -11,11 +11,11 @@ import pyarrow as pa
 from wavespan.schemas.arrow import Array, column, take, with_column
 from wavespan.schemas.records.gpu import Copy, Dispatch
 from wavespan.schemas.records.host import Call, Collective
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
+from wavespan.schemas.streams.rewrite import filled, rewritten
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.copying import copying_kernels
-from wavespan.stages.keyed_table import Columns, KeyedTable
-from wavespan.stages.rewrite import filled, rewritten
 
 _CAUSES = (Call, Collective)
 _EFFECTS = (Dispatch, Copy)

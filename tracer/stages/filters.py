@@ -11,14 +11,14 @@ from wavespan.schemas.arrow import Array, column, ends_of, take
 from wavespan.schemas.categories import CATEGORY_OF_KIND
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
-from wavespan.schemas.intervals import Intervals
-from wavespan.schemas.ordering import window_of
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Unfinished, Untimed
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Kernel
 from wavespan.schemas.records.sampling import PcSample
+from wavespan.schemas.streams.intervals import Intervals
+from wavespan.schemas.streams.lookup import by_id
+from wavespan.schemas.streams.ordering import window_of
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Trace, Window, enclosing
-from wavespan.stages.lookup import by_id
 from wavespan.stages.selection import Selection
 
 _Kinds = dict[type[Record], Events]

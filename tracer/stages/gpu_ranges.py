@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from wavespan.schemas.arrow import Array, column, make_batch, schema_of, take, to_arrow
-from wavespan.schemas.intervals import groups
-from wavespan.schemas.ordering import Chunk, events_of, in_start_order, spilled
 from wavespan.schemas.records.derived import GpuRange
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Marker, MarkerStyle
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.intervals import groups
+from wavespan.schemas.streams.lookup import agent_of_queue
+from wavespan.schemas.streams.ordering import Chunk, events_of, in_start_order, spilled
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Events, ProcessTrace
-from wavespan.stages.lookup import agent_of_queue
 
 _MARKER_COLUMNS = ["start", "end", "id", "text", "thread", "depth", "style"]
 _NEVER = np.iinfo(np.int64).max

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from wavespan.schemas.arrow import column, with_column
 from wavespan.schemas.records.host import Marker, MarkerStyle
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.rewrite import rewritten
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
-from wavespan.stages.rewrite import rewritten
 
 _DEEPEST = 0xFFFF
 

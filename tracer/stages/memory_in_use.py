@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from wavespan.schemas.arrow import column, with_column
 from wavespan.schemas.records.memory import Allocation, MemoryOperation, Scratch
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.rewrite import rewritten
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
-from wavespan.stages.rewrite import rewritten
 
 _TAKING = {MemoryOperation.ALLOCATE, MemoryOperation.VIRTUAL_ALLOCATE}
 _VIRTUAL = [MemoryOperation.VIRTUAL_ALLOCATE, MemoryOperation.VIRTUAL_FREE]

@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from wavespan.schemas.arrow import column, ends_of, take
 from wavespan.schemas.fields import Record
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.rewrite import rewritten
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace, Window
-from wavespan.stages.rewrite import rewritten
 
 _SECOND_NS = 10**9
 _FAR_NS = 7 * 86_400 * _SECOND_NS  # from the middle half of the records, at the least

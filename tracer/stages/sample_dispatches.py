@@ -8,10 +8,10 @@ import pyarrow as pa
 from wavespan.schemas.arrow import Array, column, with_column
 from wavespan.schemas.records.gpu import Dispatch, Untimed
 from wavespan.schemas.records.sampling import PcSample
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.keyed_table import KeyedTable
+from wavespan.schemas.streams.rewrite import filled, rewritten
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
-from wavespan.stages.keyed_table import KeyedTable
-from wavespan.stages.rewrite import filled, rewritten
 
 
 def with_sample_dispatches(process: ProcessTrace, spill: Spill) -> ProcessTrace:

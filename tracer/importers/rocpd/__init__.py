@@ -8,7 +8,7 @@ from wavespan.importers.rocpd import gpu, host, sampling
 from wavespan.importers.rocpd.recording import recordings_in
 from wavespan.importers.source import Source
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 group = file_by_file

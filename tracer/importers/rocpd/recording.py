@@ -10,7 +10,7 @@ from wavespan.importers.sdk.process import SdkProcess, program_name
 from wavespan.importers.values import Fields, fields, integer, small, text
 from wavespan.schemas import launchers
 from wavespan.schemas.records.identity import Process, Thread
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 
 _ANCHOR_TABLE = re.compile(r"rocpd_(?:kernel_dispatch|info_process)(.*)", re.DOTALL)
 _UNREAD_TABLES = ("graph_launch", "hip_event")

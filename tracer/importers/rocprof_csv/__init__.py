@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from wavespan.importers.rocprof_csv.kinds import identify
 from wavespan.importers.rocprof_csv.sets import group
 from wavespan.importers.source import Source
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 __all__ = ["group", "read", "recognises"]

@@ -18,9 +18,9 @@ from wavespan.importers.rocprof_csv.kinds import File, Kind
 from wavespan.importers.rocprof_csv.process import CsvProcess, CsvSet
 from wavespan.schemas.arrow import Array, column, with_column
 from wavespan.schemas.records.gpu import CounterValue, Dispatch
+from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
+from wavespan.schemas.streams.rewrite import rewritten
 from wavespan.schemas.trace import ProcessTrace
-from wavespan.stages.keyed_table import Columns, KeyedTable
-from wavespan.stages.rewrite import rewritten
 
 _COLUMNS = {
     "id": Column(("Dispatch_Id", "Correlation_Id"), Holds.ID, required=True),

@@ -16,7 +16,7 @@ from wavespan.schemas.arrow import Array
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.fields import Record
 from wavespan.schemas.records.identity import Agent, Device, Kernel, Process, Queue, Stream
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 IMPOSSIBLE = -1

@@ -14,7 +14,7 @@ from wavespan.importers.rocprof_csv.samples import read_samples
 from wavespan.importers.rocprof_csv.sets import agents_beside, set_name
 from wavespan.importers.source import Source
 from wavespan.schemas.records.identity import Process
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 

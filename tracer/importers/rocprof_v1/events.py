@@ -8,7 +8,7 @@ from wavespan.importers.json_stream import JsonStream, text_of, walk
 from wavespan.importers.rocprof_v1.records import TRACKS, Records
 from wavespan.importers.source import Source
 from wavespan.importers.values import Fields, fields, integer, scaled, text
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 _SIGNATURE = re.compile(r'"BeginNs"\s*:|"name"\s*:\s*"CPU H\w\w API"')

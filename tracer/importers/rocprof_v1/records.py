@@ -10,7 +10,7 @@ from wavespan.importers.vocabulary import api_of, direction_of
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch
 from wavespan.schemas.records.host import Call, Marker
 from wavespan.schemas.records.identity import Kernel, Process
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 
 TRACKS = {0: "Markers", 1: "COPY", 2: "CPU HIP API", 3: "CPU HSA API", 4: "CPU KFD API"}
 """By the JSON's `pid` and the database's `__section`. Higher numbers are GPUs."""

@@ -7,7 +7,7 @@ from wavespan.importers.imported import file_by_file, read_each, trace_of
 from wavespan.importers.rocprof_v1.records import TRACKS, Records
 from wavespan.importers.source import Source
 from wavespan.importers.values import Fields, integer
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 group = file_by_file

@@ -9,7 +9,7 @@ from wavespan.importers.rocprofv3_json.records import Records
 from wavespan.importers.sdk.process import program_name
 from wavespan.importers.source import Source
 from wavespan.importers.values import fields, small, text
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 _ROOT = "rocprofiler-sdk-tool"

@@ -16,7 +16,7 @@ from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.host import Call, Collective, Marker
 from wavespan.schemas.records.identity import Process
 from wavespan.schemas.records.memory import Allocation, Scratch
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 
 _Add = Callable[[Any], None]
 

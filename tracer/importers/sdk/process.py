@@ -10,7 +10,7 @@ from wavespan.importers.kernel_names import kernel_named, without_kd
 from wavespan.importers.values import Fields, fields, integer, small, text
 from wavespan.importers.vocabulary import pci_address
 from wavespan.schemas.records.identity import Agent, Device, Kernel, Process
-from wavespan.schemas.spill import Spill
+from wavespan.schemas.streams.spill import Spill
 
 _DEVICES = {1: Device.CPU, "CPU": Device.CPU, 2: Device.GPU, "GPU": Device.GPU}
 

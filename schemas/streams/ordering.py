@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .arrow import column, ends_of, take
+from ..arrow import column, ends_of, take
+from ..trace import Events, Request, Window, enclosing
 from .spill import Spill
-from .trace import Events, Request, Window, enclosing
 
 BATCH_ROWS = 1 << 16
 _HELD_ROWS = 1 << 18  # more than this waiting for an earlier chunk go to disk

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import Array, column, schema_of, with_column
-from wavespan.schemas.fields import Record
-from wavespan.schemas.ordering import events_of, spilled
-from wavespan.schemas.spill import Spill
-from wavespan.schemas.trace import ProcessTrace
+from ..arrow import Array, column, schema_of, with_column
+from ..fields import Record
+from ..trace import ProcessTrace
+from .ordering import events_of, spilled
+from .spill import Spill
 
 
 def filled(batch: pa.RecordBatch, name: str, values: Array) -> pa.RecordBatch:

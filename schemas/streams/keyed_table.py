@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import Array, column, take, to_arrow
-from wavespan.schemas.ordering import in_start_order, spilled
-from wavespan.schemas.spill import Spill
+from ..arrow import Array, column, take, to_arrow
+from .ordering import in_start_order, spilled
+from .spill import Spill
 
 Columns = dict[str, Array]
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from wavespan.schemas.arrow import Array
-from wavespan.schemas.catalogue import Catalogue
+from ..arrow import Array
+from ..catalogue import Catalogue
 
 _Entry = TypeVar("_Entry")
 

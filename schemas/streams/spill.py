@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from .errors import OutputError
+from ..errors import OutputError
 
 
 class Spill:

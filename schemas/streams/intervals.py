@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrow import Array
-from .trace import Window
+from ..arrow import Array
+from ..trace import Window
 
 
 class Intervals(NamedTuple):
