@@ -20,7 +20,7 @@ from support.gpu import VirtualGpu
 from support.programs import code_object, program
 from support.puppet import Puppet, ended, kernels_in, puppet_command
 from toolchain import proof_tool
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 
 Variables = Mapping[str, object]
 
@@ -58,7 +58,7 @@ def _ways(gpu: VirtualGpu) -> dict[str, Variables]:
 
 def check_complete(gpu: VirtualGpu) -> None:
     """A collector that drops records would look cheap."""
-    if gpu.capture.exists() and (losses := read_inputs([gpu.capture]).losses):
+    if gpu.capture.exists() and (losses := gather([gpu.capture]).losses):
         raise RuntimeError(f"the collector did less than its work: {losses}")
 
 

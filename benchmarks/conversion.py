@@ -12,7 +12,7 @@ from pathlib import Path
 import baselines
 import inputs
 from harness import WAVESPAN, Figure, Sample, Setting, Usage, interleaved, once, usage_of
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records.gpu import Dispatch
 
 _ROUNDS = 5
@@ -136,7 +136,7 @@ def bench_size(setting: Setting) -> Iterator[Figure]:
     for name in inputs.LLM_RUNS:
         run, packed = inputs.real_run(name), setting.folder / "packed.wspan"
         usage_of(WAVESPAN, "convert", run, "--category", "kernel", "-o", packed)
-        count = sum(process.events[Dispatch].rows for process in read_inputs([packed]).processes)
+        count = sum(process.events[Dispatch].rows for process in gather([packed]).processes)
         each = once(packed.stat().st_size / count)
         yield Figure(
             f"Packed kernels of the real run `{run.name}`", each, "B a dispatch", at_most=5

@@ -16,7 +16,7 @@ from harness import UnavailableError
 from support import corpus
 from wavespan.exporters import wspan
 from wavespan.exporters.options import ExportOptions
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.arrow import column, with_column
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.trace import Events, Request, Trace, Window
@@ -50,7 +50,7 @@ def _repeats(pattern: pa.RecordBatch, period_ns: int, total: int) -> Iterator[pa
 
 def capture(dispatches: int, path: Path) -> Path:
     """Write a .wspan file with that many dispatches of a language model."""
-    (process,) = read_inputs([real_run(LLM_RUNS[0])]).processes
+    (process,) = gather([real_run(LLM_RUNS[0])]).processes
     pattern = pa.concat_batches(list(process.batches(Dispatch)))
     first = int(column(pattern, "start").min())
     period_ns = int(column(pattern, "end").max()) - first + _GAP_NS

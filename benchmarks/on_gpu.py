@@ -16,7 +16,7 @@ from demo import has_amd_gpu, installed_rocm
 from harness import WAVESPAN, Figure, Sample, Setting, once
 from support.records import records
 from toolchain import SUPPORT_INCLUDE, compile_cpp, rocm, rocm_link_flags, virtual_gpu_library
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records.gpu import Dispatch
 
 _SOURCE = Path(__file__).with_name("programs") / "gpu_check.cpp"
@@ -31,7 +31,7 @@ _COSTS = {
 
 def _checks(capture: Path, told: dict[str, Any]) -> dict[str, float]:
     """Hold a capture against what its program knows."""
-    trace = read_inputs([capture])
+    trace = gather([capture])
     rows = [row for row in records(trace, Dispatch) if row.kernel and row.kernel.symbol == "spin"]
     surplus = Counter(str(row.grid_x) for row in rows)
     surplus.subtract(told["launched"])

@@ -1,9 +1,9 @@
-"""A module or folder per output format, each with a function `export`."""
+"""A module or folder per output format. This list of them loads none."""
 
+import enum
 import importlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from wavespan.exporters.options import ExportOptions, ExportReport
 from wavespan.schemas.errors import InputError
@@ -11,36 +11,53 @@ from wavespan.schemas.errors import InputError
 if TYPE_CHECKING:
     from wavespan.schemas.trace import Trace
 
-Exporter = Callable[["Trace", Path, ExportOptions], ExportReport]
 
-MODULE_OF_SUFFIX = {
-    ".pftrace": "perfetto",
-    ".pftrace.gz": "perfetto",
-    ".jsonl": "otlp",
-    ".wspan": "wspan",
-    ".parquet": "parquet",
-    ".pprof": "pprof",
+class Derived(enum.Flag):
+    """What the pipeline can compute for an output."""
+
+    NOTHING = 0
+    SAMPLE_COUNTS = enum.auto()  # on each dispatch
+    COUNTER_VALUES = enum.auto()  # on each dispatch
+    BUSY = enum.auto()
+    GPU_RANGES = enum.auto()
+
+
+class Format(NamedTuple):
+    """An output format. Its module has a function `export`, with the arguments below."""
+
+    module: str
+    needs: Derived = Derived.NOTHING
+    splits: bool = False  # whether a long trace can be written as parts
+
+    def export(self, trace: "Trace", path: Path, options: ExportOptions) -> ExportReport:
+        """Write a trace that has what the format needs."""
+        module = importlib.import_module(f"{__name__}.{self.module}")
+        report: ExportReport = module.export(trace, path, options)
+        return report
+
+
+OTLP = Format("otlp", Derived.SAMPLE_COUNTS | Derived.COUNTER_VALUES)
+PERFETTO = Format("perfetto", OTLP.needs | Derived.BUSY | Derived.GPU_RANGES, splits=True)
+FORMATS = {
+    ".pftrace": PERFETTO,
+    ".pftrace.gz": PERFETTO,
+    ".jsonl": OTLP,
+    ".wspan": Format("wspan"),
+    ".parquet": Format("parquet"),
+    ".pprof": Format("pprof"),
 }
 
 
 def suffix_of(path: Path) -> str:
     """The ending of the name that chooses the output's format."""
-    for suffix in MODULE_OF_SUFFIX:
+    for suffix in FORMATS:
         if path.name.lower().endswith(suffix):
             return suffix
     raise InputError(
-        f"cannot tell the format of {path} from its name. "
-        f"End it with one of {', '.join(MODULE_OF_SUFFIX)}."
+        f"cannot tell the format of {path} from its name. End it with one of {', '.join(FORMATS)}."
     )
 
 
-def is_perfetto(path: Path) -> bool:
-    """Whether the name asks for a Perfetto trace, compressed or not."""
-    return MODULE_OF_SUFFIX[suffix_of(path)] == "perfetto"
-
-
-def exporter_for(path: Path) -> Exporter:
-    """The function that writes a trace to this file."""
-    module = importlib.import_module(f"{__name__}.{MODULE_OF_SUFFIX[suffix_of(path)]}")
-    export: Exporter = module.export
-    return export
+def format_of(path: Path) -> Format:
+    """The format that a file's name asks for."""
+    return FORMATS[suffix_of(path)]

@@ -1,6 +1,7 @@
 """The part of a process's trace that is small enough to hold in memory."""
 
 import dataclasses
+import hashlib
 import itertools
 from dataclasses import dataclass, field
 
@@ -55,6 +56,18 @@ class Catalogue:
     clocks: list[Clock] = field(default_factory=list)  # by boot time; empty if the input has none
     notes: list[str] = field(default_factory=list)
     ending: Ending | None = None  # only our own collector gives one
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether our own collector recorded the process."""
+        return self.process.source == "wavespan" and bool(self.clocks)
+
+    @property
+    def key(self) -> str:
+        """Differs between any two recorded processes, even with one pid and host name."""
+        own, began = self.process, self.clocks[0].unix if self.is_recorded else 0
+        facts = (own.host, own.boot_id, own.pid, own.rank, own.run_id, began)
+        return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
 
     def add(self, record: Record) -> None:
         """Enter a record of any catalogue kind, in place of an earlier one with its id."""

@@ -125,3 +125,18 @@ class Trace:
             for loss in process.catalogue.losses.values():
                 total[loss.reason] += loss.count
         return dict(sorted((+total).items()))
+
+
+@dataclass
+class FileSet:
+    """What an importer made of files that belong together, before sets are merged."""
+
+    paths: list[Path]
+    trace: Trace
+    format: int = 0  # its place in the list of importers; 0 is our own
+    converted: bool = False  # written by us from another input
+
+    @property
+    def foreign(self) -> bool:
+        """Whether another profiler wrote it."""
+        return self.format > 0

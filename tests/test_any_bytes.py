@@ -13,14 +13,14 @@ import pytest
 
 from support import otlp
 from support.cli import wavespan
-from support.timelines import every_kind
+from support.timelines import every_kind, for_display
 from support.trace_processor import open_trace
+from wavespan import pipeline
 from wavespan.cli.summary_tables import SECTIONS
 from wavespan.exporters.perfetto.protos import pb
 from wavespan.schemas.arrow import make_batch
 from wavespan.schemas.fields import fields_of
 from wavespan.schemas.wspan.writer import SectionWriter
-from wavespan.stages.pipeline import for_display, read_prepared
 
 RAW = (
     b"=cmd|' /C calc'!A0\",;\r\n=1+1 ../../x \x1b]0;title\x07\x1b[2J\xc2\x9b \xe2\x80\xae"
@@ -98,7 +98,7 @@ def test_otlp(capture, tmp_path, syntax, asked):
             signal: (tmp_path / name).read_bytes().splitlines() for signal, name in files.items()
         }
     else:
-        bodies, _ = otlp.convert(for_display(read_prepared([capture])), command_line=asked)
+        bodies, _ = otlp.convert(for_display(pipeline.read([capture])), command_line=asked)
     assert all(otlp.parse("metrics", body).resource_metrics for body in bodies["metrics"])
     spans = [
         span for body in bodies["traces"] for span in otlp.spans_in(otlp.parse("traces", body))

@@ -20,12 +20,10 @@ def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "Loaded
 
     `load("run").table("kernel")` is an Arrow table for pandas, Polars or DuckDB.
     """
-    from pathlib import Path
-
     from wavespan.loading import LoadedTrace
-    from wavespan.stages.pipeline import read_prepared
+    from wavespan.pipeline import read
 
-    return LoadedTrace(**vars(read_prepared([Path(each) for each in (path, *more)])))
+    return LoadedTrace(**vars(read([path, *more])))
 
 
 def link_opentelemetry() -> None:

@@ -9,7 +9,7 @@ from wavespan.analysis.summary import summarise
 from wavespan.exporters.tables import flat_batches, flat_schema
 from wavespan.schemas.categories import CATEGORIES, CATEGORY_OF_KIND
 from wavespan.schemas.trace import Trace
-from wavespan.stages.filters import of_categories
+from wavespan.stages.select.filters import of_categories
 
 
 class LoadedTrace(Trace):

@@ -9,7 +9,7 @@ from wavespan.schemas.records.gpu import Untimed
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
 
-from .identity import Identity, process_key
+from .identity import Identity
 from .kernel_metrics import KernelMetrics
 from .metrics import MetricWriter, write_memory_in_use, write_telemetry
 from .options import Policy, Signal
@@ -62,7 +62,7 @@ class Converter:
         """Convert all of a trace. What concerns the input as a whole goes on its first run."""
         lookalikes: Counter[tuple[str, Window | None]] = Counter()
         for process in trace.processes:
-            looks = (process_key(process.catalogue), process.window)
+            looks = (process.catalogue.key, process.window)
             progress = Progress(KernelMetrics(self.policy), twin=lookalikes[looks])
             losses = {} if lookalikes else trace.input_losses
             lookalikes[looks] += 1

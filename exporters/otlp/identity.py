@@ -7,7 +7,6 @@ Spans that have no context of their own are cut into *parts*: traces small enoug
 """
 
 import enum
-import hashlib
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -117,25 +116,13 @@ def parent_of_run(catalogue: Catalogue) -> SpanContext | None:
     return None
 
 
-def process_key(catalogue: Catalogue) -> str:
-    """Differs between any two recorded processes, even with one pid and host name."""
-    process = catalogue.process
-    began = catalogue.clocks[0].unix if _is_recorded(catalogue) else 0
-    facts = (process.host, process.boot_id, process.pid, process.rank, process.run_id, began)
-    return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
-
-
-def _is_recorded(catalogue: Catalogue) -> bool:
-    return catalogue.process.source == "wavespan" and bool(catalogue.clocks)
-
-
 class Identity:
     """The ids of one process. `twin` tells apart imported processes that look alike."""
 
     def __init__(self, process: ProcessTrace, twin: int = 0) -> None:
         catalogue = process.catalogue
-        self._is_recorded = _is_recorded(catalogue)
-        self._seed = int(_mix(int(process_key(catalogue), 16), twin)[0])
+        self._is_recorded = catalogue.is_recorded
+        self._seed = int(_mix(int(catalogue.key, 16), twin)[0])
         # Imports say little about their run, so their times go into every id.
         self._origin = catalogue.clocks[0].boot if self._is_recorded else 0
         began = process.window.first if process.window and not self._is_recorded else 0

@@ -12,7 +12,7 @@ import zstandard
 from ..arrow import NUMPY_TYPES, batch_of, column
 from ..builder import plausible
 from ..fields import Record, fields_of
-from ..ordering import window_of
+from ..streams.ordering import window_of
 from .blocks import SECTION_END_KIND, SECTION_KIND, Encoding, Header, frame
 from .columns import pack_numbers, pack_texts
 from .description import describe_kinds

@@ -7,7 +7,7 @@ import numpy as np
 from support.cli import wavespan
 from support.sketches import Sketch, kernel_csv, trace_of
 from wavespan.analysis.summary import summarise
-from wavespan.importers.completion import completed
+from wavespan.pipeline import complete
 from wavespan.schemas.records.gpu import Copy, Direction, Dispatch
 from wavespan.schemas.records.identity import Kernel
 from wavespan.schemas.streams.spill import Spill
@@ -78,7 +78,7 @@ def test_an_imported_copy_kernel_gets_its_calls_size():
     run.kernel(10, 20, FILL, correlation=1)
     run.kernel(20, 30, FILL, correlation=1)
     run.kernel(30, 40, "other", correlation=1)
-    process = completed(run.finish(), Spill())
+    process = complete(run.finish(), Spill())
     [batch] = process.batches(Dispatch)
     assert batch["call_bytes"].to_pylist() == [5000, 5000, 0]
     assert copies_of(Trace([process]), "calls", "bytes") == {"fill": (2, 5000)}

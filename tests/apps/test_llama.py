@@ -24,7 +24,7 @@ from support.receivers import LOOPBACK
 from support.records import records
 from support.trace_processor import open_trace
 from support.waiting import PATIENCE_SECONDS, eventually
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Call, Dispatch
 
 RELEASES = ("6.4.3", "7.2.4")
@@ -150,6 +150,6 @@ def test_attaching_to_the_server_records_just_the_requests_meanwhile(llama, gpu)
     server.process.terminate()
     assert "vgpu:" not in ended(server.process)
 
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     assert trace.losses == {}
     assert_agree(captured_kernels(trace), until_detached - before)

@@ -9,7 +9,7 @@ from support.store import dispatch_ids, up_to
 from wavespan.capture.follow import Follower
 from wavespan.capture.packer import Packer
 from wavespan.capture.spool import Spool
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records.gpu import Unfinished
 
 
@@ -19,14 +19,14 @@ def test_two_packers_free_blocks_and_a_reader_sees_each_row_once(store, tmp_path
     for step in range(1, 13):
         store("write", 25_000, 2)
         packers[step % 2].step()
-    assert dispatch_ids(read_inputs([tmp_path])) == up_to(600_000)
+    assert dispatch_ids(gather([tmp_path])) == up_to(600_000)
     [rows] = tmp_path.glob("*/rows")
     assert rows.stat().st_size < 600_000 * 120 / 2
     store.end()
     for packer in packers:
         packer.finish()
         assert packer.finished == list(tmp_path.iterdir())
-    trace = read_inputs([tmp_path])
+    trace = gather([tmp_path])
     assert (dispatch_ids(trace), trace.losses) == (up_to(600_000), {})
 
 
@@ -51,10 +51,10 @@ def test_a_packer_can_die_between_any_two_steps(store, tmp_path, monkeypatch, mo
     whole = archive.read_bytes()
     for cut in (0, 10, 200):
         archive.write_bytes(whole[: len(whole) - cut])
-        trace = read_inputs([tmp_path])
+        trace = gather([tmp_path])
         assert (dispatch_ids(trace), trace.losses) == (up_to(100_001), {})
     Packer(tmp_path).finish()
-    trace = read_inputs([archive])
+    trace = gather([archive])
     assert (dispatch_ids(trace), trace.losses) == (up_to(100_001), {})
     assert dispatch_ids(trace, Unfinished) == [100_002]
 
@@ -107,14 +107,14 @@ def test_pruning_keeps_the_newest_and_counts_the_rest(store, tmp_path):
     packer = Packer(tmp_path, keep_bytes=keep)
     for _ in range(12):
         store("write", 100_000, 1)
-        before_pruning = read_inputs([tmp_path])
+        before_pruning = gather([tmp_path])
         packer.finish()
         assert sum(path.stat().st_size for path in tmp_path.glob("*.wspan")) <= keep
     assert dispatch_ids(before_pruning)[-1] == 1_200_010
     store.end()
     packer.finish()
     assert packer.deleted == [oldest]
-    trace = read_inputs([tmp_path])
+    trace = gather([tmp_path])
     kept = dispatch_ids(trace)
     assert kept == up_to(1_200_010)[-len(kept) :]
     assert (trace.losses, trace.notes) == ({"pruned": 1_200_000 - len(kept)}, [])
@@ -132,5 +132,5 @@ def test_a_newer_collectors_records_are_refused_and_left_whole(store, tmp_path, 
         older.setattr("wavespan.capture.spool.EVENT_KINDS", ())
         assert "Upgrade wavespan" in wavespan("pack", tmp_path, status=2).stderr
     wavespan("pack", tmp_path)
-    trace = read_inputs([tmp_path])
+    trace = gather([tmp_path])
     assert (dispatch_ids(trace), trace.losses) == (up_to(1000), {})

@@ -6,16 +6,16 @@ import pytest
 
 from support.store import Store, dispatch_ids, up_to
 from wavespan.capture.packer import Packer
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records.gpu import Unfinished
 from wavespan.schemas.records.host import Marker
 
 
 def raw_then_packed(folder):
-    yield read_inputs([folder])
+    yield gather([folder])
     Packer(folder).finish()
     assert {path.suffix for path in folder.iterdir()} == {".wspan"}
-    yield read_inputs([folder])
+    yield gather([folder])
 
 
 def markers(trace):
@@ -39,7 +39,7 @@ def test_a_killed_process_leaves_rows_pending_work_and_losses(store, tmp_path):
     store("write", 1000, 1)
     store("pending", 4)
     store("lose", 3)
-    assert dispatch_ids(read_inputs([tmp_path]), Unfinished) == [1002, 1003, 1004]
+    assert dispatch_ids(gather([tmp_path]), Unfinished) == [1002, 1003, 1004]
     store.kill()
     for trace in raw_then_packed(tmp_path):
         ending = trace.processes[0].catalogue.ending
@@ -83,17 +83,17 @@ def test_snapshots_of_a_turning_ring_hold_only_whole_rows(store, tmp_path):
     store("write", 20_000, 1)
     store.begin("write", 10**9, 1)
     for _ in range(5):
-        ids = dispatch_ids(read_inputs([tmp_path]))
+        ids = dispatch_ids(gather([tmp_path]))
         assert ids == sorted(set(ids))
 
 
 def test_a_full_buffer_drops_the_newest_until_a_packer_makes_room(store, tmp_path):
     store("open", tmp_path, 0, 1 << 20)
     store("write", 1_000_000, 1)
-    kept = len(dispatch_ids(read_inputs([tmp_path])))
+    kept = len(dispatch_ids(gather([tmp_path])))
     Packer(tmp_path).step()
     written = 1_000_000
-    while dispatch_ids(read_inputs([tmp_path]))[-1] == kept:
+    while dispatch_ids(gather([tmp_path]))[-1] == kept:
         store("write", 1, 1)
         written += 1
     store.end()
@@ -135,7 +135,7 @@ def test_a_forked_child_changes_nothing(store, tmp_path):
     store("write", 10, 1)
     store("fork")
     store("write", 10, 1)
-    trace = read_inputs([tmp_path])
+    trace = gather([tmp_path])
     assert (dispatch_ids(trace), trace.losses) == (up_to(20), {})
     assert "snapshot" in trace.notes[0]
 
@@ -147,8 +147,8 @@ def test_captures_open_and_close_under_writing_threads(sanitizer, tmp_path):
     store("open", tmp_path / "one", 1 << 20, 0)
     store("write", 10_000, 4)
     assert store.end() == ""
-    trace = read_inputs([tmp_path / "many"])
+    trace = gather([tmp_path / "many"])
     ids = dispatch_ids(trace)
     assert (len(trace.processes), len(ids)) == (10, len(set(ids)))
-    trace = read_inputs([tmp_path / "one"])
+    trace = gather([tmp_path / "one"])
     assert len(dispatch_ids(trace)) + sum(trace.losses.values()) == 40_000

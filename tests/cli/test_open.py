@@ -16,7 +16,7 @@ from support.cli import WAVESPAN, environment, last_words, wavespan
 from support.timelines import every_kind
 from support.trace_processor import open_trace
 from wavespan.exporters.options import ExportOptions
-from wavespan.stages.writing import write
+from wavespan.pipeline import write
 from wavespan.viewer import TraceServer
 
 NO_DESKTOP = {"DISPLAY": None, "WAYLAND_DISPLAY": None, "BROWSER": None}

@@ -13,7 +13,7 @@ from support.puppet import ended, kernels_in
 from support.records import records
 from support.trace_processor import open_trace
 from support.waiting import eventually
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Dispatch, Unfinished
 
 
@@ -24,7 +24,7 @@ def test_a_program_that_leaves_at_once_has_each_kernel_finished_or_unfinished(an
     for ending in endings:
         command = (gpu.program("lifetimes"), "leave_at_once", code_object(), *ending, 4096)
         assert gpu.run(*command, **tracing(gpu)).stderr == ""
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     assert (len(trace.processes), trace.losses) == (len(endings), {})
     for process in trace.processes:
         batches = (*process.batches(Dispatch), *process.batches(Unfinished))
@@ -39,7 +39,7 @@ def test_sigkill_keeps_what_finished_10_ms_before(gpu, idle_ms):
     command = (program("lifetimes"), "killed", code_object(), idle_ms)
     gpu.run(*command, **tracing(gpu), VGPU_LOG=None, status=-signal.SIGKILL)
     assert kernels_in(gpu.capture) == {"alpha": 10_000}
-    assert not read_inputs([gpu.capture]).processes[0].catalogue.ending.orderly
+    assert not gather([gpu.capture]).processes[0].catalogue.ending.orderly
 
 
 def test_a_hung_kernel_is_named_before_and_after_sigkill(any_gpu):

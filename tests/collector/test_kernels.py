@@ -23,7 +23,7 @@ from support.records import records
 from support.trace_processor import open_trace
 from support.waiting import eventually
 from toolchain import ROCM_RELEASES
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Call, Dispatch, Unfinished
 
 SCALE = "_ZN4demo5scaleIfEEvmPT_"
@@ -71,7 +71,7 @@ def test_each_kernel_arrives_once_over_otlp(recording, rotel, name):
     eventually(lambda: len(spans_in(rotel.data("traces"), "kernel")) >= len(logged))
     spans = spans_in(rotel.data("traces"), "kernel")
     assert len({span.message.span_id for span in spans}) == len(spans)
-    clock = read_inputs([gpu.capture]).processes[0].catalogue.clocks[0]
+    clock = gather([gpu.capture]).processes[0].catalogue.clocks[0]
     seen = [
         (
             span.message.start_time_unix_nano - clock.unix + clock.boot,
@@ -85,7 +85,7 @@ def test_each_kernel_arrives_once_over_otlp(recording, rotel, name):
 
 def test_a_dispatch_has_its_shape_and_its_thread_though_that_has_ended(recording):
     made = recording("hsa")
-    trace = read_inputs([made.gpu.capture])
+    trace = gather([made.gpu.capture])
     rows = records(trace, Dispatch)
     assert {row.grid_x: row.thread for row in rows} == threads_by_grid(json_lines(made.output))
     assert sorted(row.id for row in rows) == list(range(1, 401))
@@ -98,7 +98,7 @@ def test_a_dispatch_has_its_shape_and_its_thread_though_that_has_ended(recording
 
 def test_agents_have_their_address_and_kernels_their_name_and_registers(recording):
     gpu = recording("hsa").gpu
-    rows = records(read_inputs([gpu.capture]), Dispatch)
+    rows = records(gather([gpu.capture]), Dispatch)
     assert {(a.index, a.gfx, a.pci, a.uuid) for a in (row.queue.agent for row in rows)} == {
         (0, "gfx90a", "0000:10:00.0", "GPU-7667707500000000"),
         (1, "gfx90a", "0000:11:00.0", "GPU-7667707500000001"),
@@ -113,7 +113,7 @@ def test_agents_have_their_address_and_kernels_their_name_and_registers(recordin
 
 
 def test_each_kernel_of_a_replayed_graph_keeps_its_launch(recording):
-    trace = read_inputs([recording("graph").gpu.capture])
+    trace = gather([recording("graph").gpu.capture])
     rows = [row for row in records(trace, Dispatch) if row.kernel.symbol == "alpha"]
     assert Counter(row.grid_x for row in rows) == dict.fromkeys(range(1, 65), 8)
     calls = {
@@ -157,7 +157,7 @@ def test_nothing_is_recorded_before_the_delay_and_all_after_it(gpu):
     eventually(lambda: puppet.do("launch 1") and kernels_in(gpu.capture))
     puppet.do("grow 50")
     puppet.end()
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     began = trace.processes[0].catalogue.clocks[0].boot
     assert min(row.launch for row in records(trace, Dispatch)) >= began + 10**9
     assert kernels_in(gpu.capture)["beta"] == 50
@@ -166,11 +166,11 @@ def test_nothing_is_recorded_before_the_delay_and_all_after_it(gpu):
 def test_after_the_duration_the_capture_closes_and_the_program_carries_on(gpu):
     puppet = Puppet.recorded(gpu, "--duration", "300ms")
     puppet.do("busy")
-    eventually(lambda: read_inputs([gpu.capture]).processes[0].catalogue.ending.orderly)
+    eventually(lambda: gather([gpu.capture]).processes[0].catalogue.ending.orderly)
     puppet.do("calm")
     puppet.do("grow 50")
     puppet.end()
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     catalogue = trace.processes[0].catalogue
     assert catalogue.ending.time >= catalogue.clocks[0].boot + 3 * 10**8
     assert "beta" not in kernels_in(gpu.capture)
@@ -193,7 +193,7 @@ def test_a_step_of_the_wall_clock_bends_no_time(gpu, rotel):
         program("stepping_clock", link=["-rdynamic"]), code_object(), **tracing(gpu)
     )
     around = [process.stdout.readline()]
-    eventually(lambda: len(read_inputs([gpu.capture]).processes[0].catalogue.clocks) == 2)
+    eventually(lambda: len(gather([gpu.capture]).processes[0].catalogue.clocks) == 2)
     print(file=process.stdin, flush=True)
     around.append(process.stdout.readline())
     ended(process)

@@ -17,8 +17,8 @@ from support.gpu import json_lines
 from support.programs import code_object, llvm_tool, program
 from support.puppet import kernels_in
 from toolchain import ROOT, proof_tool
-from wavespan.importers import read_inputs
 from wavespan.launch.environment import COLLECTOR
+from wavespan.pipeline import gather
 
 
 def shapes():
@@ -83,7 +83,7 @@ def test_queues_are_traced_whichever_call_made_them(gpu):
 def test_a_batch_of_copies_passes_unchanged_and_is_counted(gpu):
     variables = tracing(gpu, other_runtime()) | {"WAVESPAN_TRACE": "copy"}
     gpu.run(program("launches"), "newer_copies", **variables, AS_AMD_FUNCTIONS=87)
-    assert read_inputs([gpu.capture]).losses == {"copy_batch_not_traced": 1}
+    assert gather([gpu.capture]).losses == {"copy_batch_not_traced": 1}
 
 
 @pytest.mark.every_rocm

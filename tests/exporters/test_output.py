@@ -12,13 +12,13 @@ import pytest
 
 from support.cli import WAVESPAN, wavespan
 from support.timelines import every_kind
-from wavespan.exporters import MODULE_OF_SUFFIX
+from wavespan.exporters import FORMATS
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.output import atomic_output
+from wavespan.pipeline import write
 from wavespan.schemas.arrow import make_batch
 from wavespan.schemas.records import Dispatch
 from wavespan.schemas.wspan.writer import SectionWriter
-from wavespan.stages.writing import write
 
 
 @pytest.fixture(params=["nameless", "named"])
@@ -53,7 +53,7 @@ def room_for(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.parametrize("suffix", MODULE_OF_SUFFIX)
+@pytest.mark.parametrize("suffix", FORMATS)
 def test_a_disk_that_fills_up(folder, tmp_path, suffix):
     write(every_kind(), tmp_path / "in.wspan", ExportOptions())
     command = ("convert", tmp_path / "in.wspan", "-o", folder / f"t{suffix}")

@@ -22,27 +22,27 @@ import pyarrow.parquet as pq
 from support import corpus, otlp
 from support.cli import wavespan
 from support.store import Store
-from support.timelines import every_kind
+from support.timelines import every_kind, for_display
+from wavespan import pipeline
 from wavespan.capture.packer import Packer
 from wavespan.exporters.native import ffi, library
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.syntax import JSON, PROTOBUF
 from wavespan.exporters.perfetto.protos import pb
 from wavespan.exporters.perfetto.timeline import Timeline
-from wavespan.importers import query, read_inputs
+from wavespan.importers import gather, query
 from wavespan.schemas.arrow import batch_of, take, texts_to_arrow
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.trace import Trace
 from wavespan.schemas.wspan.blocks import frame, scan
 from wavespan.schemas.wspan.writer import SectionWriter
-from wavespan.stages.pipeline import for_display, read_prepared
 
 _PARSERS = {
     ".pftrace": lambda path: pb.Trace.FromString(path.read_bytes()),
     ".jsonl": lambda path: [otlp.parse("traces", line) for line in _first_lines(path)],
     ".parquet": lambda path: pq.read_table(path).validate(full=True),
     ".pprof": lambda path: gzip.decompress(path.read_bytes()),
-    ".wspan": lambda path: read_inputs([path]),
+    ".wspan": lambda path: gather([path]),
 }
 _FILTERS = [[]] * 6 + [["--last", "5us"], ["--marker", "step"], ["--kernel-include", "m"]]
 
@@ -67,7 +67,7 @@ def _use(dice, source):
         _run(verb, source, *dice.choice(([], ["--json"])), *dice.choice(_FILTERS))
     elif verb == "protobuf":
         with contextlib.suppress(InputError):
-            _parse_otlp(for_display(read_prepared([source])), PROTOBUF)
+            _parse_otlp(for_display(pipeline.read([source])), PROTOBUF)
     else:
         output = source.with_name("output" + verb)
         grouping = ["--group-by", dice.choice(("queue", "stream"))]

@@ -11,12 +11,11 @@ from support.cli import wavespan
 from support.timelines import T, process, trace_of
 from support.trace_processor import open_trace
 from wavespan.exporters.options import ExportOptions
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather, write
 from wavespan.schemas import records as r
 from wavespan.schemas.arrow import batch_of
 from wavespan.schemas.records.driver import Metric
 from wavespan.schemas.wspan.writer import SectionWriter
-from wavespan.stages.writing import write
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -61,7 +60,7 @@ def test_a_loss_and_an_ending_at_impossible_times(tmp_path, time):
     loss = r.Loss(id=1, count=3, reason="buffer_full", start=T, end=time)
     source = capture_of(tmp_path, r.Dispatch(T, T + 1, kernel=1, queue=1), loss, r.Ending(time, 0))
     assert through_every_output(source)["losses"] == {"buffer_full": 3}
-    (process,) = read_inputs([source]).processes
+    (process,) = gather([source]).processes
     assert process.catalogue.ending.time == 0
     slices = open_trace(tmp_path / "t.pftrace").slices()
     assert max(each["ts"] + each["dur"] for each in slices) == T + 1
@@ -81,7 +80,7 @@ def test_a_further_loss_beside_one_whose_id_and_count_are_the_highest(tmp_path, 
     blocks = [writer.opening(), *writer.catalogue([loss]), writer.events(r.Dispatch, dispatches)]
     (tmp_path / "in.wspan").write_bytes(b"".join([*blocks, writer.closing()]))
     assert through_every_output(tmp_path / "in.wspan")["losses"] == counts
-    assert read_inputs([tmp_path / "t.wspan"]).losses == counts
+    assert gather([tmp_path / "t.wspan"]).losses == counts
 
 
 @pytest.mark.parametrize("suffix", [".pftrace", ".jsonl"])

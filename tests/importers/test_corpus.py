@@ -8,9 +8,10 @@ import pyarrow as pa
 from support.corpus import each_run
 from support.records import records
 from support.trace_processor import open_trace
+from wavespan import pipeline
 from wavespan.exporters.options import ExportOptions
-from wavespan.importers import read_inputs
 from wavespan.importers.kernel_names import without_kd
+from wavespan.pipeline import gather, write
 from wavespan.schemas.records import (
     Allocation,
     Call,
@@ -25,8 +26,6 @@ from wavespan.schemas.records import (
 )
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.host import Api
-from wavespan.stages.pipeline import read_prepared
-from wavespan.stages.writing import write
 
 CALL_CATEGORIES = [api.label for api in Api if api not in (Api.FRAMEWORK, Api.PYTHON)]
 
@@ -51,7 +50,7 @@ def figures_of(trace):
 
 @each_run()
 def test_records_match_the_manifest(corpus_run):
-    trace, expected = read_inputs([corpus_run.path]), corpus_run.expected
+    trace, expected = gather([corpus_run.path]), corpus_run.expected
     figures = figures_of(trace)
     assert figures == {name: expected[name] for name in figures}
     assert trace.losses == {}
@@ -119,12 +118,12 @@ def assert_perfetto_shows(opened, expected):
 @each_run()
 def test_perfetto_shows_the_manifests_figures_and_the_same_after_packing(corpus_run, tmp_path):
     direct, capture, again = (tmp_path / name for name in ("a.pftrace", "t.wspan", "b.pftrace"))
-    original = read_prepared([corpus_run.path])
+    original = pipeline.read([corpus_run.path])
     write(original, direct, ExportOptions())
     assert_perfetto_shows(open_trace(direct), corpus_run.expected)
 
     write(original, capture, ExportOptions())
-    packed = read_prepared([capture])
+    packed = pipeline.read([capture])
     assert contents(packed) == contents(original)
     write(packed, again, ExportOptions())
     assert again.read_bytes() == direct.read_bytes()

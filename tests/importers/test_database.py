@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from support.records import records
 from support.rocpd import T, dispatch, recording, write_tables
-from wavespan.importers import disk_map, query, read_inputs
+from wavespan.importers import disk_map, gather, query
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records import Dispatch
 
@@ -22,7 +22,7 @@ def state_of(folder):
 
 def starts_without_a_trace_left(folder):
     before = state_of(folder)
-    trace = read_inputs([folder])
+    trace = gather([folder])
     assert state_of(folder) == before
     return [row.start for row in records(trace, Dispatch, "start")]
 
@@ -65,14 +65,14 @@ def test_a_view_in_place_of_a_table_is_never_run(tmp_path):
     del tables["event"]
     with closing(sqlite3.connect(write_tables(tmp_path / "a.db", tables))) as writer:
         writer.execute("CREATE VIEW rocpd_event AS SELECT 1 AS id, 77 AS stack_id")
-    assert records(read_inputs([tmp_path]), Dispatch, "correlation") == [(0,)]
+    assert records(gather([tmp_path]), Dispatch, "correlation") == [(0,)]
 
 
 def test_a_cut_database_is_one_clear_error(tmp_path):
     path = write_tables(tmp_path / "a.db", recording())
     path.write_bytes(path.read_bytes()[:-5000])
     with pytest.raises(InputError, match=r"a\.db: the database is cut or damaged.*\.recover"):
-        read_inputs([path])
+        gather([path])
 
 
 @pytest.mark.parametrize("batch_rows", [100, 1000])
@@ -88,7 +88,7 @@ def test_random_damage_gives_a_trace_or_an_input_error(tmp_path, monkeypatch, ba
             damaged[index] = dice.randrange(256)
         path.write_bytes(damaged)
         try:
-            records(read_inputs([path]), Dispatch, "start", "kernel", "queue")
+            records(gather([path]), Dispatch, "start", "kernel", "queue")
         except InputError:
             refused += 1
     assert 0 < refused < 150

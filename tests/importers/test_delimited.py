@@ -8,9 +8,9 @@ import pytest
 
 from support.csv_samples import CALL_HEADER, KERNELS, T
 from support.records import records
-from wavespan.importers import read_inputs, source
 from wavespan.importers.delimited import table
 from wavespan.importers.delimited.cells import integer, real
+from wavespan.pipeline import gather, source
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records import CounterValue, Dispatch, Marker, Untimed
 
@@ -21,7 +21,7 @@ HEADER, *ROWS = csv.reader(io.StringIO(KERNELS))
 def read(tmp_path):
     def read(data):
         (tmp_path / "run.csv").write_bytes(data.encode() if isinstance(data, str) else data)
-        return read_inputs([tmp_path / "run.csv"])
+        return gather([tmp_path / "run.csv"])
 
     return read
 

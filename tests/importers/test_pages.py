@@ -8,7 +8,7 @@ import pytest
 
 from support.corpus import each_run
 from support.records import records
-from wavespan.importers import query, read_inputs
+from wavespan.importers import gather, query
 from wavespan.importers.database import open_database
 from wavespan.importers.pages import NULL, Pages, StoredColumn
 from wavespan.importers.source import Source
@@ -77,7 +77,7 @@ def test_it_never_writes_beyond_its_room(tmp_path):
 @each_run("rocpd", "rpd", where=lambda run: 0 < run.expected["dispatches"] < 5000)
 def test_real_files_read_the_same_either_way(corpus_run, monkeypatch):
     def everything():
-        trace = read_inputs([corpus_run.path])
+        trace = gather([corpus_run.path])
         return {kind: records(trace, kind) for kind in trace.processes[0].events}
 
     by_sql = everything()

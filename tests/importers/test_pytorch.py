@@ -4,7 +4,7 @@ import re
 import pytest
 
 from support.records import records
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Call, Clock, Copy, Dispatch, Marker
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.host import Api
@@ -30,7 +30,7 @@ def read(tmp_path):
     def read(*events, damage=("", ""), **metadata):
         text = json.dumps({"traceEvents": events, "deviceProperties": []} | metadata)
         (tmp_path / "a.json").write_text(re.sub(r'"<([\d.]+)>"', r"\1", text).replace(*damage))
-        return read_inputs([tmp_path])
+        return gather([tmp_path])
 
     return read
 

@@ -11,7 +11,8 @@ import pytest
 from support.cli import wavespan
 from support.csv_samples import CALL_HEADER, KERNELS, write_run, write_set
 from support.records import records
-from wavespan.importers import find_runs, read_inputs
+from wavespan.importers import find_runs
+from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records import Call, Copy, Dispatch
 
@@ -19,7 +20,7 @@ STATISTICS = '"Name","Calls","TotalDurationNs"\n"fill",2,68\n'
 
 
 def dispatches(*paths):
-    return len(records(read_inputs(paths), Dispatch, "id"))
+    return len(records(gather(paths), Dispatch, "id"))
 
 
 def test_a_file_counts_once_however_it_is_reached(tmp_path):
@@ -39,13 +40,13 @@ def test_other_files_in_a_folder_are_passed_over(tmp_path):
     (tmp_path / "eval_results.json").write_text('{"Kernel_Name": 1,\n"Start_Timestamp": 2}')
     (tmp_path / "notes.txt").write_text("fast")
     os.mkfifo(tmp_path / "pipe.csv")
-    trace = read_inputs([tmp_path])
+    trace = gather([tmp_path])
     assert (len(records(trace, Dispatch)), trace.losses, len(trace.files)) == (3, {}, 4)
     assert dispatches(*tmp_path.glob("70_*"), tmp_path / "out.pftrace") == 3
 
 
 def test_a_table_without_rows_is_valid(tmp_path):
-    trace = read_inputs([write_set(tmp_path, hip_api_trace=CALL_HEADER)])
+    trace = gather([write_set(tmp_path, hip_api_trace=CALL_HEADER)])
     assert (records(trace, Call), trace.losses) == ([], {})
 
 
@@ -63,17 +64,17 @@ def test_a_table_without_rows_is_valid(tmp_path):
 def test_a_file_that_is_no_trace_is_one_error(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(InputError, match=message):
-        read_inputs([tmp_path / name])
+        gather([tmp_path / name])
 
 
 def test_nothing_to_read(tmp_path):
     with pytest.raises(InputError, match="no trace in"):
-        read_inputs([tmp_path])
+        gather([tmp_path])
     with pytest.raises(InputError, match="gone: No such file"):
-        read_inputs([tmp_path / "gone"])
+        gather([tmp_path / "gone"])
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(InputError, match="is a pipe"):
-        read_inputs([tmp_path / "pipe"])
+        gather([tmp_path / "pipe"])
 
 
 def test_bad_files_among_many_are_named_with_few_descriptors(tmp_path):
@@ -84,7 +85,7 @@ def test_bad_files_among_many_are_named_with_few_descriptors(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 32, limits[1]))
     try:
-        trace = read_inputs([tmp_path])
+        trace = gather([tmp_path])
         assert len(records(trace, Dispatch, "id")) == 99 * 3
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
@@ -98,7 +99,7 @@ def test_one_run_in_several_formats_counts_once(corpus, tmp_path):
         for file in corpus[f"{format}/hip-app-virtual-gpu"].path.iterdir():
             shutil.copyfile(file, tmp_path / file.name.replace("app_results", "renamed"))
     expected = corpus["rocpd/hip-app-virtual-gpu"].expected["dispatches"]
-    trace = read_inputs([tmp_path])
+    trace = gather([tmp_path])
     assert len(records(trace, Dispatch)) == expected
     assert all(row.bytes for row in records(trace, Copy))  # which the CSV lacks
     assert sum(note.startswith("Passed over") for note in trace.notes) == 2
@@ -122,7 +123,7 @@ def test_find_runs(tmp_path):
     assert found == [("a", 4), ("b", 2), ("c/d", 1)]
     assert dispatches(*runs[1].files) == 6
     with pytest.raises(InputError, match="it is empty"):
-        read_inputs(runs[2].files)
+        gather(runs[2].files)
 
 
 @pytest.mark.parametrize("filters", [[], ["--kernel-include", "fill"]])

@@ -4,7 +4,7 @@ import pytest
 
 from support.records import records
 from support.rocpd import T, dispatch, recording, write_tables
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records import (
     Allocation,
@@ -28,7 +28,7 @@ from wavespan.schemas.records.sampling import SamplingMethod, StallReason
 @pytest.fixture
 def read(tmp_path):
     paths = (tmp_path / f"{number}.db" for number in range(10))
-    return lambda tables: read_inputs([write_tables(next(paths), tables, "_abc")])
+    return lambda tables: gather([write_tables(next(paths), tables, "_abc")])
 
 
 def add_host_event(tables, category, name, start, end=None, **event):
@@ -99,7 +99,7 @@ def kernels_by_pid(trace):
 def test_merged_table_sets_stay_apart_whatever_their_suffixes_hold(tmp_path):
     write_tables(tmp_path / "m.db", recording(7, "first"), "_a")
     write_tables(tmp_path / "m.db", recording(8, "second"), '_b"; DROP TABLE x; --')
-    assert kernels_by_pid(read_inputs([tmp_path])) == {7: (["first"], 1), 8: (["second"], 1)}
+    assert kernels_by_pid(gather([tmp_path])) == {7: (["first"], 1), 8: (["second"], 1)}
 
 
 def test_processes_that_share_tables_stay_apart(read):
@@ -244,7 +244,7 @@ def test_pc_samples_with_their_packed_fields(read):
 @pytest.mark.parametrize("kind", [Dispatch, Copy, Call, Allocation])
 def test_a_real_run_is_the_same_in_rocpd_and_json(corpus, kind):
     database, document = (
-        records(read_inputs([corpus[f"{folder}/hip-app-virtual-gpu"].path]), kind)
+        records(gather([corpus[f"{folder}/hip-app-virtual-gpu"].path]), kind)
         for folder in ("rocpd", "rocprofv3-json")
     )
     assert database == document != []

@@ -12,7 +12,7 @@ from support.csv_samples import (
     write_set,
 )
 from support.records import records
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import (
     Allocation,
     Call,
@@ -40,11 +40,11 @@ COUNTER_HEADER = (
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda **tables: read_inputs([write_set(tmp_path, **tables)])
+    return lambda **tables: gather([write_set(tmp_path, **tables)])
 
 
 def test_a_set_is_one_process_with_its_launches(tmp_path):
-    trace = read_inputs([write_run(tmp_path)])
+    trace = gather([write_run(tmp_path)])
     assert [process.catalogue.process.pid for process in trace.processes] == [70]
     gemm, first, second = records(trace, Dispatch)
     assert (gemm.start, gemm.end, gemm.launch, gemm.id) == (T + 101, T + 203, T + 11, 1)
@@ -78,7 +78,7 @@ def test_without_an_agent_table_the_direction_tells_the_host(read):
 
 
 def test_one_named_file_finds_its_agents(tmp_path):
-    trace = read_inputs([write_run(tmp_path) / "70_kernel_trace.csv"])
+    trace = gather([write_run(tmp_path) / "70_kernel_trace.csv"])
     assert records(trace, Dispatch)[0].queue.agent.product == "Big GPU"
     assert records(trace, Call) == []
 
@@ -86,20 +86,20 @@ def test_one_named_file_finds_its_agents(tmp_path):
 def test_prefixes_keep_processes_apart(tmp_path):
     write_set(tmp_path, "70", kernel_trace=KERNELS, hip_api_trace=CALLS)
     write_set(tmp_path, "81", kernel_trace=KERNELS)
-    trace = read_inputs([tmp_path])
+    trace = gather([tmp_path])
     assert [process.catalogue.process.pid for process in trace.processes] == [70, 81]
     assert [row.ordinal for row in records(trace, Dispatch)] == [1, 1, 2, 0, 0, 0]
 
 
 def test_renamed_files_are_one_set_unless_a_kind_repeats(tmp_path):
-    expected = records(read_inputs([write_run(tmp_path / "clean")]), Dispatch)
+    expected = records(gather([write_run(tmp_path / "clean")]), Dispatch)
     folder = tmp_path / "renamed"
     folder.mkdir()
     for name, text in {"gpus.txt": AGENTS, "before.csv": KERNELS, "api": CALLS}.items():
         (folder / name).write_text(text)
-    assert records(read_inputs([folder]), Dispatch) == expected
+    assert records(gather([folder]), Dispatch) == expected
     (folder / "after.csv").write_text(KERNELS)
-    assert sum(Dispatch in process.events for process in read_inputs([folder]).processes) == 2
+    assert sum(Dispatch in process.events for process in gather([folder]).processes) == 2
 
 
 @pytest.mark.parametrize(
@@ -238,7 +238,7 @@ DispatchNs,BeginNs,EndNs,CompleteNs
 0,"k(int, int) [clone .kd]",8,0,70,71,640,64,12,0x0,,5,slow,{T + 1},{T + 2},{T + 3},{T + 4}
 1,"_Z1ki.kd",8,0,70,71,640,64,12,0x0,2.5,6,,{T + 5},{T + 6},{T + 7},{T + 8}
 """)
-    trace = read_inputs([tmp_path])
+    trace = gather([tmp_path])
     first, second = records(trace, Dispatch)
     assert (first.launch, first.start, first.end, first.thread) == (T + 1, T + 2, T + 3, 71)
     assert (first.kernel.name, second.kernel.symbol) == ("k(int, int)", "_Z1ki")
@@ -268,7 +268,7 @@ HIP_OPS_DOMAIN,"CopyDeviceToHost",,{T + 5},{T + 6},5
 Dispatch_ID,GPU_ID,Queue_ID,PID,TID,Kernel_Name,Start_Timestamp,End_Timestamp,Correlation_ID
 0,60633,1,70,70,"k (.kd)",{T + 3},{T + 4},4
 """)
-    (kernel,) = records(read_inputs([tmp_path]), Dispatch)
+    (kernel,) = records(gather([tmp_path]), Dispatch)
     assert (kernel.launch, kernel.queue.agent.driver_id) == (T + 1, 60633)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from support.records import records
 from support.rocpd import T
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Call, Copy, CounterValue, Dispatch, Marker
 from wavespan.schemas.records.gpu import Direction
 
@@ -13,7 +13,7 @@ from wavespan.schemas.records.gpu import Direction
 def test_the_json_and_the_database_of_a_real_run_agree(corpus, kind, count):
     folder = corpus["rocprof-legacy/v1-matmul-hip-hsa"].path
     document, database = (
-        records(read_inputs([folder / name]), kind) for name in ("result.json", "result.db")
+        records(gather([folder / name]), kind) for name in ("result.json", "result.db")
     )
     assert document == database
     assert len(document) == count
@@ -34,7 +34,7 @@ def test_hip_trace_operations_counters_and_markers(tmp_path):
         {"ph": "X", "pid": 0, "tid": 4, "name": "step", "ts": str(T // 1000), "dur": "2"},
     ]
     (tmp_path / "a.json").write_text(json.dumps({"traceEvents": events}))
-    trace = read_inputs([tmp_path])
+    trace = gather([tmp_path])
     kernels = [(k.kernel.name, k.start, k.queue.agent.index) for k in records(trace, Dispatch)]
     assert kernels == [("first", T, 2), ("second", T, 2)]
     assert records(trace, CounterValue, "dispatch", "name", "value") == [(2, "SQ_WAVES", 12)]

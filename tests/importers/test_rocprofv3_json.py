@@ -4,7 +4,7 @@ import pytest
 
 from support.records import records
 from support.rocpd import T
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records import (
     Call,
@@ -75,7 +75,7 @@ def read(request, tmp_path):
         if request.param == "keys reversed":
             document = reversed_keys(document)
         (tmp_path / "a.json").write_text(json.dumps(document))
-        return read_inputs([tmp_path / "a.json"])
+        return gather([tmp_path / "a.json"])
 
     return read
 
@@ -181,18 +181,18 @@ def test_a_cut_file_gives_its_whole_records_or_one_error(tmp_path):
     kernels = [record(dispatch_info=INFO)] * 3
     whole = json.dumps({"rocprofiler-sdk-tool": [entry(kernel_dispatch=kernels)]})
     (tmp_path / "a.json").write_text(whole[:-30])
-    trace = read_inputs([tmp_path])
+    trace = gather([tmp_path])
     assert (len(records(trace, Dispatch)), trace.losses) == (2, {"damaged_file": 1})
     (tmp_path / "a.json").write_text(whole[:300])
     with pytest.raises(InputError, match=r"a\.json is cut short"):
-        read_inputs([tmp_path])
+        gather([tmp_path])
 
 
 def test_real_samples_are_where_the_csv_of_the_same_run_has_them(corpus):
     document, table = (
         sorted(
             (s.start, s.dispatch, s.kernel.name, s.agent.index, *s.location[2:])
-            for s in records(read_inputs([corpus[f"{f}/pc-host-trap-virtual-gpu"].path]), PcSample)
+            for s in records(gather([corpus[f"{f}/pc-host-trap-virtual-gpu"].path]), PcSample)
         )
         for f in ("rocprofv3-json", "rocprofv3-csv")
     )

@@ -1,6 +1,6 @@
 from support.records import records
 from support.rocpd import T, write_tables
-from wavespan.importers import database, read_inputs
+from wavespan.importers import database, gather
 from wavespan.schemas.records import Call, Copy, CounterValue, Dispatch, KfdEvent, Marker, Telemetry
 from wavespan.schemas.records.driver import KfdEventType, Metric
 from wavespan.schemas.records.gpu import Direction
@@ -39,7 +39,7 @@ def test_processes_that_appended_to_one_file(tmp_path):
         ],
         "monitor": [{"deviceId": 0, "monitorType": "sclk", "start": T, "value": "800"}],
     }
-    trace = read_inputs([write_tables(tmp_path / "t.rpd", tables)])
+    trace = gather([write_tables(tmp_path / "t.rpd", tables)])
     kinds = {p.catalogue.process.pid: {kind.__name__ for kind in p.events} for p in trace.processes}
     assert kinds == {10: {"Call", "Dispatch", "Telemetry"}, 20: {"Marker", "Copy"}}
     (kernel,) = records(trace, Dispatch)
@@ -70,7 +70,7 @@ def test_a_file_of_the_tracer_that_builds_on_rocprofiler_sdk(tmp_path):
         "kernelapi": [{"api_ptr_id": 1, "gridX": 256, "workgroupX": 64}],
         "counter": [{"op_id": op, "name_id": id_of["SQ_WAVES"], "value": 4.5} for op in (1, 9)],
     }
-    trace = read_inputs([write_tables(tmp_path / "t.rpd", tables)])
+    trace = gather([write_tables(tmp_path / "t.rpd", tables)])
     (kernel,) = records(trace, Dispatch)
     assert kernel.grid_x == 256
     assert records(trace, Call, "api") == [(Api.HIP,), (Api.FRAMEWORK,), (Api.OTHER,)]
@@ -97,13 +97,13 @@ def test_joins_use_an_index_even_where_columns_have_no_declared_type(tmp_path, m
         "op": [operation("KernelExecution")] * count,
         "api_ops": [{"api_id": n, "op_id": n} for n in range(1, count + 1)],
     }
-    trace = read_inputs([write_tables(tmp_path / "t.rpd", tables)])
+    trace = gather([write_tables(tmp_path / "t.rpd", tables)])
     assert len(set(records(trace, Dispatch, "correlation"))) == count
     assert len(thousands_of_steps) * 1000 < count**2
 
 
 def test_a_real_file_has_shapes_and_sizes(corpus):
-    trace = read_inputs([corpus["rpd/matmul"].path])
+    trace = gather([corpus["rpd/matmul"].path])
     module_launch, plain_launch = records(trace, Dispatch, "grid_x", "grid_y", "workgroup_x")[:2]
     assert (module_launch, plain_launch) == ((1792, 782, 256), (128, 2, 128))
     assert records(trace, Copy, "bytes")[0] == (2_000_000_000,)

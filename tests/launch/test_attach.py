@@ -20,9 +20,9 @@ from support.puppet import (
     puppet_command,
 )
 from support.waiting import eventually
-from wavespan.importers import read_inputs
 from wavespan.launch.control import GREETING, Connection, socket_paths
 from wavespan.launch.settings import Settings
+from wavespan.pipeline import gather
 
 
 def dormant(gpu):
@@ -75,7 +75,7 @@ def test_it_detaches_after_the_duration(gpu):
     puppet.do("busy")
     gpu.run(WAVESPAN, "attach", puppet.pid, "-o", gpu.capture, "--duration", "0.5")
     total = puppet.do("calm")
-    (process,) = read_inputs([gpu.capture]).processes
+    (process,) = gather([gpu.capture]).processes
     assert 0 < kernels_of(process).total() < total
     assert process.catalogue.ending.orderly
 
@@ -89,7 +89,7 @@ def test_the_target_detaches_by_itself_when_the_attacher_is_killed(any_gpu, tmp_
     assert "another `wavespan attach` is recording it" in busy.stderr
     assert not (tmp_path / "rival").exists()
     attacher.kill()
-    eventually(lambda: read_inputs([any_gpu.capture]).processes[0].catalogue.ending.orderly)
+    eventually(lambda: gather([any_gpu.capture]).processes[0].catalogue.ending.orderly)
     puppet.do("launch 7")
     assert kernels_in(any_gpu.capture) == {"alpha": 50}
     assert Client(puppet.pid).greeting == GREETING
@@ -110,7 +110,7 @@ def test_it_covers_descendants_that_appear_later(gpu):
     worker.do("grow 30")
     worker.end()
     ended(attacher)
-    (process,) = read_inputs([gpu.capture]).processes
+    (process,) = gather([gpu.capture]).processes
     assert process.catalogue.process.pid == worker.pid
     assert kernels_of(process)["beta"] == 30
 
@@ -184,7 +184,7 @@ def test_descriptors_that_the_program_took_over_are_left_to_it(gpu):
     puppet.do("launch 20000")  # by which time the server waits for the next request
     puppet.do("close_all")
     assert "closed the control socket" in puppet.process.stderr.readline()
-    eventually(lambda: read_inputs([gpu.capture]).processes[0].catalogue.ending.orderly)
+    eventually(lambda: gather([gpu.capture]).processes[0].catalogue.ending.orderly)
     client.stream.close()
     assert puppet.do("launch 3") == 20_003
     puppet.end()
@@ -214,7 +214,7 @@ def test_attach_cycles_beside_launches_and_forks(any_gpu, tmp_path):
     puppet.do("launch 10")
     assert puppet.end() == ""
     last.close()
-    racing, exact = read_inputs([tmp_path / "racing"]), read_inputs([tmp_path / "exact"])
+    racing, exact = gather([tmp_path / "racing"]), gather([tmp_path / "exact"])
     assert len(racing.processes) == 12
     assert 0 < kernels_in(tmp_path / "racing")["alpha"] <= total
     assert [kernels_of(process) for process in exact.processes] == [{"alpha": 2000}] * 3

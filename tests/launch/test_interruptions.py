@@ -5,7 +5,7 @@ import pytest
 import wavespan
 from support.collector import tracing
 from support.programs import code_object, program
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 
 
 def played(gpu, scene, **variables):
@@ -32,7 +32,7 @@ def test_the_collectors_fork_handlers_allocate_nothing(gpu, categories):
 def test_a_signal_handler_may_mark_and_exit(gpu):
     trace = played(gpu, "exit_in_a_handler")
     assert (texts(trace), trace.losses) == (["before"], {"marker_inside_marker": 1})
-    assert read_inputs([gpu.capture]).processes[0].catalogue.ending.orderly
+    assert gather([gpu.capture]).processes[0].catalogue.ending.orderly
 
 
 def test_a_thread_is_not_cancelled_inside_the_collector(gpu):
@@ -46,7 +46,7 @@ def test_a_child_of_vfork_that_exits_leaves_the_recording_on(gpu):
 def test_the_forked_worker_of_a_gpu_process_has_its_markers(gpu):
     (row,) = played(gpu, "forked_worker").table("marker").to_pylist()
     assert (row["name"], row["unfinished"]) == ("load", False)
-    catalogues = [process.catalogue for process in read_inputs([gpu.capture]).processes]
+    catalogues = [process.catalogue for process in gather([gpu.capture]).processes]
     has_gpus = {catalogue.process.pid: bool(catalogue.agents) for catalogue in catalogues}
     assert (has_gpus.pop(row["pid"]), list(has_gpus.values())) == (False, [True])
     assert [(each.ending.orderly, each.notes) for each in catalogues] == [(1, [])] * 2
@@ -54,7 +54,7 @@ def test_the_forked_worker_of_a_gpu_process_has_its_markers(gpu):
 
 def test_a_forked_worker_that_dies_inside_a_range_did_not_end_in_order(gpu):
     played(gpu, "killed_worker")
-    processes = read_inputs([gpu.capture]).processes
+    processes = gather([gpu.capture]).processes
     assert sorted(process.catalogue.ending.orderly for process in processes) == [0, 1]
 
 

@@ -10,7 +10,7 @@ from support.collector import tracing
 from support.programs import code_object, library
 from support.puppet import kernels_of
 from support.records import records
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Dispatch, Unfinished
 
 
@@ -18,7 +18,7 @@ def live(gpu, life, **variables):
     """Play a scene of lives.cpp, and return its trace."""
     result = gpu.run(gpu.program("lives"), life, code_object(), **tracing(gpu) | variables)
     assert result.stderr == ""
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     assert trace.losses == {}
     return trace
 

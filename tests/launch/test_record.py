@@ -13,8 +13,8 @@ import pytest
 from support.cli import WAVESPAN, wavespan, wavespan_process
 from support.puppet import Puppet, ended, is_packed, kernels_in, kernels_of, puppet_command
 from support.waiting import eventually
-from wavespan.importers import read_inputs
 from wavespan.launch.processes import is_running, status_of
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Dispatch
 from wavespan.schemas.wspan.blocks import scan
 
@@ -52,7 +52,7 @@ def test_a_sudden_end_loses_nothing(any_gpu, ending, status):
         puppet.tell(ending)
     assert "recorded 10,000 kernels" in puppet.end(status)
     assert is_packed(gpu.capture)
-    (process,) = read_inputs([gpu.capture]).processes
+    (process,) = gather([gpu.capture]).processes
     assert kernels_of(process) == {"alpha": 10_000}
     assert not process.catalogue.ending.orderly
     (note,) = (note for note in process.catalogue.notes if "unfinished" in note)
@@ -79,10 +79,10 @@ def test_a_capture_cut_at_any_byte_of_its_last_blocks_keeps_the_earlier_ones(gpu
         (events,) = (block for block in scan(file.fileno()) if block.header.kind == Dispatch.KIND)
     for size in range(path.stat().st_size - 1, events.end - 2, -1):
         os.truncate(path, size)
-        (process,) = read_inputs([path]).processes
+        (process,) = gather([path]).processes
         assert kernels_of(process).total() == (10_000 if size >= events.end else 0)
         assert any("cut short" in note for note in process.catalogue.notes)
-    assert read_inputs([path]).losses.keys() == {"capture_cut_short"}
+    assert gather([path]).losses.keys() == {"capture_cut_short"}
 
 
 def test_the_program_carries_on_when_its_capture_is_deleted(any_gpu):
@@ -117,7 +117,7 @@ def test_the_program_carries_on_when_the_disk_is_full(any_gpu, new_namespaces, t
     assert "No space left" in errors
     assert str(any_gpu.capture) in errors
     assert "Traceback" not in errors
-    trace = read_inputs([tmp_path / "kept"])
+    trace = gather([tmp_path / "kept"])
     lost = sum(trace.losses.values())
     assert lost > 0
     assert kernels_of(trace.processes[0]).total() + lost == 200_100
@@ -148,7 +148,7 @@ def test_ranks_and_reruns_share_one_folder(any_gpu):
     rerun = any_gpu.record(*puppet_command(any_gpu), input="launch 50", RANK=0)
     assert "recorded 50 kernels" in rerun.stderr
     assert is_packed(any_gpu.capture)
-    processes = read_inputs([any_gpu.capture]).processes
+    processes = gather([any_gpu.capture]).processes
     found = sorted((each.catalogue.process.rank, kernels_of(each).total()) for each in processes)
     assert found == [(0, 50), *((rank, 100 + rank) for rank in range(8))]
 
@@ -157,7 +157,7 @@ def test_outside_a_launcher_it_covers_every_rank(gpu):
     launcher = 'for rank in 0 1 2; do echo launch 1$rank | RANK=$rank "$@" & done; wait'
     result = gpu.record("sh", "-c", launcher, "sh", *puppet_command(gpu))
     assert "recorded 33 kernels from 3 processes" in result.stderr
-    processes = [each.catalogue.process for each in read_inputs([gpu.capture]).processes]
+    processes = [each.catalogue.process for each in gather([gpu.capture]).processes]
     assert sorted(process.rank for process in processes) == [0, 1, 2]
     assert len({process.run_id for process in processes}) == 1
 
@@ -171,7 +171,7 @@ def test_containers_with_the_same_pids_and_host_name_share_one_folder(any_gpu, n
     first.end()
     second.do("launch 2")
     second.end()
-    processes = read_inputs([any_gpu.capture]).processes
+    processes = gather([any_gpu.capture]).processes
     assert sorted(kernels_of(process).total() for process in processes) == [10, 22]
 
 
@@ -233,7 +233,7 @@ def test_a_program_that_fails_before_it_uses_the_gpu_is_told_so(gpu, script, sta
     reason = f"nothing was traced: sh {ending} before any use of a GPU was seen."
     assert said.splitlines()[-1] == f"wavespan: {reason}"
     assert "LD_PRELOAD" not in said
-    assert reason in read_inputs([gpu.capture]).notes
+    assert reason in gather([gpu.capture]).notes
 
 
 def test_a_failure_does_not_hide_another_profiler(gpu):
@@ -256,7 +256,7 @@ def test_with_a_stalled_packer_kept_and_dropped_add_up(any_gpu):
     puppet.do("launch 1000000")
     puppet.process.send_signal(signal.SIGCONT)
     errors = puppet.end()
-    trace = read_inputs([any_gpu.capture])
+    trace = gather([any_gpu.capture])
     (loss,) = trace.processes[0].catalogue.losses.values()
     kept = kernels_of(trace.processes[0]).total()
     assert 0 < kept < 1_000_000 == kept + loss.count
@@ -268,7 +268,7 @@ def test_a_ring_keeps_the_newest_in_a_fixed_size_and_no_reader_holds_it_up(any_g
     puppet = Puppet.recorded(any_gpu, "--trace", "kernel", "--ring", "8M", **NO_LOG)
     puppet.do("launch 200000")
     # A reader that has stopped in the middle of the live capture.
-    reading = read_inputs([any_gpu.capture]).processes[0].batches(Dispatch)
+    reading = gather([any_gpu.capture]).processes[0].batches(Dispatch)
     assert next(reading).num_rows
     puppet.do("launch 200000")
     puppet.do("grow 7")
@@ -280,7 +280,7 @@ def test_a_ring_keeps_the_newest_in_a_fixed_size_and_no_reader_holds_it_up(any_g
     total = puppet.do("calm")
     assert kernels_in(tmp_path / "live.wspan")["alpha"] > 10_000
     puppet.end()
-    trace = read_inputs([any_gpu.capture])
+    trace = gather([any_gpu.capture])
     kept = kernels_of(trace.processes[0])
     assert set(kept) == {"alpha", "beta"}
     assert kept.total() < 200_000
@@ -349,7 +349,7 @@ def test_a_sidecar_behind_a_ring_and_a_spool_accounts_for_every_kernel(gpu):
     eventually(lambda: is_packed(gpu.capture))
     sidecar.terminate()
     ended(sidecar)
-    losses, kept = read_inputs([gpu.capture]).losses, kernels_in(gpu.capture).total()
+    losses, kept = gather([gpu.capture]).losses, kernels_in(gpu.capture).total()
     assert losses.keys() <= {"ring_overwritten", "pruned"}
     assert 0 < kept == 100_000 - sum(losses.values())
     assert not any(spool.iterdir())

@@ -11,10 +11,10 @@ import pytest
 
 from support.cli import WAVESPAN, run, wavespan
 from support.puppet import kernels_in, puppet_command
-from wavespan.importers import read_inputs
 from wavespan.launch import environment, folders
 from wavespan.launch.placeholders import default_output, expand
 from wavespan.launch.settings import ALL_CATEGORIES
+from wavespan.pipeline import gather
 from wavespan.schemas import launchers
 from wavespan.schemas.categories import CATEGORIES
 
@@ -202,7 +202,7 @@ def test_the_collector_stores_every_launcher_variable_and_no_secret(gpu):
     names = launchers.RANK + launchers.SIZE + launchers.JOB + launchers.LAUNCH
     values = {name: str(number) for number, name in enumerate(names)}
     gpu.record(*puppet_command(gpu), input="", HF_TOKEN="secret", **values)
-    properties = read_inputs([gpu.capture]).processes[0].catalogue.properties
+    properties = gather([gpu.capture]).processes[0].catalogue.properties
     assert {name: properties.get(f"env.{name}") for name in names} == values
     assert "secret" not in properties.values()
 

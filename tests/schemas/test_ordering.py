@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wavespan.schemas import ordering
 from wavespan.schemas.arrow import column, make_batch
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.records.derived import Busy
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.identity import Process
+from wavespan.schemas.streams import ordering
 from wavespan.schemas.streams.ordering import Chunk, in_start_order, window_of
 from wavespan.schemas.trace import Window
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from wavespan.exporters import wspan
 from wavespan.exporters.options import ExportOptions
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.arrow import NUMPY_TYPES, column, make_batch
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.errors import InputError
@@ -93,7 +93,7 @@ def test_a_trace_comes_back_the_same_also_from_gzip(tmp_path):
     wspan.export(trace, tmp_path / "a.wspan", ExportOptions())
     (tmp_path / "renamed").write_bytes(gzip.compress((tmp_path / "a.wspan").read_bytes()))
     for name in ("a.wspan", "renamed"):
-        again = read_inputs([tmp_path / name])
+        again = gather([tmp_path / name])
         assert (again.notes, again.losses) == (["assumed"], {"unreadable_file": 2})
         assert list(map(rows_of, again.processes)) == list(map(rows_of, trace.processes))
         assert again.processes[1].catalogue == trace.processes[1].catalogue
@@ -104,7 +104,7 @@ def test_a_file_cut_at_any_byte_gives_its_whole_blocks_and_says_so(stored):
     events = [block for block in blocks_of(stored) if 32 <= block.header.kind < 64]
     for size in range(events[0].offset, len(whole)):
         stored.write_bytes(whole[:size])
-        trace = read_inputs([stored])
+        trace = gather([stored])
         assert count_rows(trace) == sum(block.header.rows for block in events if block.end <= size)
         assert trace.losses.keys() == {"capture_cut_short"}
         assert "run.wspan is cut short" in trace.notes[0]
@@ -115,7 +115,7 @@ def test_a_changed_byte_costs_its_block_and_no_more(stored):
     for block in blocks_of(stored)[:-1]:
         for offset in (block.offset, block.offset + 20, block.end - 1):
             stored.write_bytes(whole[:offset] + bytes([whole[offset] ^ 1]) + whole[offset + 1 :])
-            trace = read_inputs([stored])
+            trace = gather([stored])
             lost = block.header.rows if block.header.kind >= 32 else 0
             assert count_rows(trace) == 42 - lost
             assert trace.losses == ({"damaged_block": lost} if lost else {})
@@ -129,7 +129,7 @@ def test_a_missing_later_process_is_noticed(tmp_path):
     wspan.export(Trace([some_process(1), some_process(2)]), path, ExportOptions())
     second = [block for block in blocks_of(path) if block.header.kind == 0][1]
     path.write_bytes(path.read_bytes()[: second.offset])
-    assert read_inputs([path]).losses == {"capture_cut_short": 1}
+    assert gather([path]).losses == {"capture_cut_short": 1}
 
 
 def test_nonsense_with_valid_checksums_is_read_or_refused_cleanly(stored):
@@ -142,7 +142,7 @@ def test_nonsense_with_valid_checksums_is_read_or_refused_cleanly(stored):
             b"".join(frame(b.header, bytes(content if b is victim else b.content)) for b in blocks)
         )
         try:
-            assert count_rows(read_inputs([stored])) <= 42
+            assert count_rows(gather([stored])) <= 42
         except InputError as error:
             assert "run.wspan: block" in str(error)
             refused += 1
@@ -170,7 +170,7 @@ def test_kinds_and_fields_of_other_releases_are_skipped_or_given_defaults(tmp_pa
         (Header(32, Encoding.RAW, 1), struct.pack("<16xqq", 5, 8)),
         (Header(63, Encoding.RAW, 2), bytes(16)),
     )
-    trace = read_inputs([tmp_path / "x.wspan"])
+    trace = gather([tmp_path / "x.wspan"])
     [row] = rows_of(trace.processes[0])[Dispatch]
     assert (row["start"], row["end"], row["grid_x"]) == (5, 8, 0)
     assert trace.losses == {"unknown_record_kind": 2}
@@ -179,7 +179,7 @@ def test_kinds_and_fields_of_other_releases_are_skipped_or_given_defaults(tmp_pa
 def test_a_newer_format_is_refused_by_its_version(tmp_path):
     write_section(tmp_path / "x.wspan", {"version": 7, "kinds": []})
     with pytest.raises(InputError, match=r"version 7.*up to 1\. Upgrade"):
-        read_inputs([tmp_path / "x.wspan"])
+        gather([tmp_path / "x.wspan"])
 
 
 def test_blocks_past_the_limits_are_refused_before_they_are_expanded(tmp_path):
@@ -189,7 +189,7 @@ def test_blocks_past_the_limits_are_refused_before_they_are_expanded(tmp_path):
         header = Header(Marker.KIND, Encoding.PACKED, rows, first=1, last=2)
         write_section(tmp_path / "x.wspan", describe_kinds(), (header, content))
         with pytest.raises(InputError, match=limit):
-            count_rows(read_inputs([tmp_path / "x.wspan"]))
+            count_rows(gather([tmp_path / "x.wspan"]))
 
 
 def test_impossible_times_in_a_capture_are_counted_and_left_out(tmp_path):
@@ -197,7 +197,7 @@ def test_impossible_times_in_a_capture_are_counted_and_left_out(tmp_path):
     batch = make_batch(Dispatch, 4, {"start": [5, 0, 9, 5], "end": [6, 3, 8, 2**63 - 1]})
     blocks = [writer.opening(), writer.events(Dispatch, batch), writer.closing()]
     (tmp_path / "x.wspan").write_bytes(b"".join(blocks))
-    trace = read_inputs([tmp_path / "x.wspan"])
+    trace = gather([tmp_path / "x.wspan"])
     [kept] = trace.processes[0].batches(Dispatch)
     assert (column(kept, "end").tolist(), trace.losses) == ([6], {"impossible_time": 3})
     assert trace.processes[0].window == (5, 6)

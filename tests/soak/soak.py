@@ -14,8 +14,8 @@ from statistics import median
 
 from support.gpu import VirtualGpu
 from support.puppet import Puppet, attach, detach, kernels_of
-from wavespan.importers import read_inputs
 from wavespan.launch.processes import status_of
+from wavespan.pipeline import gather
 
 PER_THREAD = 5000
 #: Allocators settle within this; a leak of a byte per kernel passes it in ten minutes.
@@ -34,7 +34,7 @@ def usage(pid):
 
 
 def recorded_in(folder):
-    trace = read_inputs([folder])
+    trace = gather([folder])
     assert trace.losses == {}, trace.losses
     (process,) = trace.processes
     return kernels_of(process).total()

@@ -14,10 +14,9 @@ from support.sketches import Sketch, trace_of
 from support.trace_processor import open_trace
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.wspan import export
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather, prepare
 from wavespan.schemas.records import Clock, Collective, Copy, Dispatch, Ending, Untimed
-from wavespan.stages.hosts import hosts_of, moved
-from wavespan.stages.pipeline import prepare
+from wavespan.stages.clocks.hosts import hosts_of, moved
 
 US, MS, S = 10**3, 10**6, 10**9
 UNIX = 1_790_000_000 * S
@@ -151,7 +150,7 @@ def test_without_wall_clock_or_collectives_hosts_end_together_and_share_one_anch
 
 
 def test_real_ranks_of_one_host_are_found_again_after_being_moved_apart(corpus):
-    trace = read_inputs(sorted(corpus["rpd/mixtral-8-ranks"].path.iterdir())[:3])
+    trace = gather(sorted(corpus["rpd/mixtral-8-ranks"].path.iterdir())[:3])
     truth, (host,) = [each.window.first for each in trace.processes], hosts_of(trace.processes)
     for n, process in enumerate(trace.processes):
         trace.processes[n] = moved(process, dataclasses.replace(host, key=f"host {n}"), n * 999 * S)

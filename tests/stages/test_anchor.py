@@ -5,7 +5,7 @@ import time
 
 from support.sketches import Sketch, trace_of
 from wavespan.schemas.records.run import Clock
-from wavespan.stages.anchor import anchor_clocks
+from wavespan.stages.clocks.anchor import anchor_clocks
 
 WRITTEN = 1_750_000_000 * 10**9
 

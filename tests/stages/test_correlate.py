@@ -4,7 +4,7 @@ from wavespan.schemas.arrow import column
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.records import Call, Collective, Copy, Dispatch, Process
 from wavespan.schemas.streams.spill import Spill
-from wavespan.stages.correlate import correlate
+from wavespan.stages.complete.correlate import correlate
 
 
 def correlated(*records):

@@ -3,9 +3,9 @@
 import pytest
 
 from support.sketches import Sketch, trace_of
+from wavespan.pipeline import prepare
 from wavespan.schemas.records.identity import Kernel
 from wavespan.stages.demangle import demangle_with_libstdcxx, demangled
-from wavespan.stages.pipeline import prepare
 
 
 @pytest.mark.parametrize("demangler", [demangled, demangle_with_libstdcxx])

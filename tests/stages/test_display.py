@@ -4,10 +4,10 @@ import numpy as np
 
 from support.records import records
 from support.sketches import Sketch, trace_of
+from support.timelines import for_display
 from wavespan.schemas.records.derived import Busy, GpuRange
 from wavespan.schemas.records.gpu import CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.host import Marker, MarkerStyle
-from wavespan.stages.pipeline import for_display
 
 
 def test_busy_is_each_gpus_union_in_start_order():

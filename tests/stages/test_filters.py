@@ -5,6 +5,7 @@ import pytest
 
 from support.records import records
 from support.sketches import Sketch, trace_of
+from wavespan.pipeline import prepare
 from wavespan.schemas.arrow import make_batch, schema_of
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.errors import InputError
@@ -14,8 +15,7 @@ from wavespan.schemas.records.identity import Kernel
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.streams.ordering import Chunk, events_of, window_of
 from wavespan.schemas.trace import ProcessTrace, Trace, Window
-from wavespan.stages.pipeline import prepare
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.records import Dispatch, Process
 from wavespan.schemas.streams.spill import Spill
-from wavespan.stages.outliers import without_outliers
+from wavespan.stages.complete.outliers import without_outliers
 
 SECOND = 10**9
 HOUR = 3600 * SECOND

@@ -11,10 +11,10 @@ from support.timelines import arrows, every_kind
 from support.trace_processor import ENGINES, open_trace
 from wavespan.exporters import perfetto
 from wavespan.exporters.options import ExportOptions
+from wavespan.pipeline import write
 from wavespan.schemas.categories import CATEGORIES
 from wavespan.schemas.records import Dispatch
-from wavespan.stages.split import parts, stretches
-from wavespan.stages.writing import write
+from wavespan.stages.select.split import parts, stretches
 
 
 def contents(path, engine):

@@ -12,7 +12,7 @@ from support.programs import code_object
 from support.puppet import Puppet
 from support.records import records
 from support.trace_processor import open_trace
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Call
 
 # The only name that HIP 6.0 exports it by.
@@ -44,7 +44,7 @@ class Outputs:
 
     def __init__(self, capture):
         self.capture = capture
-        self.trace = read_inputs([capture])
+        self.trace = gather([capture])
 
     def rows(self, kind):
         return sorted(records(self.trace, kind), key=lambda row: row.start)

@@ -9,8 +9,8 @@ from support.gpu import CLOCK_SLACK_NS
 from support.programs import library
 from support.records import records
 from toolchain import virtual_gpu_library
-from wavespan.importers import read_inputs
 from wavespan.launch.environment import COLLECTOR
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Dispatch
 
 
@@ -84,7 +84,7 @@ def drawn_kernels(trace):
 
 def faithful_trace(gpu):
     """Read the capture, and assert that it has each logged kernel once and no loss."""
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     assert trace.losses == {}
     assert_agree(captured_kernels(trace), logged_kernels(gpu))
     return trace

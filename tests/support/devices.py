@@ -3,7 +3,7 @@
 from support.programs import code_object
 from support.puppet import Puppet
 from support.records import records
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 
 #: The driver's ids of the virtual GPUs.
 GPU_IDS = (0x5A10, 0x5B21)
@@ -40,7 +40,7 @@ class Recorded:
     """A capture's records, losses and notes."""
 
     def __init__(self, folder):
-        self.trace = read_inputs([folder])
+        self.trace = gather([folder])
 
     def __getitem__(self, kind):
         return sorted(records(self.trace, kind), key=lambda row: row.start)

@@ -20,8 +20,8 @@ from support.cli import WAVESPAN, wavespan
 from support.gpu import VirtualGpu
 from toolchain import ROOT
 from wavespan.cli import cli
-from wavespan.importers import read_inputs
 from wavespan.launch.settings import Settings
+from wavespan.pipeline import gather
 from wavespan.schemas.fields import fields_of
 from wavespan.schemas.records import STORED_KINDS
 
@@ -40,7 +40,7 @@ def unpack_golden(name, folder):
 
 def content_of(capture):
     """Each field of each kind of record, as its number of values and their digest."""
-    trace = read_inputs([capture])
+    trace = gather([capture])
     rows = {}
     for process in trace.processes:
         for record in process.catalogue.records():

@@ -6,7 +6,7 @@ from collections import Counter
 from support.cli import WAVESPAN, last_words
 from support.programs import code_object
 from support.waiting import PATIENCE_SECONDS
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Dispatch
 
 
@@ -75,7 +75,7 @@ def kernels_of(process):
 
 def kernels_in(folder):
     """Count a capture's finished kernels by symbol."""
-    return sum(map(kernels_of, read_inputs([folder]).processes), Counter())
+    return sum(map(kernels_of, gather([folder]).processes), Counter())
 
 
 def is_packed(folder):

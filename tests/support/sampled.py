@@ -9,9 +9,9 @@ from pathlib import Path
 from support.cli import wavespan
 from support.gpu import RUNTIME_BLIT, VirtualGpu
 from support.programs import code_object
+from wavespan import pipeline
 from wavespan.schemas.records import Dispatch
 from wavespan.schemas.records.sampling import PcSample
-from wavespan.stages.pipeline import read_prepared
 
 #: So few samples that no buffer overflows, however late it is flushed, in the tests' runs.
 FAST = ("--pc-sampling-interval", "50")
@@ -43,7 +43,7 @@ class Run:
 
     @cached_property
     def trace(self):
-        return read_prepared([self.capture])
+        return pipeline.read([self.capture])
 
     @property
     def process(self):

@@ -1,8 +1,10 @@
 """Hand-built traces for the Perfetto exporter, and ways to read its output back."""
 
 from support.trace_processor import ENGINES, open_trace
+from wavespan.exporters import PERFETTO
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.perfetto import export
+from wavespan.pipeline import derive
 from wavespan.schemas import records as r
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.records.driver import KfdEventType, Metric, Pairing
@@ -120,3 +122,8 @@ def every_kind():
     ):
         b.append(record)
     return trace_of(b)
+
+
+def for_display(trace):
+    """The trace with all that can be derived."""
+    return derive(trace, PERFETTO.needs)

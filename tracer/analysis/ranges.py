@@ -8,7 +8,7 @@ from wavespan.schemas.arrow import Array, column, take
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Marker, MarkerStyle
 from wavespan.schemas.trace import Trace
-from wavespan.stages.gpu_ranges import project
+from wavespan.stages.derive.gpu_ranges import project
 
 MOST_TEXTS = 10_000  # a text per request or step would make the summary grow with the run
 OTHER_TEXTS = "(other ranges)"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.options import SendOptions
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 SEND = "send"
 """The target that is no file. Every other target is an output's suffix, such as `.pftrace`."""

@@ -9,10 +9,9 @@ from collections.abc import Iterator, Mapping
 
 from wavespan.batch.job import SEND, Job, Outcome, Product
 from wavespan.exporters.options import ExportReport
+from wavespan.pipeline import read, send, write
 from wavespan.schemas.errors import OutputError, WavespanError
 from wavespan.schemas.trace import Trace
-from wavespan.stages.pipeline import for_display, read_prepared
-from wavespan.stages.writing import write
 
 
 def otel_variables() -> dict[str, str]:
@@ -57,13 +56,10 @@ _ENVIRONMENT = _Environment()
 
 
 def _send(trace: Trace, job: Job) -> ExportReport:
-    from wavespan.exporters.otlp.delivery import send
-
-    displayed = for_display(trace)
-    report = send(displayed, job.settings.sending)
+    report = send(trace, job.settings.sending)
     if report.failure:
         raise OutputError(report.failure)
-    return ExportReport([], [*displayed.notes, *report.notes, *report.sent], report.losses)
+    return ExportReport([], [*report.notes, *report.sent], report.losses)
 
 
 def _reach(target: str, trace: Trace, job: Job) -> Product:
@@ -95,7 +91,7 @@ def perform(job: Job) -> Outcome:
     """Read the run once, and try each target."""
     outcome = Outcome()
     with _ENVIRONMENT.holding(job.settings.variables), _noting_failure(outcome):
-        trace = read_prepared(job.files, job.settings.selection)
+        trace = read(job.files, job.settings.selection)
         for target in job.targets:
             with _noting_failure(outcome):
                 outcome.products[target] = _reach(target, trace, job)

@@ -18,24 +18,24 @@ from wavespan.cli.options import listed
 from wavespan.cli.otlp_options import otlp_options
 from wavespan.cli.progress import activity, steps
 from wavespan.cli.terminal import counted, printable, say
-from wavespan.exporters import MODULE_OF_SUFFIX
+from wavespan.exporters import FORMATS
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.destination import destinations
 from wavespan.exporters.otlp.options import Policy, SendOptions
 from wavespan.schemas.errors import OutputError
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 if TYPE_CHECKING:
     from wavespan.batch.plan import Plan, RunReport
 
-_FORMATS = ", ".join(suffix[1:] for suffix in MODULE_OF_SUFFIX)
+_FORMATS = ", ".join(suffix[1:] for suffix in FORMATS)
 _RUNS_NAMED = 10  # the report names them all
 
 
 def _suffixes(_ctx: click.Context, _param: click.Parameter, values: list[str]) -> list[str]:
     suffixes = {"." + word.lower().removeprefix("."): word for word in listed(values)}
     for suffix, word in suffixes.items():
-        if suffix not in MODULE_OF_SUFFIX:
+        if suffix not in FORMATS:
             raise click.BadParameter(f"{word!r} is none of {_FORMATS}.")
     return list(suffixes)
 

@@ -11,7 +11,7 @@ from wavespan.cli.inputs import input_paths, read_trace, selection_options, show
 from wavespan.cli.progress import watched
 from wavespan.cli.terminal import say
 from wavespan.exporters.options import ExportOptions
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 
 @click.command()
@@ -57,7 +57,7 @@ def command(
     """
     check_outputs(outputs, export)
     from wavespan.analysis.units import size_text
-    from wavespan.stages.writing import refuse_overwriting, write
+    from wavespan.pipeline import refuse_overwriting, write
 
     trace = read_trace(inputs, selection)
     for output in outputs:

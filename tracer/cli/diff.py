@@ -15,7 +15,7 @@ from wavespan.cli.tables import Column, print_csv, print_json, print_line, print
 from wavespan.cli.terminal import say
 from wavespan.cli.values import DURATION
 from wavespan.schemas.errors import InputError
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 _FIGURE = {"mean": "mean_ns", "median": "p50_ns", "total": "total_ns"}
 _COLUMNS = [
@@ -47,7 +47,7 @@ def _compared(paths: Mapping[str, Path], selection: Selection, by: str) -> dict[
     from wavespan.analysis.comparison import compare
     from wavespan.analysis.copies import copy_rows
     from wavespan.analysis.kernels import kernel_figures
-    from wavespan.stages.hosts import ANCHOR_NOTE
+    from wavespan.stages.clocks.hosts import ANCHOR_NOTE
 
     sides, copying, notes, losses = [], [], [], Counter[str]()
     for side, path in paths.items():

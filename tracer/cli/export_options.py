@@ -8,7 +8,7 @@ from typing import Any, Literal
 import click
 
 from wavespan.cli.options import Verb, stacked
-from wavespan.exporters import is_perfetto
+from wavespan.exporters import format_of
 from wavespan.exporters.options import ExportOptions
 
 _PART_SIZE = 1_000_000  # busy tracks can double that, to all that Perfetto's UI is good for
@@ -50,6 +50,6 @@ def export_options(verb: Verb) -> Verb:
 
 def check_outputs(outputs: Iterable[Path], export: ExportOptions) -> None:
     """Refuse unknown formats, and --split where it would do nothing, before the long part."""
-    timelines = [output for output in outputs if is_perfetto(output)]
-    if export.part_size and not timelines:
+    formats = [format_of(output) for output in outputs]
+    if export.part_size and not any(each.splits for each in formats):
         raise click.UsageError("--split is for .pftrace and .pftrace.gz.")

@@ -8,7 +8,7 @@ from wavespan.cli.hotspot_tables import VIEWS, print_hotspots, print_listing
 from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
 from wavespan.cli.progress import activity
 from wavespan.cli.tables import print_json, top_option
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 
 @click.command()

@@ -12,7 +12,7 @@ import click
 from wavespan.cli.options import Verb, listed, stacked
 from wavespan.cli.terminal import counted, printable, say
 from wavespan.cli.values import DURATION, MOMENT, PATTERN
-from wavespan.stages.selection import Anchor, Selection
+from wavespan.stages.select.selection import Anchor, Selection
 
 if TYPE_CHECKING:
     from wavespan.schemas.trace import Trace
@@ -121,10 +121,10 @@ input_paths = click.argument(
 def read_trace(inputs: Iterable[Path], selection: Selection) -> "Trace":
     """Read and prepare the inputs, showing on a terminal that this is under way."""
     from wavespan.cli.progress import activity
-    from wavespan.stages.pipeline import read_prepared
+    from wavespan.pipeline import read
 
     with activity("Reading"):
-        return read_prepared(list(inputs), selection)
+        return read(inputs, selection)
 
 
 def show_remarks(notes: Iterable[str], losses: Mapping[str, int]) -> None:

@@ -14,7 +14,7 @@ from wavespan.cli.progress import watched
 from wavespan.cli.terminal import say
 from wavespan.exporters.options import ExportOptions
 from wavespan.schemas.errors import InputError, OutputError
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 if TYPE_CHECKING:
     from wavespan.viewer import TraceServer
@@ -55,7 +55,7 @@ def _converted(
     """The trace as a file without a name, so that nothing is left however the command ends."""
     import tempfile
 
-    from wavespan.stages.writing import write
+    from wavespan.pipeline import write
 
     trace = read_trace(inputs, selection)
     with tempfile.TemporaryDirectory(prefix="wavespan-") as folder:

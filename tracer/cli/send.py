@@ -14,7 +14,7 @@ from wavespan.cli.terminal import say
 from wavespan.exporters.otlp.destination import destinations
 from wavespan.exporters.otlp.options import Policy, SendOptions
 from wavespan.schemas.errors import OutputError
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 if TYPE_CHECKING:
     from wavespan.exporters.otlp.delivery import SendReport
@@ -62,14 +62,12 @@ def command(
 
 
 def _send(inputs: tuple[Path, ...], sending: SendOptions, selection: Selection) -> "SendReport":
-    from wavespan.exporters.otlp.delivery import send
-    from wavespan.stages.pipeline import for_display
+    from wavespan.pipeline import send
 
     trace = read_trace(inputs, selection)
     with watched(trace, "Sending") as followed:
-        displayed = for_display(followed)
-        report = send(displayed, sending)
-    show_remarks(displayed.notes, displayed.losses)
+        report = send(followed, sending)
+    show_remarks(trace.notes, trace.losses)
     return report
 
 

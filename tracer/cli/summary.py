@@ -8,7 +8,7 @@ from wavespan.cli.inputs import input_paths, read_trace, selection_options, show
 from wavespan.cli.progress import activity
 from wavespan.cli.summary_tables import SECTIONS, print_summary
 from wavespan.cli.tables import print_csv, print_json, top_option
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 
 @click.command()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wavespan.exporters import MODULE_OF_SUFFIX
+from wavespan.exporters import FORMATS
 from wavespan.importers.registry import IMPORTERS, format_of
 from wavespan.importers.source import Source
 from wavespan.schemas.errors import InputError
@@ -25,7 +25,7 @@ _STATISTICS = re.compile(rb"TotalDurationNs|Duration \(Nsec\)|DURATION \(nsec\)"
 
 @dataclass(frozen=True)
 class Run:
-    """The files of one folder, with those of its counter passes: what `read_inputs` takes."""
+    """The files of one folder, with those of its counter passes: what `read_files` takes."""
 
     folder: Path
     files: tuple[Path, ...]
@@ -53,7 +53,7 @@ def known_formats() -> str:
 def _derived_kind(path: Path, head: bytes) -> str | None:
     """What a file is, if it is made from a trace and cannot be read as one."""
     name = path.name.lower().removesuffix(".gz")
-    if name.endswith(tuple(MODULE_OF_SUFFIX)) and not name.endswith(".wspan"):
+    if name.endswith(tuple(FORMATS)) and not name.endswith(".wspan"):
         return "converted output"
     if _STATISTICS.search(head[:4096].replace(b"\0", b"")):  # the zeros of UTF-16
         return "statistics"

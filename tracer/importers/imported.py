@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wavespan.importers.completion import completed
 from wavespan.importers.kernel_names import kernel_named
 from wavespan.importers.source import Source
 from wavespan.importers.values import MALFORMED, small
@@ -17,7 +16,7 @@ from wavespan.schemas.fields import Record, fields_of
 from wavespan.schemas.records.gpu import Copy
 from wavespan.schemas.records.identity import Agent, Kernel, Queue, Stream
 from wavespan.schemas.streams.spill import Spill
-from wavespan.schemas.trace import ProcessTrace, Trace
+from wavespan.schemas.trace import Trace
 
 UNNAMED_KERNEL = "(unnamed kernel)"
 
@@ -89,10 +88,6 @@ class ImportedProcess(ProcessBuilder):
         chosen = slice(None) if count == len(kept) else kept
         if count:
             self.add(kind, count, **{field.name: columns[field.name][chosen] for field in given})
-
-    def finish(self) -> ProcessTrace:
-        """The trace, with calls tied to their GPU work and memory in use worked out."""
-        return completed(super().finish(), self._spill)
 
 
 def trace_of(

@@ -1,19 +1,16 @@
-"""Reads all inputs into one trace. One bad file does not stop the others."""
+"""Reads all inputs, each with its importer. One bad file does not stop the others."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from wavespan.importers.discovery import Found, discover, known_formats
-from wavespan.importers.duplicates import Reading, merged_once
-from wavespan.importers.places import note_places
-from wavespan.importers.registry import importer_named
+from wavespan.importers.registry import IMPORTERS, importer_named
 from wavespan.importers.source import Source
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.streams.spill import Spill
-from wavespan.schemas.trace import Trace
+from wavespan.schemas.trace import FileSet, Trace
 
-_Outcome = Reading | InputError
+_Outcome = FileSet | InputError
 
 
 def _attempt(importer: str, sources: Sequence[Source], spill: Spill) -> _Outcome:
@@ -23,7 +20,9 @@ def _attempt(importer: str, sources: Sequence[Source], spill: Spill) -> _Outcome
         converted = hasattr(module, "is_converted") and module.is_converted(sources[0])
     except InputError as error:
         return error
-    return Reading(importer, [source.path for source in sources], trace, converted)
+    return FileSet(
+        [source.path for source in sources], trace, list(IMPORTERS).index(importer), converted
+    )
 
 
 def _read_folder(importer: str, sources: Sequence[Source], spill: Spill) -> Iterator[_Outcome]:
@@ -45,33 +44,28 @@ def _nothing_read(paths: Sequence[Path], found: Found, failures: Sequence[str]) 
     return InputError(f"no trace in {where}. {known_formats()}")
 
 
-def read_inputs(paths: Iterable[str | os.PathLike[str]]) -> Trace:
-    """Read files and folders of any known formats.
+def read_files(paths: Iterable[Path], spill: Spill) -> list[FileSet]:
+    """Read files and folders of any known formats. The last set holds the files left out.
 
     A file that cannot be read is named in the notes and counted as `unreadable_file`, unless
     nothing else has events: that is an `InputError`.
     """
-    given = [Path(path) for path in paths]
+    given = list(paths)
     found = discover(given)
-    spill = Spill()
     outcomes = [
         outcome
         for (_, importer), sources in found.sources.items()
         for outcome in _read_folder(importer, sources, spill)
     ]
-    readings = [outcome for outcome in outcomes if isinstance(outcome, Reading)]
+    sets = [outcome for outcome in outcomes if isinstance(outcome, FileSet)]
     failures = [str(outcome) for outcome in outcomes if isinstance(outcome, InputError)]
     failures += found.damaged.values()
-    note_places(readings)
-    trace = merged_once(readings)
-    if not readings or (failures and not any(process.events for process in trace.processes)):
+    has_events = any(process.events for each in sets for process in each.trace.processes)
+    if not sets or (failures and not has_events):
         raise _nothing_read(given, found, failures)
-    trace.input_notes += [f"Left out: {failure}" for failure in failures]
-    if failures:
-        trace.input_losses["unreadable_file"] += len(failures)
-    read = {path for reading in readings for path in reading.paths}
+    left_out = Trace(input_notes=[f"Left out: {failure}" for failure in failures])
+    left_out.input_losses["unreadable_file"] += len(failures)
+    read = {path for each in sets for path in each.paths}
     unread = (source.path for sources in found.sources.values() for source in sources)
     protected = [*(path for path in unread if path not in read), *found.damaged]
-    named = [path for path in given if path.is_file()]
-    trace.files = list(dict.fromkeys([*trace.files, *protected, *named]))
-    return trace
+    return [*sets, FileSet([*protected, *filter(Path.is_file, given)], left_out)]

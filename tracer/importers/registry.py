@@ -5,8 +5,6 @@ from typing import cast
 
 from wavespan.importers.source import Importer, Source
 
-OWN_FORMAT = "wspan"
-
 IMPORTERS: dict[str, str] = {
     "wspan": "wavespan captures",
     "rocpd": "rocpd",
@@ -17,7 +15,7 @@ IMPORTERS: dict[str, str] = {
     "pytorch": "PyTorch profiler traces",
     "rocprof_csv": "rocprofv3 and rocprof CSV",
 }
-"""Module and format name. Of equally full copies of one run, the first format here is kept."""
+"""Module and format name, our own first. Of equally full copies of one run, the first is kept."""
 
 
 def importer_named(name: str) -> Importer:

@@ -23,7 +23,7 @@ class Outcome:
 
 def read_outcome(packed: Sequence[Path], live: Sequence[Path]) -> Outcome:
     """Add up the finished `.wspan` files and the spools that are still in use."""
-    from wavespan.importers import read_inputs
+    from wavespan.pipeline import gather
     from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
     from wavespan.schemas.records.host import Call, Marker
     from wavespan.schemas.records.sampling import PcSample
@@ -40,7 +40,7 @@ def read_outcome(packed: Sequence[Path], live: Sequence[Path]) -> Outcome:
     outcome.counts.update(dict.fromkeys(nouns.values(), 0))  # sets their order
     outcome.size = sum(path.stat().st_size for path in packed)
     if packed:
-        trace = read_inputs(packed)
+        trace = gather(packed)
         outcome.losses = trace.losses
         for process in trace.processes:
             for kind, events in process.events.items():

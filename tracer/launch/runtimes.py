@@ -100,9 +100,9 @@ def _read_capture(runtime: Runtime, folder: Path) -> None:
         runtime.problem = "it shows no GPU: check ROCR_VISIBLE_DEVICES and access to /dev/dri"
         return
     if any(folder.iterdir()):
-        from wavespan.importers import read_inputs
+        from wavespan.pipeline import gather
 
-        catalogue = read_inputs([folder]).processes[0].catalogue
+        catalogue = gather([folder]).processes[0].catalogue
         runtime.collector_loads = bool(catalogue.agents)
         runtime.kernel_source = catalogue.properties.get("source")
         runtime.kernel_source_reason = catalogue.properties.get("source.reason")

@@ -4,25 +4,23 @@ The capture is the buffer. While the collector is slow or down the relay reads n
 checkpoint moves only past what has been settled.
 """
 
-import dataclasses
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from wavespan.capture.follow import Follower
+from wavespan.exporters import OTLP
 from wavespan.exporters.otlp.converter import Progress
 from wavespan.exporters.otlp.delivery import Delivery
-from wavespan.exporters.otlp.identity import process_key
 from wavespan.exporters.otlp.kernel_metrics import KernelMetrics
 from wavespan.exporters.otlp.options import SendOptions
 from wavespan.exporters.otlp.run_spans import RunState
 from wavespan.live import checkpoint
 from wavespan.live.checkpoint import Checkpoint
+from wavespan.pipeline import follow
 from wavespan.schemas.errors import InputError, OutputError
 from wavespan.schemas.trace import ProcessTrace, Trace
-from wavespan.stages.pipeline import for_display, prepare
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 _POLL_S = 0.4
 _EVERYTHING = Selection()
@@ -40,12 +38,12 @@ class Relay:
         checkpoint_path: Path | None = None,
         run_id: str | None = None,
     ) -> None:
-        self._tell, self._selection, self._run_id = tell, selection, run_id
+        self._tell = tell
         self._checkpoint_path = checkpoint_path
         self._saved = b""
         try:
             resumed = Checkpoint.load(checkpoint_path) if checkpoint_path else Checkpoint()
-            self._follower = Follower(directory, resumed.position)
+            self._feed = follow(directory, selection, OTLP.needs, run_id, resumed.position)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise InputError(
                 f"{checkpoint_path} is not a usable checkpoint ({error}). "
@@ -66,9 +64,9 @@ class Relay:
             if is_last:
                 self.delivery.lose_patience()
             self._step(is_last)
-            if is_last and (self._follower.caught_up or not catch_up):
+            if is_last and (self._feed.follower.caught_up or not catch_up):
                 return
-            if self._follower.caught_up:
+            if self._feed.follower.caught_up:
                 stopping.wait(_POLL_S - (time.monotonic() - began))
 
     def conclude(self) -> None:
@@ -79,8 +77,12 @@ class Relay:
 
     def _step(self, is_last: bool) -> None:
         converter = self.delivery.converter
-        for process in self._poll().processes:
-            key = process_key(process.catalogue)
+        news = self._feed.poll()
+        for note in news.trace.input_notes:
+            self._tell_once(f"note: {note}")
+        self._latest |= {process.catalogue.key: process for process in news.idle}
+        for process in news.trace.processes:
+            key = process.catalogue.key
             if key not in self._progress:
                 run = self._runs.setdefault(key, RunState())
                 kernels = KernelMetrics(converter.policy)
@@ -104,29 +106,6 @@ class Relay:
         if is_due and not is_last and (failure := self.delivery.report().failure):
             self._tell(failure)
 
-    def _poll(self) -> Trace:
-        trace = self._follower.poll()
-        for note in trace.input_notes:
-            self._tell_once(f"note: {note}")
-        ours = [
-            process
-            for process in trace.processes
-            if self._run_id in (None, process.catalogue.process.run_id)
-            and process.catalogue.process.rank
-            in (self._selection.ranks or (process.catalogue.process.rank,))
-        ]
-        changed = []
-        for process in ours:
-            key = process_key(process.catalogue)
-            if process.events or process.catalogue.ending or key not in self._latest:
-                changed.append(process)
-            else:  # preparing an idle process's thousands of kernels would cost CPU for nothing
-                self._latest[key] = process
-        if not changed:
-            return Trace()
-        prepared = prepare(Trace(changed), dataclasses.replace(self._selection, ranks=()))
-        return for_display(prepared, whole=False)
-
     def _end(self, key: str) -> None:
         process = self._latest.pop(key)
         self.delivery.converter.end(process, self._progress.pop(key))
@@ -136,7 +115,7 @@ class Relay:
                 self._tell(f"loss in process {process.catalogue.process.pid}: {reason}: {count:,}")
 
     def _save(self) -> None:
-        encoded = Checkpoint(self._follower.position, self._runs).encoded()
+        encoded = Checkpoint(self._feed.follower.position, self._runs).encoded()
         if self._checkpoint_path and encoded != self._saved:
             checkpoint.save(self._checkpoint_path, encoded)
             self._saved = encoded

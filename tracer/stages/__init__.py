@@ -1,1 +1,1 @@
-"""Stages: each takes a trace and gives a trace, and streams."""
+"""Stages: each takes a trace and gives a trace, and streams. `pipeline` orders them."""

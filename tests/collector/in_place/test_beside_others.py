@@ -17,7 +17,7 @@ from support.collector import (
 from support.gpu import json_lines
 from support.programs import code_object, library, program
 from support.records import records
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Dispatch, PcSample, Unfinished
 
 EACH = 400  # kernels, of one thread in one step
@@ -66,7 +66,7 @@ def test_both_time_every_kernel_when_the_sdk_makes_intercept_queues(any_gpu, pla
 )
 def test_what_passes_while_the_sdk_covers_or_removes_our_hooks_is_counted(gpu, place, steps):
     beside_sdk(gpu, "interpose", place, f"{steps} wait_until_covered three stop")
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     kept, logged = captured_kernels(trace), logged_kernels(gpu)
     assert trace.losses.keys() <= {"packet_not_traced"}
     assert len(kept) + sum(trace.losses.values()) == len(logged) == 5 * EACH
@@ -84,7 +84,7 @@ def test_kernels_are_finished_while_the_sdk_still_holds_their_signals(gpu):
 def test_samples_name_their_dispatch_on_the_sdks_intercept_queue(gpu):
     sampling = {"WAVESPAN_TRACE": "kernel,pc_sample", "WAVESPAN_PC_SAMPLING_INTERVAL": 10}
     beside_sdk(gpu, "intercept", "offered", "record three three stop", **sampling, VGPU_GPUS=1)
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     spans = {row.id: row for row in records(trace, Dispatch)}
     samples = records(trace, PcSample)
     assert len(samples) == len(gpu.truth("sample")) > 0
@@ -107,7 +107,7 @@ def test_a_batch_passes_in_order_across_the_end_of_a_full_intercept_queue(any_gp
     result = gpu.run(*command, **tracing(gpu, other_runtime()), AS_BATCHES=batches, timeout=20)
     assert ("a batch of 3000 wraps" in result.stderr) == (batches != "singly")
     assert [row["grid"][0] for row in gpu.kernels()] == list(range(1, 6001))
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     assert trace.losses == {"unknown_packet": 1}
     assert_agree(captured_kernels(trace), [row for row in logged_kernels(gpu) if row[5] != 3000])
     threads = threads_by_grid(json_lines(result.stdout))
@@ -125,7 +125,7 @@ def test_dormant_it_passes_on_a_batch_that_wraps(gpu):
 def test_kernels_behind_an_intercept_queues_full_ring_are_unfinished_at_exit(gpu):
     command = (program("lifetimes"), "leave_at_once", code_object(), 10**8, "exit", 6400)
     gpu.run(*command, **tracing(gpu, other_runtime()), AS_BATCHES="singly", timeout=20)
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     grids = [row.grid_x for kind in (Dispatch, Unfinished) for row in records(trace, kind)]
     assert (sorted(grids), trace.losses) == (list(range(1, 6401)), {})
 
@@ -134,7 +134,7 @@ def test_a_second_runtime_is_refused_by_name_and_the_first_stays_traced(gpu, tmp
     second = shutil.copy(gpu.runtime.lib / "libhsa-runtime64.so.1", tmp_path / "libprivate-hsa.so")
     command = (program("beside_others"), "second_runtime", code_object(), second)
     (message,) = gpu.run(*command, **tracing(gpu), timeout=20).stderr.splitlines()
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     for text in (message, *trace.notes):
         assert str(second) in text
         assert "libhsa-runtime64.so.1" in text

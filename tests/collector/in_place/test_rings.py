@@ -16,7 +16,7 @@ from support.collector import (
 from support.gpu import json_lines
 from support.programs import code_object
 from support.records import records
-from wavespan.importers import read_inputs
+from wavespan.pipeline import gather
 from wavespan.schemas.records import Call, Copy, Dispatch, Unfinished
 
 
@@ -40,7 +40,7 @@ def test_a_dormant_process_runs_a_full_ring_on_its_own_queue(gpu):
 
 def test_a_reservation_may_be_longer_than_the_ring_and_hold_vendor_packets(gpu):
     result = play(gpu, "long_reservation", preloaded=[other_runtime()], AS_VENDOR_PACKETS=1)
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     assert (len(gpu.kernels()), trace.losses) == (5000, {"unknown_packet": 1})
     assert_agree(captured_kernels(trace), [row for row in logged_kernels(gpu) if row[5] != 3000])
     assert {row.thread for row in records(trace, Dispatch)} == {
@@ -50,7 +50,7 @@ def test_a_reservation_may_be_longer_than_the_ring_and_hold_vendor_packets(gpu):
 
 def test_kernels_behind_a_slot_that_is_never_written_are_unfinished(gpu):
     play(gpu, "unwritten_at_exit")
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     assert ([row.grid_x for row in records(trace, Unfinished)], trace.losses) == ([1, 2, 3], {})
 
 
@@ -63,7 +63,7 @@ def test_kernels_with_the_programs_signals_have_their_own_times(any_gpu, scene):
 
 def test_copies_that_count_one_signal_down_have_their_own_times(gpu):
     play(gpu, "falling_copies", WAVESPAN_TRACE="copy")
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     logged = [
         (row["start"], row["end"], n << 20) for n, row in enumerate(gpu.truth("kernel")[-3:], 1)
     ]
@@ -81,7 +81,7 @@ def test_copies_that_count_one_signal_down_have_their_own_times(gpu):
 )
 def test_a_kernel_without_times_of_its_own_is_counted_and_not_drawn(gpu, scene, losses):
     assert play(gpu, scene).stderr == ""
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     assert (records(trace, Dispatch), records(trace, Unfinished), trace.losses) == ([], [], losses)
     assert len(gpu.kernels()) == sum(losses.values())
 
@@ -99,7 +99,7 @@ def test_a_program_that_goes_round_the_runtime_runs_on_and_is_counted(
     gpu, raw, early_doorbell, kept, cause
 ):
     result = play(gpu, "round_the_runtime", raw, VGPU_EARLY_DOORBELL=early_doorbell)
-    trace = read_inputs([gpu.capture])
+    trace = gather([gpu.capture])
     assert [row["grid"][0] for row in gpu.kernels()] == list(range(1, 101))
     assert_agree(captured_kernels(trace), logged_kernels(gpu)[:kept])
     assert trace.losses == {"packet_not_traced": 100 - kept}

@@ -14,7 +14,7 @@ from support.otlp import (
     spans_of,
     trace_of,
 )
-from wavespan.exporters import exporter_for
+from wavespan.exporters import format_of
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.converter import Converter, Outlet, Progress
 from wavespan.exporters.otlp.kernel_metrics import KernelMetrics
@@ -139,7 +139,7 @@ def test_profiles_are_opt_in_and_leaf_first(syntax):
 
 def test_metrics_go_to_a_file_of_their_own(tmp_path):
     path, sibling = tmp_path / "run.jsonl", tmp_path / "run.metrics.jsonl"
-    export = exporter_for(path)
+    export = format_of(path).export
     assert export(trace_of(add_kernels(process_builder(), 3)), path, ExportOptions()).paths == [
         path
     ]

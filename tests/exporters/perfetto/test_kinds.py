@@ -12,6 +12,7 @@ from support.timelines import (
     arrows,
     counter_values,
     every_kind,
+    for_display,
     process,
     trace_of,
     written,
@@ -23,7 +24,6 @@ from wavespan.schemas import records as r
 from wavespan.schemas.records.driver import Metric
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.host import Api
-from wavespan.stages.pipeline import for_display
 
 NO_MEMORY = {"lds_bytes": 0, "scratch_bytes": 0}
 LOSS = {"reason": "buffer_full", "count": 1200}

@@ -4,10 +4,9 @@ import re
 
 import pytest
 
-from support.timelines import GEMM, every_kind, written
+from support.timelines import GEMM, every_kind, for_display, written
 from support.trace_processor import ENGINES
 from toolchain import ROOT
-from wavespan.stages.pipeline import for_display
 
 
 @pytest.mark.parametrize("engine", ENGINES)

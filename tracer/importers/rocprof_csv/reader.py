@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from wavespan.importers.completion import completed
 from wavespan.importers.rocprof_csv import legacy, memory
 from wavespan.importers.rocprof_csv.agents import read_agents
 from wavespan.importers.rocprof_csv.calls import read_calls
@@ -59,6 +58,5 @@ def read_set(sources: Sequence[Source], spill: Spill) -> Trace:
     for file in files:
         _READERS[file.kind](file, into)
     for builder in into.processes.values():
-        process = with_traced_dispatches(builder.finish(), into)
-        into.trace.processes.append(completed(process, spill))
+        into.trace.processes.append(with_traced_dispatches(builder.finish(), into))
     return into.trace

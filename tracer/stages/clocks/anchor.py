@@ -8,8 +8,8 @@ from datetime import datetime, timezone
 
 from wavespan.schemas.records.run import Clock
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
-from wavespan.stages.hosts import ANCHOR_NOTE, TIMELINE
-from wavespan.stages.selection import Anchor
+from wavespan.stages.clocks.hosts import ANCHOR_NOTE, TIMELINE
+from wavespan.stages.select.selection import Anchor
 
 _UNIX_TIMES_FROM_NS = 10**18  # the year 2001; no machine has been up for 31 years
 

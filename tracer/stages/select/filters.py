@@ -19,7 +19,7 @@ from wavespan.schemas.streams.intervals import Intervals
 from wavespan.schemas.streams.lookup import by_id
 from wavespan.schemas.streams.ordering import window_of
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Trace, Window, enclosing
-from wavespan.stages.selection import Selection
+from wavespan.stages.select.selection import Selection
 
 _Kinds = dict[type[Record], Events]
 _OF_A_KERNEL = (Dispatch, Unfinished, Untimed, CounterValue, PcSample)

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from wavespan.schemas.trace import ProcessTrace, Trace
-from wavespan.stages.collective_clock import Offset, Series, offset_between, series_of
-from wavespan.stages.hosts import Host, hosts_of, moved
+from wavespan.stages.clocks.collective_clock import Offset, Series, offset_between, series_of
+from wavespan.stages.clocks.hosts import Host, hosts_of, moved
 
 # Kernels that match only in number, and put two wall clocks further apart, are another job's.
 _LARGEST_CORRECTION_NS = 60 * 10**9

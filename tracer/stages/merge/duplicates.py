@@ -5,34 +5,23 @@ process if they share a record whose start and end agree to the nanosecond.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from wavespan.importers.registry import IMPORTERS, OWN_FORMAT
 from wavespan.schemas.arrow import column, ends_of
 from wavespan.schemas.fields import Record
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch
 from wavespan.schemas.records.host import Call, Marker
 from wavespan.schemas.records.memory import Allocation
 from wavespan.schemas.records.sampling import PcSample
-from wavespan.schemas.trace import ProcessTrace, Trace, Window
-from wavespan.stages.hosts import shift_of
+from wavespan.schemas.trace import FileSet, ProcessTrace, Trace, Window
+from wavespan.stages.clocks.hosts import shift_of
 
 _COMPARED_KINDS = (Dispatch, Copy, Call, Marker, Allocation, PcSample)
 _COMPARED_ROWS = 8  # the earliest of each kind
 
 
-@dataclass
-class Reading:
-    """What one importer made of some files."""
-
-    importer: str
-    paths: list[Path]
-    trace: Trace
-    converted: bool  # written by us from another input
-
-
-_Copy = tuple[Reading, ProcessTrace]
+_Copy = tuple[FileSet, ProcessTrace]
 
 
 def _fingerprints(process: ProcessTrace) -> Iterator[tuple[type[Record], int, int]]:
@@ -63,20 +52,19 @@ def _same_processes(copies: Sequence[_Copy]) -> list[list[_Copy]]:
     return list(groups.values())
 
 
-def _fullest_format(group: list[_Copy]) -> str:
-    def fullness(importer: str) -> tuple[int, int]:
+def _fullest_format(group: list[_Copy]) -> int:
+    def fullness(format: int) -> tuple[int, int]:
         events = [
             item
-            for reading, process in group
-            if reading.importer == importer
+            for files, process in group
+            if files.format == format
             for item in process.events.items()
         ]
         # Some formats hold a counter value per hardware instance, others their sum.
         rows = sum(found.rows for kind, found in events if kind is not CounterValue)
         return len({kind for kind, _ in events}), rows
 
-    present = {reading.importer for reading, _ in group}
-    return max((name for name in IMPORTERS if name in present), key=fullness)
+    return max(sorted({files.format for files, _ in group}), key=fullness)
 
 
 def _holds(process: ProcessTrace, kind: type[Record], start: int, end: int) -> bool:
@@ -98,43 +86,44 @@ def _converted_from(copy: ProcessTrace, original: ProcessTrace) -> bool:
     return not records or any(_holds(original, *record) for record in records)
 
 
-def _doubles(readings: Sequence[Reading]) -> Iterator[tuple[ProcessTrace, Reading]]:
-    """Each process that is to go, with the reading that has it too."""
-    copies = [(reading, process) for reading in readings for process in reading.trace.processes]
+def _doubles(sets: Sequence[FileSet]) -> Iterator[tuple[ProcessTrace, FileSet]]:
+    """Each process that is to go, with the files that has it too."""
+    copies = [(files, process) for files in sets for process in files.trace.processes]
     originals = [copy for copy in copies if not copy[0].converted]
-    for reading, process in copies:
-        if reading.converted:
+    for files, process in copies:
+        if files.converted:
             origins = (other for other, original in originals if _converted_from(process, original))
             if origin := next(origins, None):
                 yield process, origin
-    imported = [copy for copy in copies if copy[0].importer != OWN_FORMAT]
-    if len({reading.importer for reading, _ in imported}) > 1:
+    imported = [copy for copy in copies if copy[0].foreign]
+    if len({files.format for files, _ in imported}) > 1:
         for group in _same_processes(imported):
             best = _fullest_format(group)
-            kept = next(reading for reading, _ in group if reading.importer == best)
-            yield from ((process, kept) for reading, process in group if reading.importer != best)
+            kept = next(files for files, _ in group if files.format == best)
+            yield from ((process, kept) for files, process in group if files.format != best)
 
 
 def _listed(paths: Sequence[Path]) -> str:
     return str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
 
 
-def merged_once(readings: Sequence[Reading]) -> Trace:
-    """The readings as one trace, with a note for each that repeats another."""
-    doubles = {id(process): kept for process, kept in _doubles(readings)}
+def merged_once(sets: Sequence[FileSet]) -> Trace:
+    """The sets as one trace, with a note for each that repeats another."""
+    doubles = {id(process): kept for process, kept in _doubles(sets)}
     merged = Trace()
-    for reading in readings:
-        processes = reading.trace.processes
+    for files in sets:
+        processes = files.trace.processes
         own = [process for process in processes if id(process) not in doubles]
         if len(own) < len(processes):
             kept = next(doubles[id(process)] for process in processes if id(process) in doubles)
             merged.input_notes.append(
-                f"Passed over {'part of ' if own else ''}{_listed(reading.paths)}: "
+                f"Passed over {'part of ' if own else ''}{_listed(files.paths)}: "
                 f"the same run is in {_listed(kept.paths)}."
             )
         if own or not processes:
-            trace = reading.trace
-            merged.extend(Trace(own, trace.input_notes, trace.input_losses, reading.paths))
-        elif not reading.converted:  # an earlier output may be written again
-            merged.files += reading.paths
+            trace = files.trace
+            merged.extend(Trace(own, trace.input_notes, trace.input_losses, files.paths))
+        elif not files.converted:  # an earlier output may be written again
+            merged.files += files.paths
+    merged.files = list(dict.fromkeys(merged.files))
     return merged

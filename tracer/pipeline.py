@@ -1,0 +1,201 @@
+"""The order of the steps from files to an output. No other module puts stages together.
+
+read, complete, merge          `gather`
+demangle, align clocks,
+select, symbolise              `prepare`; `read` and `follow` include it
+derive, write                  `write` and `send`
+"""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from wavespan.capture.follow import Follower
+from wavespan.exporters import OTLP, Derived, format_of, suffix_of
+from wavespan.exporters.options import ExportOptions, ExportReport
+from wavespan.importers import read_files
+from wavespan.schemas.errors import InputError
+from wavespan.schemas.streams.spill import Spill
+from wavespan.schemas.trace import ProcessTrace, Trace
+from wavespan.stages.clocks.align import align_hosts
+from wavespan.stages.clocks.anchor import anchor_clocks
+from wavespan.stages.complete.correlate import correlate
+from wavespan.stages.complete.marker_depth import with_marker_depth
+from wavespan.stages.complete.memory_in_use import with_memory_in_use
+from wavespan.stages.complete.outliers import without_outliers
+from wavespan.stages.complete.sample_dispatches import with_sample_dispatches
+from wavespan.stages.demangle import demangle
+from wavespan.stages.derive.busy import with_busy
+from wavespan.stages.derive.counter_attributes import with_counter_attributes
+from wavespan.stages.derive.gpu_ranges import with_gpu_ranges
+from wavespan.stages.derive.sample_attributes import with_sample_attributes
+from wavespan.stages.merge.duplicates import merged_once
+from wavespan.stages.merge.places import note_places
+from wavespan.stages.select.filters import select
+from wavespan.stages.select.selection import Selection
+from wavespan.stages.select.split import parts, stretches
+from wavespan.stages.symbolise import symbolise
+
+if TYPE_CHECKING:
+    from wavespan.exporters.otlp.delivery import SendReport
+    from wavespan.exporters.otlp.options import SendOptions
+
+_Paths = Iterable[str | os.PathLike[str]]
+
+_EVERYTHING = Selection()
+_COMPLETING = (
+    without_outliers,
+    correlate,
+    with_memory_in_use,
+    with_marker_depth,
+    with_sample_dispatches,
+)
+_DERIVING = {
+    Derived.SAMPLE_COUNTS: with_sample_attributes,
+    Derived.BUSY: with_busy,
+    Derived.GPU_RANGES: with_gpu_ranges,
+    Derived.COUNTER_VALUES: with_counter_attributes,
+}
+
+
+def complete(process: ProcessTrace, spill: Spill) -> ProcessTrace:
+    """Drop what cannot be true, and work out what our own collector would have stored."""
+    for stage in _COMPLETING:
+        process = stage(process, spill)
+    return process
+
+
+def gather(paths: _Paths) -> Trace:
+    """Files and folders as one trace, with the times and names that they hold."""
+    spill = Spill()
+    sets = read_files(map(Path, paths), spill)
+    for each in sets:
+        if each.foreign:
+            each.trace = each.trace.mapped(lambda process: complete(process, spill))
+    note_places(sets)
+    return merged_once(sets)
+
+
+def prepare(trace: Trace, selection: Selection = _EVERYTHING, whole: bool = False) -> Trace:
+    """Names, wall clocks and rank order, then the filters, and what PC samples point at.
+
+    Hosts are aligned only in a `whole` trace: the pieces of a live one would each move differently.
+    """
+
+    def rank_order(process: ProcessTrace) -> tuple[bool, int]:
+        return process.catalogue.process.rank < 0, process.catalogue.process.rank
+
+    trace = dataclasses.replace(trace, processes=sorted(trace.processes, key=rank_order))
+    trace = trace.mapped(demangle)
+    trace = anchor_clocks(align_hosts(trace) if whole else trace, selection.anchor)
+    return select(trace, selection).mapped(symbolise)
+
+
+def read(paths: _Paths, selection: Selection = _EVERYTHING) -> Trace:
+    """Files and folders as one trace, ready for an analysis, `write` or `send`."""
+    return prepare(gather(paths), selection, whole=True)
+
+
+def derive(trace: Trace, needs: Derived) -> Trace:
+    """A prepared trace with the computed data that an output needs."""
+    for derived, stage in _DERIVING.items():
+        if derived in needs:
+            trace = trace.mapped(stage)
+    return trace
+
+
+class News(NamedTuple):
+    """What one look at a live capture found."""
+
+    trace: Trace  # the processes that are new, have new records or have ended
+    idle: list[ProcessTrace]  # the others, unprepared: only their losses and notes may be new
+
+
+@dataclasses.dataclass
+class Feed:
+    """Gives each record of a folder's captures once, while they are written."""
+
+    follower: Follower
+    selection: Selection
+    needs: Derived
+    run_id: str | None
+    _seen: set[str] = dataclasses.field(default_factory=set)
+
+    def poll(self) -> News:
+        """Look again. `follower` then says whether a backlog is left, and where to resume."""
+        found, idle = self.follower.poll(), []
+        changed = dataclasses.replace(found, processes=[])
+        for process in found.processes:
+            catalogue, own = process.catalogue, process.catalogue.process
+            if self.run_id not in (None, own.run_id):
+                continue
+            if self.selection.ranks and own.rank not in self.selection.ranks:
+                continue
+            # Preparing an idle process's thousands of kernels would cost CPU for nothing.
+            is_idle = catalogue.key in self._seen and not (process.events or catalogue.ending)
+            (idle if is_idle else changed.processes).append(process)
+            (self._seen.discard if catalogue.ending else self._seen.add)(catalogue.key)
+        piece = prepare(changed, dataclasses.replace(self.selection, ranks=()))
+        piece.input_notes = found.input_notes  # the filters' notes would speak of this piece alone
+        # A kernel's PC samples may be yet to come, so none are counted.
+        return News(derive(piece, self.needs & ~Derived.SAMPLE_COUNTS), idle)
+
+
+def follow(
+    directory: Path,
+    selection: Selection = _EVERYTHING,
+    needs: Derived = Derived.NOTHING,
+    run_id: str | None = None,
+    position: dict[str, Any] | None = None,
+) -> Feed:
+    """Follow a folder, or one recording in it, from the start or from a follower's position."""
+    return Feed(Follower(directory, position), selection, needs, run_id)
+
+
+def refuse_overwriting(trace: Trace, path: Path) -> None:
+    """Raise if `path` is one of the trace's input files, under any name."""
+    for file in trace.files if path.exists() else ():
+        with contextlib.suppress(OSError):
+            if path.samefile(file):
+                raise InputError(f"{path} is one of the inputs. Choose another name for -o.")
+
+
+def _write_file(trace: Trace, path: Path, options: ExportOptions) -> ExportReport:
+    refuse_overwriting(trace, path)
+    shown = derive(trace, format_of(path).needs)
+    report = format_of(path).export(shown, path, options)
+    known = set(trace.notes)
+    report.notes += [note for note in shown.notes if note not in known]
+    return report
+
+
+def _part_path(path: Path, number: int) -> Path:
+    cut = len(path.name) - len(suffix_of(path))
+    return path.with_name(f"{path.name[:cut]}.part{number:03}{path.name[cut:]}")
+
+
+def write(trace: Trace, path: Path, options: ExportOptions) -> ExportReport:
+    """Write in the format that the name asks for. The report has only new notes and losses."""
+    size = options.part_size
+    windows = stretches(trace, size) if size and format_of(path).splits else []
+    if len(windows) < 2:
+        return _write_file(trace, path, options)
+    report = ExportReport()
+    for number, part in enumerate(parts(trace, windows), 1):
+        written = _write_file(part, _part_path(path, number), options)
+        report.paths += written.paths
+        report.notes += written.notes
+        report.losses += written.losses
+    if (stale := _part_path(path, len(windows) + 1)).exists():
+        report.notes.append(f"{stale.name} and any later parts are from an earlier conversion.")
+    return report
+
+
+def send(trace: Trace, options: "SendOptions") -> "SendReport":
+    """Send over OTLP. Bad settings raise `InputError`; a failure to deliver is reported."""
+    from wavespan.exporters.otlp import delivery
+
+    return delivery.send(derive(trace, OTLP.needs), options)

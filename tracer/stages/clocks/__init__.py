@@ -1,0 +1,1 @@
+"""Puts all processes on one clock, and gives that clock a wall time."""

@@ -1,0 +1,1 @@
+"""Adds what an output shows and no capture stores."""

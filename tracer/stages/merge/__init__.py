@@ -1,0 +1,1 @@
+"""Makes one trace of several inputs."""

@@ -1,0 +1,1 @@
+"""Keeps the part of a trace that the user asks for."""
