@@ -16,8 +16,8 @@ from support.cli import wavespan
 from support.timelines import every_kind, for_display
 from support.trace_processor import open_trace
 from wavespan import pipeline
-from wavespan.cli.summary_tables import SECTIONS
 from wavespan.exporters.perfetto.protos import pb
+from wavespan.reports.summary_tables import SECTIONS
 from wavespan.schemas.arrow import make_batch
 from wavespan.schemas.fields import fields_of
 from wavespan.schemas.wspan.writer import SectionWriter

@@ -37,12 +37,12 @@ def packages(modules):
 def test_the_list_of_verbs_imports_none_of_them(variables):
     modules = imported_by("main()", "--help", **variables)
     assert packages(modules) == {"click", "wavespan"}
-    assert not modules & {f"wavespan.cli.{verb}" for verb in VERBS}
+    assert not modules & {f"wavespan.cli.verbs.{verb}" for verb in VERBS}
 
 
 def test_the_verbs_import_only_click_until_they_run():
     modules = imported_by("for verb in sys.argv[1:]: cli.get_command(None, verb)", *VERBS)
-    assert modules >= {f"wavespan.cli.{verb}" for verb in VERBS}
+    assert modules >= {f"wavespan.cli.verbs.{verb}" for verb in VERBS}
     assert packages(modules) == {"click", "wavespan"}
 
 

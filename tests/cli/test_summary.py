@@ -11,7 +11,7 @@ from support.cli import WAVESPAN, run, wavespan, wavespan_process
 from support.sketches import kernel_csv
 from support.timelines import every_kind
 from wavespan.analysis.summary import summarise
-from wavespan.cli.summary_tables import SECTIONS, print_summary
+from wavespan.reports.summary_tables import SECTIONS, print_summary
 
 ODD_NAMES = ["=cmd|'/C calc'!A0", "\x1b]0;title\x07[bold]x", 'a;"b",\nc', "核" * 3000]
 

@@ -3,7 +3,7 @@
 import click
 import pytest
 
-from wavespan.cli.values import DURATION, MOMENT, PATTERN, SIZE
+from wavespan.cli.options.values import DURATION, MOMENT, PATTERN, SIZE
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import re
 
 from toolchain import ROOT
 from wavespan.cli import cli
-from wavespan.cli.rocprofv3_flags import ADVICE, TRACES
+from wavespan.cli.options.rocprofv3 import ADVICE, TRACES
 
 ROCPROFV3 = (ROOT / "docs" / "from-rocprofv3.md").read_text()
 

@@ -1,4 +1,4 @@
-"""The `wavespan` command. Each verb is a module here with a click command named `command`."""
+"""The `wavespan` command. It loads a verb only when that runs."""
 
 import errno
 import importlib
@@ -48,7 +48,7 @@ class _Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _VERBS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"{__name__}.verbs.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from wavespan.cli.summary_tables import kernel_column
-from wavespan.cli.tables import Column, Rows, print_line, print_table
-from wavespan.cli.terminal import counted, printable
+from wavespan.reports.summary_tables import kernel_column
+from wavespan.reports.tables import Column, Rows, print_line, print_table
+from wavespan.reports.wording import counted, printable
 
 _HOT_SHARE = 0.05
 _FIGURES = (Column("Samples", "samples"), Column("Share", "share", "{:.1%}".format))

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
+from wavespan.cli.options.inputs import input_paths, read_trace, selection_options, show_remarks
 from wavespan.cli.progress import activity
-from wavespan.cli.summary_tables import SECTIONS, print_summary
-from wavespan.cli.tables import print_csv, print_json, top_option
+from wavespan.reports.summary_tables import SECTIONS, print_summary
+from wavespan.reports.tables import print_csv, print_json, top_option
 from wavespan.stages.select.selection import Selection
 
 

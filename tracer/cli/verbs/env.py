@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from wavespan.cli.recording_options import loading_options, recording_options
+from wavespan.cli.options.recording import loading_options, recording_options
 from wavespan.cli.terminal import say
 from wavespan.launch.environment import collector_variables
 from wavespan.launch.folders import is_remote

@@ -1,6 +1,21 @@
-"""Quantities as people read them."""
+"""Texts and quantities as people read them."""
 
+import re
 from collections.abc import Sequence
+
+# Control and direction-override characters, and the stand-ins for bytes that were not UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from a trace, on one line and unable to control the terminal."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as `1 copy` or `1,200 processes`."""
+    plural = {"copy": "copies", "process": "processes"}.get(noun, f"{noun}s")
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def _scaled(amount: float, units: Sequence[str], step: int) -> str:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
-from wavespan.cli.otlp_options import otlp_options
+from wavespan.cli.options.inputs import input_paths, read_trace, selection_options, show_remarks
+from wavespan.cli.options.otlp import otlp_options
 from wavespan.cli.progress import watched
 from wavespan.cli.terminal import say
 from wavespan.exporters.otlp.destination import destinations

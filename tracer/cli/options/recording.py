@@ -9,8 +9,8 @@ import click
 from click.core import ParameterSource
 
 from wavespan.cli.options import Verb, listed, stacked
-from wavespan.cli.rocprofv3_flags import rocprofv3_flags, take_categories
-from wavespan.cli.values import DURATION, PATTERN, SIZE
+from wavespan.cli.options.rocprofv3 import rocprofv3_flags, take_categories
+from wavespan.cli.options.values import DURATION, PATTERN, SIZE
 from wavespan.launch.placeholders import default_output
 from wavespan.launch.settings import ALL_CATEGORIES, DEFAULT_CATEGORIES, Settings
 

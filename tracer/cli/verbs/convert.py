@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from wavespan.cli.export_options import check_outputs, export_options
-from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
+from wavespan.cli.options.export import check_outputs, export_options
+from wavespan.cli.options.inputs import input_paths, read_trace, selection_options, show_remarks
 from wavespan.cli.progress import watched
 from wavespan.cli.terminal import say
 from wavespan.exporters.options import ExportOptions
@@ -56,8 +56,8 @@ def command(
       .wspan                 a packed capture
     """
     check_outputs(outputs, export)
-    from wavespan.analysis.units import size_text
     from wavespan.pipeline import refuse_overwriting, write
+    from wavespan.reports.wording import size_text
 
     trace = read_trace(inputs, selection)
     for output in outputs:

@@ -8,12 +8,19 @@ from typing import Any
 
 import click
 
-from wavespan.analysis.units import duration_text
-from wavespan.cli.inputs import read_trace, selection_options, show_remarks
-from wavespan.cli.summary_tables import kernel_column
-from wavespan.cli.tables import Column, print_csv, print_json, print_line, print_table, top_option
+from wavespan.cli.options.inputs import read_trace, selection_options, show_remarks
+from wavespan.cli.options.values import DURATION
 from wavespan.cli.terminal import say
-from wavespan.cli.values import DURATION
+from wavespan.reports.summary_tables import kernel_column
+from wavespan.reports.tables import (
+    Column,
+    print_csv,
+    print_json,
+    print_line,
+    print_table,
+    top_option,
+)
+from wavespan.reports.wording import duration_text
 from wavespan.schemas.errors import InputError
 from wavespan.stages.select.selection import Selection
 

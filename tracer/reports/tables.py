@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import click
 
 from wavespan.cli.options import Verb
-from wavespan.cli.terminal import printable
+from wavespan.reports.wording import printable
 
 Rows = Sequence[Mapping[str, Any]]
 

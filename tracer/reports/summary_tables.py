@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from wavespan.analysis.units import duration_text, size_text
-from wavespan.cli.tables import Column, print_line, print_table
-from wavespan.cli.terminal import counted, printable
+from wavespan.reports.tables import Column, print_line, print_table
+from wavespan.reports.wording import counted, duration_text, printable, size_text
 
 Summary = Mapping[str, Any]
 

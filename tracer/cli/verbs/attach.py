@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from wavespan.cli.closing import report, tell
-from wavespan.cli.otlp_options import live_options
-from wavespan.cli.recording_options import recording_options
+from wavespan.cli.options.otlp import live_options
+from wavespan.cli.options.recording import recording_options
 from wavespan.exporters.otlp.options import SendOptions
 from wavespan.launch.application import exit_like
 from wavespan.launch.attachment import Attachment, check_attachable

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from wavespan.cli.options import Verb, stacked
-from wavespan.cli.values import DURATION, SIZE
+from wavespan.cli.options.values import DURATION, SIZE
 from wavespan.exporters.otlp.options import PROTOCOLS, REQUEST_BYTES, SendOptions
 
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from wavespan.cli.options import Verb, listed, stacked
-from wavespan.cli.terminal import counted, printable, say
-from wavespan.cli.values import DURATION, MOMENT, PATTERN
+from wavespan.cli.options.values import DURATION, MOMENT, PATTERN
+from wavespan.cli.terminal import say
+from wavespan.reports.wording import counted, printable
 from wavespan.stages.select.selection import Anchor, Selection
 
 if TYPE_CHECKING:

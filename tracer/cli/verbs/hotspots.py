@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from wavespan.cli.hotspot_tables import VIEWS, print_hotspots, print_listing
-from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
+from wavespan.cli.options.inputs import input_paths, read_trace, selection_options, show_remarks
 from wavespan.cli.progress import activity
-from wavespan.cli.tables import print_json, top_option
+from wavespan.reports.hotspot_tables import VIEWS, print_hotspots, print_listing
+from wavespan.reports.tables import print_json, top_option
 from wavespan.stages.select.selection import Selection
 
 

@@ -1,4 +1,4 @@
-"""What the modules that define options share."""
+"""The options that several verbs share."""
 
 import functools
 from collections.abc import Callable, Iterable

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from wavespan.cli.inputs import input_paths, read_trace, selection_options, show_remarks
+from wavespan.cli.options.inputs import input_paths, read_trace, selection_options, show_remarks
 from wavespan.cli.progress import watched
 from wavespan.cli.terminal import say
 from wavespan.exporters.options import ExportOptions

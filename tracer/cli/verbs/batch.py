@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING
 import click
 
 from wavespan.batch.job import SEND, Runner, Settings
-from wavespan.cli.export_options import check_outputs, export_options
-from wavespan.cli.inputs import selection_options
 from wavespan.cli.options import listed
-from wavespan.cli.otlp_options import otlp_options
+from wavespan.cli.options.export import check_outputs, export_options
+from wavespan.cli.options.inputs import selection_options
+from wavespan.cli.options.otlp import otlp_options
 from wavespan.cli.progress import activity, steps
-from wavespan.cli.terminal import counted, printable, say
+from wavespan.cli.terminal import say
 from wavespan.exporters import FORMATS
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.destination import destinations
 from wavespan.exporters.otlp.options import Policy, SendOptions
+from wavespan.reports.wording import counted, printable
 from wavespan.schemas.errors import OutputError
 from wavespan.stages.select.selection import Selection
 

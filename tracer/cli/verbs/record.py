@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from wavespan.cli.closing import report, tell
-from wavespan.cli.otlp_options import live_options
-from wavespan.cli.recording_options import loading_options, recording_options
+from wavespan.cli.options.otlp import live_options
+from wavespan.cli.options.recording import loading_options, recording_options
 from wavespan.exporters.otlp.options import SendOptions
 from wavespan.launch.application import Application, exit_like
 from wavespan.launch.environment import program_environment

@@ -1,0 +1,1 @@
+"""Shows the rows of analyses to people and to programs."""
