@@ -38,14 +38,20 @@ foreach name, pattern : {
   sources += {name: files(run_command(python, '-c', glob, pattern, check: true).stdout().split())}
 endforeach
 
-schema_header = []
-if fs.is_file('schemas/generate.py')
-  schema_header = custom_target(
-    output: 'wavespan_schema.h',
-    command: [python, '-B', files('schemas/generate.py'), 'header', '@OUTPUT@'],
-    depend_files: sources['schemas'],
-  )
-endif
+generate = [python, '-B', files('schemas/generate.py')]
+schema_header = custom_target(
+  output: 'wavespan_schema.h',
+  command: [generate, 'header', '@OUTPUT@'],
+  depend_files: sources['schemas'],
+)
+custom_target(
+  output: '_categories.py',
+  command: [generate, 'categories', '@OUTPUT@'],
+  depend_files: sources['schemas'],
+  install: true,
+  install_dir: package,
+  install_tag: 'python-runtime',
+)
 
 compile_args = [
   '-DWAVESPAN_VERSION="@0@"'.format(meson.project_version()),

@@ -10,7 +10,7 @@ import cffi
 import numpy as np
 import pyarrow as pa
 
-from wavespan.exporters.presentation.spans import Column, Type
+from wavespan.exporters.presentation.spans import Attribute, Type
 from wavespan.schemas.arrow import Array, text_offsets
 from wavespan.schemas.errors import OutputError
 
@@ -86,7 +86,7 @@ class Columns:
         self._held.append(ffi.from_buffer(f"{ctype}[]", memory))
         return self._held[-1]
 
-    def column(self, column: Column, key: bytes = b"") -> dict[str, Any]:
+    def column(self, column: Attribute, key: bytes = b"") -> dict[str, Any]:
         """The descriptor of a column whose attribute key is encoded as `key`."""
         fields = {
             "type": column.type,

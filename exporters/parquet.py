@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from wavespan.exporters.options import ExportOptions, ExportReport
 from wavespan.exporters.output import atomic_output
 from wavespan.exporters.tables import flat_batches, flat_schema
-from wavespan.schemas.categories import CATEGORY_OF_KIND
+from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.trace import Trace
 
 # They rise steadily, so their differences are small.
@@ -19,7 +19,7 @@ _RISING = ("start_ns", "end_ns", "time", "launch_ns", "id", "correlation")
 def export(trace: Trace, path: Path, options: ExportOptions) -> ExportReport:
     """Notes and losses are in the file's metadata, as JSON under `wavespan`."""
     present = {kind for process in trace.processes for kind in process.events}
-    kinds = [kind for kind in CATEGORY_OF_KIND if kind in present]
+    kinds = [kind for kind in EVENT_KINDS if kind in present]
     schema = flat_schema(kinds)
     rising = [name for name in _RISING if name in schema.names]
     with (

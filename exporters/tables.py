@@ -18,12 +18,9 @@ from wavespan.schemas.arrow import (
     to_arrow,
 )
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.categories import CATEGORY_OF_KIND
-from wavespan.schemas.fields import Field, Record, fields_of
-from wavespan.schemas.records.driver import KfdEvent, Telemetry
-from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch, Unfinished
-from wavespan.schemas.records.host import Call, Collective, Marker
-from wavespan.schemas.records.memory import Allocation, Scratch
+from wavespan.schemas.fields import Event, Field, fields_of
+from wavespan.schemas.records.gpu import CounterValue, Direction, Dispatch, Unfinished
+from wavespan.schemas.records.host import Collective
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.trace import ProcessTrace
 
@@ -43,21 +40,7 @@ _COMMON = pa.schema(
     ]
 )
 
-# The field whose text is a record's `name`.
-_NAMED_BY: dict[type[Record], str] = {
-    Dispatch: "kernel",
-    Copy: "direction",
-    Call: "name",
-    Collective: "name",
-    Marker: "text",
-    Allocation: "operation",
-    Scratch: "operation",
-    KfdEvent: "event",
-    Telemetry: "metric",
-    PcSample: "kernel",
-    CounterValue: "name",
-}
-_RENAMED: dict[tuple[type[Record], str], str] = {
+_RENAMED: dict[tuple[type[Event], str], str] = {
     (Collective, "rank"): "communicator_rank",
     **{(PcSample, f"workgroup_{axis}"): f"workgroup_id_{axis}" for axis in "xyz"},
 }
@@ -137,10 +120,10 @@ class _Flattener:
         offsets = np.array([clock.unix - clock.boot for clock in clocks], np.int64)
         return nullable(starts + offsets[latest], starts > 0).view(_COMMON.field("time").type)
 
-    def _common(self, kind: type[Record], batch: pa.RecordBatch) -> _Columns:
+    def _common(self, kind: type[Event], batch: pa.RecordBatch) -> _Columns:
         starts, ends, process = column(batch, "start"), ends_of(batch), self._catalogue.process
         zeros = np.zeros(batch.num_rows, np.int64)
-        words, field = CATEGORY_OF_KIND[kind]
+        words, field, _ = kind.CATEGORY
         ended = (starts > 0) & (kind is not Unfinished)
         return {
             "category": _Words(dict(enumerate(words)))(column(batch, field) if field else zeros),
@@ -154,7 +137,7 @@ class _Flattener:
         }
 
     def _resolved(
-        self, kind: type[Record], batch: pa.RecordBatch, field: Field, key: str
+        self, kind: type[Event], batch: pa.RecordBatch, field: Field, key: str
     ) -> pa.Array:
         if field.scalar.name == "text":
             return batch.column(field.name).dictionary_encode()
@@ -173,10 +156,9 @@ class _Flattener:
             return nullable(values, values != -1)
         return nullable(values, values != 0) if key in _ZERO_IS_UNKNOWN else to_arrow(values)
 
-    def columns(self, kind: type[Record], batch: pa.RecordBatch) -> _Columns:
+    def columns(self, kind: type[Event], batch: pa.RecordBatch) -> _Columns:
         """The columns that this kind has values for."""
         columns = self._common(kind, batch)
-        named_by = next(name for base, name in _NAMED_BY.items() if issubclass(kind, base))
         for field in fields_of(kind):
             values = column(batch, field.name) if field.scalar.name != "text" else np.empty(0)
             if field.name == "trace_high":
@@ -191,7 +173,9 @@ class _Flattener:
             elif field.name not in _LEFT_OUT:
                 key = _RENAMED.get((kind, field.name), field.name)
                 resolved = self._resolved(kind, batch, field, key)
-                key = "name" if key == named_by else key + "_ns" * (field.scalar.name == "time")
+                key = (
+                    "name" if key == kind.NAMED_BY else key + "_ns" * (field.scalar.name == "time")
+                )
                 columns[key] = resolved
         if issubclass(kind, Dispatch):
             columns["agent"] = self._agent_of_queue(column(batch, "queue"))
@@ -199,7 +183,7 @@ class _Flattener:
         return columns
 
 
-def flat_schema(kinds: Sequence[type[Record]]) -> pa.Schema:
+def flat_schema(kinds: Sequence[type[Event]]) -> pa.Schema:
     """The columns that all records have, and then those of these kinds."""
     types = dict(zip(_COMMON.names, _COMMON.types, strict=True))
     for kind in kinds:
@@ -209,7 +193,7 @@ def flat_schema(kinds: Sequence[type[Record]]) -> pa.Schema:
 
 
 def flat_batches(
-    process: ProcessTrace, kinds: Sequence[type[Record]], schema: pa.Schema
+    process: ProcessTrace, kinds: Sequence[type[Event]], schema: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
     """The process's records, kind by kind. `schema` must come from these kinds, or more."""
     flattener = _Flattener(process.catalogue)

@@ -31,6 +31,20 @@ _TABLES: dict[type[Record], str] = {
     Location: "locations",
     Loss: "losses",
 }
+# The catalogue's table that a field of this name refers to, in any kind.
+TABLE_OF_FIELD = {
+    "kernel": "kernels",
+    "queue": "queues",
+    "stream": "streams",
+    "thread": "threads",
+    "agent": "agents",
+    "source": "agents",
+    "destination": "agents",
+    "name": "names",
+    "detail": "names",
+    "location": "locations",
+    "code_object": "code_objects",
+}
 _HIGHEST_COUNT = 2**64 - 1  # that a capture can store
 
 

@@ -9,8 +9,9 @@ import functools
 import re
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
+_Kind = TypeVar("_Kind", bound=type)
 _Result = TypeVar("_Result")
 
 
@@ -67,9 +68,38 @@ class Record:
     KIND: ClassVar[int]  # stored in every block, so never reused
 
 
-def per_kind(compute: Callable[[type[Record]], _Result]) -> Callable[[type[Record]], _Result]:
+class Category(NamedTuple):
+    """The word by which users choose and count a kind, or a word for each value of a byte."""
+
+    words: tuple[str, ...]
+    field: str | None
+    recorded: tuple[str, ...]  # the words that `record --trace` takes
+
+    @classmethod
+    def called(cls, word: str, recorded: bool = True) -> "Category":
+        """One word for the whole kind."""
+        return cls((word,), None, (word,) if recorded else ())
+
+
+class Track(NamedTuple):
+    """Where a kind's spans are drawn."""
+
+    of: Literal["thread", "queue", "agent"]  # the field that says whose track it is
+    name: str = ""  # of a track of its own under that; empty to share the owner's
+
+
+class Event(Record):
+    """Base of the kinds that have a `start`, and unless they are instants an `end`."""
+
+    __slots__ = ()
+    CATEGORY: ClassVar[Category]
+    NAMED_BY: ClassVar[str]  # the field that names a record; empty to use the category
+    TRACK: ClassVar[Track | None]  # None if each exporter has its own way to show the kind
+
+
+def per_kind(compute: Callable[[_Kind], _Result]) -> Callable[[_Kind], _Result]:
     """`functools.cache`, which the type checker does not accept for classes."""
-    return typing.cast("Callable[[type[Record]], _Result]", functools.cache(compute))
+    return typing.cast("Callable[[_Kind], _Result]", functools.cache(compute))
 
 
 def kind_name(kind: type[Record]) -> str:

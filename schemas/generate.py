@@ -1,4 +1,4 @@
-"""Write a file that derives from the record kinds: `generate.py header|tables OUT`."""
+"""Write a file that derives from the record kinds: `generate.py header|categories|tables OUT`."""
 
 import importlib
 import sys
@@ -12,8 +12,13 @@ def main() -> None:
     sys.path[0] = str(folder.parent)
     sys.dont_write_bytecode = True
     render = importlib.import_module(f"{folder.name}.render")
-    text = {"header": render.cpp_header, "tables": render.markdown_tables}[what]()
-    Path(output).write_text(text, encoding="utf-8")
+    text = {
+        "header": render.cpp_header,
+        "categories": render.python_categories,
+        "tables": render.markdown_tables,
+    }[what]().encode()
+    if not (Path(output).exists() and Path(output).read_bytes() == text):  # or all is built again
+        Path(output).write_bytes(text)
 
 
 if __name__ == "__main__":

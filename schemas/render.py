@@ -1,10 +1,11 @@
-"""What derives from the record kinds: the C++ header and the format page's tables."""
+"""What derives from the record kinds: the C++ header, a list of categories and their page."""
 
 import inspect
 import json
 import re
 
-from .fields import Choice, Field, Record, fields_of, kind_name, row_size
+from . import categories
+from .fields import Choice, Event, Field, Record, fields_of, kind_name, row_size
 from .records import DERIVED_KINDS, STORED_KINDS
 from .wspan.description import describe_kinds
 
@@ -12,8 +13,10 @@ _HEADER_START = """\
 // Generated from schemas/ by schemas/generate.py.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 namespace wavespan::schema {
 
@@ -30,8 +33,12 @@ def _choices() -> list[type[Choice]]:
     return [choices for choices in dict.fromkeys(used) if choices]
 
 
+def _cpp_constant(word: str) -> str:
+    return "k" + word.title().replace("_", "")
+
+
 def _cpp_enum(choices: type[Choice]) -> str:
-    members = "".join(f"  k{m.name.title().replace('_', '')} = {m.value},\n" for m in choices)
+    members = "".join(f"  {_cpp_constant(m.name)} = {m.value},\n" for m in choices)
     return f"enum class {choices.__name__} : std::uint8_t {{\n{members}}};\n"
 
 
@@ -45,7 +52,7 @@ def _cpp_member(kind: type[Record], field: Field) -> str:
 def _cpp_struct(kind: type[Record]) -> str:
     name, fields = kind.__name__, fields_of(kind)
     body = f"  static constexpr std::uint16_t kKind = {kind.KIND};\n"
-    if kind.__base__ is not Record and kind.__base__:
+    if kind.__base__ and kind.__base__ not in (Record, Event):
         return f"struct {name} : {kind.__base__.__name__} {{\n{body}}};\n"
     # Explicit padding, so that no stray byte of the application's stack reaches a capture.
     used = 0
@@ -62,6 +69,23 @@ def _cpp_struct(kind: type[Record]) -> str:
     return f"struct {name} {{\n{body}}};\n{checks}"
 
 
+def _cpp_categories() -> str:
+    bits = {word: 1 << place for place, word in enumerate(categories.RECORDED)}
+    bits["default"] = sum(bits[word] for word in categories.DEFAULT)
+    bits["all"] = sum(bits[word] for word in categories.ALL)
+    names = ", ".join(map(json.dumps, categories.RECORDED))
+    return (
+        "namespace wavespan::category {\n"
+        + "".join(
+            f"inline constexpr std::uint32_t {_cpp_constant(word)} = {mask:#x};\n"
+            for word, mask in bits.items()
+        )
+        + f"inline constexpr std::array<std::string_view, {len(categories.RECORDED)}> "
+        f"kNames{{{names}}};  // by bit\n"
+        "}  // namespace wavespan::category\n"
+    )
+
+
 def cpp_header() -> str:
     """A struct per stored kind, and the description that a capture carries of them."""
     description = json.dumps(describe_kinds(), separators=(",", ":"))
@@ -72,13 +96,23 @@ def cpp_header() -> str:
             *map(_cpp_struct, STORED_KINDS),
             f'inline constexpr char kDescription[] = R"json({description})json";\n',
             "}  // namespace wavespan::schema\n",
+            _cpp_categories(),
         ]
+    )
+
+
+def python_categories() -> str:
+    """A module for `record`, whose start would take a third longer if it imported the kinds."""
+    return (
+        "# Generated from schemas/ by schemas/generate.py.\n"
+        f"DEFAULT_CATEGORIES: tuple[str, ...] = {categories.DEFAULT!r}\n"
+        f"ALL_CATEGORIES: tuple[str, ...] = {categories.ALL!r}\n"
     )
 
 
 def _table(kind: type[Record]) -> str:
     title = f"### `{kind_name(kind)}` (kind {kind.KIND})\n\n{inspect.getdoc(kind)}"
-    if kind.__base__ is not Record and kind.__base__:
+    if kind.__base__ and kind.__base__ not in (Record, Event):
         return f"{title} Its fields are those of `{kind_name(kind.__base__)}`.\n"
     comments = dict(re.findall(r"^    (\w+): .*  # (.*)$", inspect.getsource(kind), re.MULTILINE))
     lines = [title, "", "| Field | Type | Meaning |", "|---|---|---|"]

@@ -8,7 +8,10 @@ import zstandard
 from support.cli import WAVESPAN, run
 from support.sketches import kernel_csv
 from wavespan.schemas.arrow import make_batch
-from wavespan.schemas.records import Clock, Dispatch, Marker, Name
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.host import Marker
+from wavespan.schemas.records.identity import Name
+from wavespan.schemas.records.run import Clock
 from wavespan.schemas.wspan.blocks import MOST_ROWS, Encoding, Header, frame
 from wavespan.schemas.wspan.writer import SectionWriter, pack_batch
 

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from wavespan.analysis.summary import summarise
 from wavespan.exporters.tables import flat_batches, flat_schema
-from wavespan.schemas.categories import CATEGORIES, CATEGORY_OF_KIND
+from wavespan.schemas.categories import CATEGORIES
+from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.trace import Trace
 from wavespan.stages.select.filters import of_categories
 
@@ -19,7 +20,7 @@ class LoadedTrace(Trace):
         """Stream a category's records, for a trace too big to hold. It can be read once."""
         if category not in CATEGORIES:
             raise ValueError(f"{category!r} is none of {', '.join(CATEGORIES)}")
-        kinds = [kind for kind, its in CATEGORY_OF_KIND.items() if category in its.words]
+        kinds = [kind for kind in EVENT_KINDS if category in kind.CATEGORY.words]
         schema = flat_schema(kinds)
 
         def read() -> Iterator[pa.RecordBatch]:

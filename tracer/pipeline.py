@@ -126,7 +126,7 @@ class Feed:
 
     def poll(self) -> News:
         """Look again. `follower` then says whether a backlog is left, and where to resume."""
-        found, idle = self.follower.poll(), []
+        found, idle = self.follower.poll(), list[ProcessTrace]()
         changed = dataclasses.replace(found, processes=[])
         for process in found.processes:
             catalogue, own = process.catalogue, process.catalogue.process

@@ -16,7 +16,7 @@ import pyarrow as pa
 from opentelemetry.trace import SpanContext, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from wavespan.schemas.arrow import Array, column
+from wavespan.schemas.arrow import Array, column, ends_of
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record
 from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
@@ -165,7 +165,7 @@ class Identity:
         if family is Family.CALLS and column(batch, "correlation").all():
             return _with_repeats_told_apart(self._call_ids(column(batch, "correlation"), start))
         seed = _mix(self._seed, kind.KIND)
-        times = (start - self._origin, column(batch, "end") - start)
+        times = (start - self._origin, ends_of(batch) - start)
         ids = _mix(seed, *times, *(column(batch, name) for name in fields))
         if family is Family.CALLS:
             correlation = column(batch, "correlation")

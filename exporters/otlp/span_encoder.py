@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wavespan.exporters import native
-from wavespan.exporters.presentation.spans import Column, Spans, Table, Type, numbers
+from wavespan.exporters.presentation.spans import Attribute, EntryTable, Spans, Type, numbers
 from wavespan.schemas.arrow import Array, text_offsets
 
 from .body import Piece
@@ -41,7 +41,7 @@ class _EncodedTable:
     Entries have slots in the order of first use, so that fragments do not grow with the ids.
     """
 
-    def __init__(self, table: Table, syntax: Syntax, policy: Policy) -> None:
+    def __init__(self, table: EntryTable, syntax: Syntax, policy: Policy) -> None:
         self._table, self._syntax, self._policy = table, syntax, policy
         self._slot_of_id: Array = np.zeros(0, np.uint32)  # 0 until the id is used
         self._entries: list[list[bytes]] = [[]]  # by slot: the name, then the attributes
@@ -102,7 +102,7 @@ class SpanEncoder:
     def __init__(self, packer: RequestPacker, policy: Policy) -> None:
         self._packer, self._policy = packer, policy
         self._library = native.library("otlp")
-        self._tables: dict[Table, _EncodedTable] = {}
+        self._tables: dict[EntryTable, _EncodedTable] = {}
 
     def encode(self, placed: PlacedSpans, groups: Iterable[tuple[Origin, Array]]) -> int:
         """Add each group's rows under its origin. Returns how many spans had to be shortened."""
@@ -134,7 +134,7 @@ class SpanEncoder:
         shortened = np.zeros(len(placed.start), np.bool_)
         names, attributes = [], []
         if spans.names is not None:
-            names.append(memory.column(Column("", Type.TEXT, spans.names)))
+            names.append(memory.column(Attribute("", Type.TEXT, spans.names)))
         for ids, table in spans.lookups:
             if table not in self._tables:
                 self._tables[table] = _EncodedTable(table, syntax, policy)

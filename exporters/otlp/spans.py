@@ -8,15 +8,14 @@ import pyarrow as pa
 
 from wavespan.exporters.presentation.kinds import SPAN_KINDS, Presenter
 from wavespan.exporters.presentation.labels import queue_label
-from wavespan.exporters.presentation.spans import Entry, Lookup, Spans, Table
-from wavespan.schemas.arrow import Array, column
-from wavespan.schemas.fields import Record
+from wavespan.exporters.presentation.spans import Entry, EntryTable, Lookup, Spans
+from wavespan.schemas.arrow import Array, column, defaults_of, ends_of
+from wavespan.schemas.fields import Event
 from wavespan.schemas.records import DERIVED_KINDS
 from wavespan.schemas.records.driver import KfdEvent
 from wavespan.schemas.records.gpu import Copy, Unfinished
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Queue
-from wavespan.schemas.records.memory import Scratch
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.trace import ProcessTrace
 
@@ -29,7 +28,6 @@ from .span_encoder import PlacedSpans, SpanEncoder
 from .wall_clock import WallClock
 
 SENT_KINDS = tuple(kind for kind in SPAN_KINDS if kind not in DERIVED_KINDS)
-_AGENT_TRACKS: dict[type[Record], str] = {Copy: "copies", Scratch: "scratch", KfdEvent: "driver"}
 
 
 def grouped(keys: Array, rows: Array) -> Iterator[tuple[int, Array]]:
@@ -55,8 +53,8 @@ class ProcessSpans:
         self._origins = Origins(catalogue, packer.syntax, policy.command_line)
         self._presenter = Presenter(catalogue)
         self._encoder = SpanEncoder(packer, policy)
-        self._queues = Table(self._queue)
-        self._threads = Table(self._thread)
+        self._queues = EntryTable(self._queue)
+        self._threads = EntryTable(self._thread)
         self._thread_ids = np.array(sorted({0, *catalogue.threads}), np.uint32)
         self.left_out: Counter[str] = Counter()
         self.shortened = 0
@@ -81,7 +79,7 @@ class ProcessSpans:
         for span in part_roots(self._identity, self._state, parts):
             self._packer.add_message(self._origins.of(), span)
 
-    def _add(self, kind: type[Record], batch: pa.RecordBatch) -> None:
+    def _add(self, kind: type[Event], batch: pa.RecordBatch) -> None:
         placement = self._identity.place(kind, batch)
         start, end = self._unix_times(batch)
         self._state.cover(int(start.min()), int(end.max()))
@@ -95,7 +93,7 @@ class ProcessSpans:
         self._close(self._state.cover_parts(placement.part[rows], start[rows], end[rows]))
 
     def _unix_times(self, batch: pa.RecordBatch) -> tuple[Array, Array]:
-        start, end = column(batch, "start"), column(batch, "end")
+        start, end = column(batch, "start"), ends_of(batch)
         when = start
         if "launch" in batch.schema.names and self._clock.steps:
             # A step between a launch and its kernel must not put the kernel first.
@@ -104,7 +102,7 @@ class ProcessSpans:
         unix = np.maximum(start + self._clock.offsets(when), 0)
         return unix, unix + (end - start)
 
-    def _kept(self, kind: type[Record], duration: Array, placement: Placement) -> Array:
+    def _kept(self, kind: type[Event], duration: Array, placement: Placement) -> Array:
         policy = self._policy
         kept: Array = np.ones(len(duration), np.bool_)
         if policy.sample_ratio < 1:
@@ -117,7 +115,7 @@ class ProcessSpans:
         self.left_out["not_sampled"] += len(kept) - int(np.count_nonzero(kept))
         if policy.min_span_ns and kind is not Unfinished:
             short = kept & (duration < policy.min_span_ns)
-            if kind in (Marker, KfdEvent):
+            if kind in (Marker, KfdEvent) or "end" not in defaults_of(kind):
                 short &= duration != 0  # marks and faults have no duration to judge them by
             self.left_out["shorter_than_min_span"] += int(short.sum())
             kept &= ~short
@@ -132,7 +130,7 @@ class ProcessSpans:
             attributes={"thread.id": thread.id, "thread.name": thread.name} if thread else {}
         )
 
-    def _with_track(self, kind: type[Record], batch: pa.RecordBatch, spans: Spans) -> Spans:
+    def _with_track(self, kind: type[Event], batch: pa.RecordBatch, spans: Spans) -> Spans:
         """Add the queue or thread, for which OTLP has no track."""
         if "queue" in batch.schema.names:
             track = Lookup(column(batch, "queue"), self._queues)
@@ -145,12 +143,14 @@ class ProcessSpans:
         return spans._replace(lookups=[spans.lookups[0], track, *spans.lookups[1:]])
 
     def _groups(
-        self, kind: type[Record], batch: pa.RecordBatch, rows: Array
+        self, kind: type[Event], batch: pa.RecordBatch, rows: Array
     ) -> Iterator[tuple[Origin, Array]]:
-        if kind in _AGENT_TRACKS:
+        assert kind.TRACK
+        owner, name = kind.TRACK
+        if owner == "agent":
             for agent, members in grouped(column(batch, "agent"), rows):
-                yield self._origins.of(agent, _AGENT_TRACKS[kind]), members
-        elif "queue" in batch.schema.names:
+                yield self._origins.of(agent, name), members
+        elif owner == "queue":
             for index, members in grouped(column(batch, "queue"), rows):
                 queue = self._catalogue.queues.get(index, Queue())
                 yield self._origins.of(queue.agent, queue_label(queue)), members

@@ -14,11 +14,11 @@ from wavespan.schemas.records.memory import Allocation, Scratch
 from wavespan.schemas.trace import ProcessTrace
 
 from .encoder import Rows, Shape
-from .layout import Layout
+from .layout import ProcessTracks
 from .tracks import translate, translate_pairs
 
 
-def counters(process: ProcessTrace, layout: Layout) -> Iterator[Rows]:
+def counters(process: ProcessTrace, layout: ProcessTracks) -> Iterator[Rows]:
     """All of a process's counter values."""
     yield from _in_use(process, Allocation, layout.memory_in_use)
     yield from _in_use(process, Scratch, layout.scratch_in_use)
@@ -38,7 +38,7 @@ def _in_use(
             )
 
 
-def _telemetry(process: ProcessTrace, layout: Layout) -> Iterator[Rows]:
+def _telemetry(process: ProcessTrace, layout: ProcessTracks) -> Iterator[Rows]:
     for batch in process.batches(Telemetry):
         metrics = column(batch, "metric")
         scales = np.array([reading_of(metric).scale for metric in range(int(metrics.max()) + 1)])
@@ -67,7 +67,7 @@ def _whole_dispatches(process: ProcessTrace) -> Iterator[pa.RecordBatch]:
     yield from held
 
 
-def _sums(batch: pa.RecordBatch, layout: Layout) -> tuple[Array, Array, Array, Array]:
+def _sums(batch: pa.RecordBatch, layout: ProcessTracks) -> tuple[Array, Array, Array, Array]:
     """Track, start, end and sum over the hardware's instances, by track and then by start."""
     tracks = translate_pairs(column(batch, "agent"), column(batch, "name"), layout.hardware_counter)
     order = np.lexsort((column(batch, "dispatch"), column(batch, "start"), tracks))
@@ -85,7 +85,7 @@ def _zeros(tracks: Array, times: Array) -> Rows:
     return Rows(Shape.COUNTERS, times, values=np.zeros(len(times)), tracks=tracks)
 
 
-def _hardware_counters(process: ProcessTrace, layout: Layout) -> Iterator[Rows]:
+def _hardware_counters(process: ProcessTrace, layout: ProcessTracks) -> Iterator[Rows]:
     """A dispatch's value while it runs, and 0 between dispatches."""
     last_ends: dict[int, int] = {}  # by track
     for batch in _whole_dispatches(process):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wavespan.exporters.native import Columns, Fragments, ffi, library
-from wavespan.exporters.presentation.spans import Column, Spans, Type, clean
+from wavespan.exporters.presentation.spans import Attribute, Spans, Type, clean
 from wavespan.schemas.arrow import Array
 
 from .sequence import Sequence
@@ -120,7 +120,7 @@ class Encoder:
                 if (values := getattr(rows, name)) is not None
             }
             if rows.spans.names is not None:
-                names = memory.column(Column("", Type.TEXT, rows.spans.names))
+                names = memory.column(Attribute("", Type.TEXT, rows.spans.names))
                 fields["names"] = memory.array([names])
             fields |= {
                 "columns": memory.array(columns),

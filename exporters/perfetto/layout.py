@@ -6,6 +6,7 @@ from wavespan.exporters.presentation import labels
 from wavespan.exporters.presentation.metrics import reading_of
 from wavespan.exporters.presentation.spans import clean
 from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.fields import Track
 from wavespan.schemas.records.driver import KfdEventType, Metric
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.identity import Agent, Device, Name, Queue, Stream, Thread
@@ -25,9 +26,10 @@ class _Section(enum.IntEnum):
     COPIES = 3
     SCRATCH = 4
     DRIVER = 5
-    MEMORY = 6
-    TELEMETRY = 7
-    COUNTERS = 8
+    OTHER = 6  # a declared track whose name is none of these
+    MEMORY = 7
+    TELEMETRY = 8
+    COUNTERS = 9
 
     def rank(self, number: int = 0) -> int:
         return self * _SECTION_SIZE + min(number, _SECTION_SIZE - 1)
@@ -56,7 +58,7 @@ def _describe(agent: Agent) -> str:
     return clean("; ".join(f"{key}: {value}" for key, value in facts.items() if value))
 
 
-class Layout:
+class ProcessTracks:
     """One process's tracks. Each method gives a track's uuid, and declares it on first use."""
 
     def __init__(
@@ -82,6 +84,14 @@ class Layout:
                 name += f" (tid {tid})"
             self._threads[tid] = self._tree.thread(pid=self.pid, tid=shown, thread_name=name)
         return self._threads[tid]
+
+    def declared(self, track: Track, owner: int) -> int:
+        """The track that a kind's declaration asks for, of one thread, queue or agent."""
+        parent = {"thread": self.thread, "queue": self.queue, "agent": self.agent}[track.of](owner)
+        if not track.name:
+            return parent
+        section = _Section.__members__.get(track.name.upper(), _Section.OTHER)
+        return self._tree.child(parent, labels.sentence(track.name), section.rank())
 
     def free_ranges(self, tid: int) -> int:
         """Ranges that a thread began, and that need not nest."""
@@ -125,19 +135,11 @@ class Layout:
         """A lane of `track` for instants that are not spans."""
         return self._tree.aside(track)
 
-    def gpu_ranges(self, agent: int) -> int:
-        """Marker ranges as the agent ran them."""
-        return self._tree.child(self.agent(agent), "Ranges", _Section.RANGES.rank())
-
     def copies(self, agent: int, direction: int) -> int:
         """An agent's copies in one direction."""
         words = labels.choice_label(Direction, direction).replace("_", " ")
         name = {"unknown": "Copies", "fill": "Fills"}.get(words, f"Copies, {words}")
         return self._tree.child(self.agent(agent), name, _Section.COPIES.rank(direction))
-
-    def scratch(self, agent: int) -> int:
-        """The runtime changing an agent's scratch memory."""
-        return self._tree.child(self.agent(agent), "Scratch", _Section.SCRATCH.rank())
 
     def driver_events(self, agent: int, event: int) -> int:
         """One sort of the driver's events."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavespan.exporters.presentation.spans import Entry, Lookup, Spans, Table, Value
+from wavespan.exporters.presentation.spans import Entry, EntryTable, Lookup, Spans, Value
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records.run import Loss
 
@@ -23,7 +23,7 @@ class Remark(NamedTuple):
 def rows_of(remarks: list[Remark], track: int) -> Rows:
     """The remarks on one track."""
     ordered = sorted(remarks, key=lambda remark: (remark.start, -remark.end))
-    entries = Lookup(np.arange(len(ordered)), Table(lambda index: ordered[index].entry))
+    entries = Lookup(np.arange(len(ordered)), EntryTable(lambda index: ordered[index].entry))
     return Rows(
         Shape.SLICES,
         np.array([remark.start for remark in ordered]),

@@ -19,7 +19,7 @@ from wavespan.schemas.records.sampling import PcSample, StallReason
 from wavespan.schemas.trace import ProcessTrace
 
 from .encoder import Rows, Shape
-from .layout import Layout
+from .layout import ProcessTracks
 from .protos import pb
 from .sequence import Sequence
 
@@ -41,7 +41,7 @@ def _stack_of(kernel: str, location: Location, stall_reason: int) -> list[str]:
 class Samples:
     """One process's samples, as rows."""
 
-    def __init__(self, process: ProcessTrace, layout: Layout, sequence: Sequence) -> None:
+    def __init__(self, process: ProcessTrace, layout: ProcessTracks, sequence: Sequence) -> None:
         self._process = process
         self._layout = layout
         self._sequence = sequence

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from wavespan.exporters.native import Fragments
-from wavespan.exporters.presentation.spans import Entry, Table, Value
+from wavespan.exporters.presentation.spans import Entry, EntryTable, Value
 
 from .protos import packet, pb
 
@@ -20,7 +20,7 @@ class Sequence:
         self._iids: dict[str, dict[Hashable, int]] = defaultdict(dict)
         self._unsent = pb.InternedData()
         self._begun = False
-        self._fragments: dict[Table, Fragments] = {}
+        self._fragments: dict[EntryTable, Fragments] = {}
 
     def intern(self, table: str, key: Hashable, **fields: Any) -> int:
         """The id of `key` in a table of `InternedData`. The first time, `fields` are entered."""
@@ -47,7 +47,7 @@ class Sequence:
         named = pb.DebugAnnotation(name_iid=self.name("debug_annotation_names", key))
         return bytes(named.SerializeToString())
 
-    def fragments(self, table: Table) -> Fragments:
+    def fragments(self, table: EntryTable) -> Fragments:
         """The table's entries as fields of a `TrackEvent`."""
         if table not in self._fragments:
             self._fragments[table] = Fragments(lambda index: self._encode(table[index]))

@@ -2,31 +2,32 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
-from wavespan.exporters.presentation.kinds import Presenter
-from wavespan.exporters.presentation.spans import Entry, Lookup, Spans, Table, numbers
-from wavespan.schemas.arrow import Array, column
-from wavespan.schemas.fields import Record
-from wavespan.schemas.records.derived import Busy, GpuRange
+from wavespan.exporters.presentation.kinds import SPAN_KINDS, Presenter
+from wavespan.exporters.presentation.spans import Entry, EntryTable, Lookup, Spans, numbers
+from wavespan.schemas.arrow import Array, column, ends_of
+from wavespan.schemas.fields import Event, Track
+from wavespan.schemas.records.derived import GpuRange
 from wavespan.schemas.records.driver import KfdEvent
 from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
 from wavespan.schemas.records.host import Call, Collective, Marker, MarkerStyle
-from wavespan.schemas.records.memory import Allocation, Scratch
 from wavespan.schemas.trace import ProcessTrace
 
 from .encoder import Rows, Shape
-from .layout import Layout
+from .layout import ProcessTracks
 from .tracks import translate, translate_pairs
 
 _DEEPEST = 250  # Perfetto refuses much deeper stacks
 _MOST_ARROWS = 1 << 20  # from one call
 _UNFINISHED_IN_VIEW = 4  # per track: each takes a row, since they all end together
+_OUTERMOST: dict[type[Event], int] = {Marker: 0, Collective: 1}
 
-_LAUNCHED = Table(lambda _: Entry("flow_end", "Launched after its start"))
+_LAUNCHED = EntryTable(lambda _: Entry("flow_end", "Launched after its start"))
 
 Placement = Callable[[pa.RecordBatch], Array]
 
@@ -35,7 +36,7 @@ class Slices:
     """One process's spans, as streams of rows."""
 
     def __init__(
-        self, process: ProcessTrace, layout: Layout, group_by: Literal["queue", "stream"]
+        self, process: ProcessTrace, layout: ProcessTracks, group_by: Literal["queue", "stream"]
     ) -> None:
         self.count = 0
         self.started_early = 0  # kernels and copies that seem to precede their launch
@@ -46,43 +47,49 @@ class Slices:
         self._has_calls = Call in process.events or Collective in process.events
         self._unfinished: Counter[int] = Counter()
         queues = process.catalogue.queues
-        self._queue_numbers = Table(
+        self._queue_numbers = EntryTable(
             lambda n: Entry(attributes={"queue": queues[n].number} if n in queues else {})
         )
 
-    def on_threads(self) -> list[Iterator[Rows]]:
-        """Streams to be merged. They come before `on_agents`, so that arrows begin, then end."""
-        return [
-            self._stream(Marker, self._marker_tracks, _DEEPEST),
-            *(
-                self._stream(kind, self._by("thread", self._layout.thread), _DEEPEST)
-                for kind in (Collective, Call, Allocation)
-            ),
-        ]
+    def groups(self) -> list[list[Iterator[Rows]]]:
+        """Streams that may share tracks, and so are to be merged.
 
-    def on_agents(self) -> list[list[Iterator[Rows]]]:
-        """Groups of streams that share tracks, and so are to be merged."""
-        layout = self._layout
-        work = [self._stream(Dispatch, self._kernel_tracks), self._stream(Copy, self._copy_tracks)]
-        return [
-            *([work] if self._by_stream else [[stream] for stream in work]),
-            [self._stream(Unfinished, self._unfinished_tracks)],
-            [self._stream(Busy, self._by("agent", layout.agent))],
-            [self._stream(GpuRange, self._by("agent", layout.gpu_ranges), _DEEPEST)],
-            [self._stream(Scratch, self._by("agent", layout.scratch))],
-            [self._stream(KfdEvent, self._by_pair("agent", "event", layout.driver_events))],
-        ]
+        The threads' come first, so that arrows begin before they end. Of two equal spans, that of
+        the earlier stream is drawn outside.
+        """
+        kinds = sorted(SPAN_KINDS, key=lambda kind: _OUTERMOST.get(kind, len(_OUTERMOST)))
+        groups: dict[object, list[Iterator[Rows]]] = {Track("thread"): []}
+        for kind in kinds:
+            track = Dispatch.TRACK if kind is Copy and self._by_stream else kind.TRACK
+            groups.setdefault(kind if kind is Unfinished else track, []).append(self._stream(kind))
+        return list(groups.values())
 
-    def _stream(self, kind: type[Record], place: Placement, deepest: int = 1) -> Iterator[Rows]:
+    def _placement(self, kind: type[Event]) -> Placement:
+        special: dict[type[Event], Placement] = {
+            Dispatch: self._kernel_tracks,
+            Unfinished: self._unfinished_tracks,
+            Copy: self._copy_tracks,
+            Marker: self._marker_tracks,
+            KfdEvent: self._by_pair("agent", "event", self._layout.driver_events),
+        }
+        track = kind.TRACK
+        assert track
+        return special.get(kind) or (
+            lambda batch: translate(column(batch, track.of), partial(self._layout.declared, track))
+        )
+
+    def _stream(self, kind: type[Event]) -> Iterator[Rows]:
+        place = self._placement(kind)
+        nests = kind is GpuRange or Track("thread") == kind.TRACK
         for batch in self._process.batches(kind):
             self.count += batch.num_rows
             rows = Rows(
                 Shape.SLICES,
                 column(batch, "start"),
-                column(batch, "end"),
+                ends_of(batch),
                 tracks=place(batch),
                 spans=self._presenter.present(kind, batch),
-                deepest=deepest,
+                deepest=_DEEPEST if nests else 1,
             )
             fields = batch.schema.names
             if self._by_stream and issubclass(kind, Dispatch):
@@ -117,10 +124,6 @@ class Slices:
         )
         rows.ordinals = rows.ordinals.copy()
         rows.ordinals[early] = 0
-
-    @staticmethod
-    def _by(field: str, track: Callable[[int], int]) -> Placement:
-        return lambda batch: translate(column(batch, field), track)
 
     @staticmethod
     def _by_pair(first: str, second: str, track: Callable[[int, int], int]) -> Placement:

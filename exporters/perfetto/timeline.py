@@ -11,7 +11,7 @@ from . import remarks
 from .counters import counters
 from .encoder import Encoder
 from .identities import TaskIds
-from .layout import Layout
+from .layout import ProcessTracks
 from .protos import packet, pb
 from .samples import Samples
 from .sequence import Sequence
@@ -62,7 +62,7 @@ class Timeline:
             if process.pid not in (0, pid):
                 name += f" (pid {process.pid})"
             self._write_process(
-                each, Layout(self._tree, self._ids, each.catalogue, pid, name, place)
+                each, ProcessTracks(self._tree, self._ids, each.catalogue, pid, name, place)
             )
         self._write_remarks()
 
@@ -82,10 +82,10 @@ class Timeline:
                 }
                 self._write(packet(clock_snapshot=snapshot))
 
-    def _write_process(self, process: ProcessTrace, layout: Layout) -> None:
+    def _write_process(self, process: ProcessTrace, layout: ProcessTracks) -> None:
         sequence = next(self._sequences)
         slices = Slices(process, layout, self._options.group_by)
-        for streams in (slices.on_threads(), *slices.on_agents()):
+        for streams in slices.groups():
             self._encoder.write(sequence, *streams)
         self.spans += slices.count
         self._started_early += slices.started_early

@@ -29,7 +29,7 @@ class Type(enum.IntEnum):
     TEXT = 5
 
 
-class Column(NamedTuple):
+class Attribute(NamedTuple):
     """An attribute with a value per row."""
 
     key: str
@@ -47,7 +47,7 @@ class Entry:
     attributes: Mapping[str, Value] = field(default_factory=dict)
 
 
-class Table:
+class EntryTable:
     """Entries by id. One object serves all of a process's batches, so it can key a cache."""
 
     def __init__(self, entry: Callable[[int], Entry]) -> None:
@@ -67,14 +67,14 @@ class Lookup(NamedTuple):
     """An entry of `table` for each row."""
 
     ids: Array
-    table: Table
+    table: EntryTable
 
 
 class Spans(NamedTuple):
     """One lookup gives the rows' category. Their name comes from `names`, or else from a lookup."""
 
     lookups: list[Lookup]
-    columns: list[Column]
+    columns: list[Attribute]
     names: pa.Array | None = None  # a string per row, for texts too many to put in a table
 
 
@@ -82,17 +82,17 @@ _TYPE_OF_DTYPE = {"u": Type.UNSIGNED, "i": Type.SIGNED, "f": Type.DOUBLE, "b": T
 _DTYPE_OF_ARROW = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bhilBHILfd"}
 
 
-def numbers(key: str, values: Array, present: Array | None = None) -> Column:
+def numbers(key: str, values: Array, present: Array | None = None) -> Attribute:
     """A column whose type follows from the array's."""
     kind = _TYPE_OF_DTYPE[values.dtype.kind]
     if kind is Type.DOUBLE:
         values = values.astype(np.float64, copy=False)
-    return Column(key, kind, values, present)
+    return Attribute(key, kind, values, present)
 
 
-def texts(key: str, values: pa.Array) -> Column:
+def texts(key: str, values: pa.Array) -> Attribute:
     """A column of strings, which rows with an empty one lack."""
-    return Column(key, Type.TEXT, values, np.diff(text_offsets(values)) > 0)
+    return Attribute(key, Type.TEXT, values, np.diff(text_offsets(values)) > 0)
 
 
 def _bits(buffer: pa.Buffer, values: pa.Array) -> Array:
@@ -100,7 +100,7 @@ def _bits(buffer: pa.Buffer, values: pa.Array) -> Array:
     return bits[values.offset : values.offset + len(values)].view(np.bool_)
 
 
-def _extra_column(key: str, values: pa.Array) -> Column:
+def _extra_column(key: str, values: pa.Array) -> Attribute:
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     present = _bits(values.buffers()[0], values) if values.null_count else None
@@ -109,10 +109,10 @@ def _extra_column(key: str, values: pa.Array) -> Column:
     if (dtype := _DTYPE_OF_ARROW.get(values.type)) is not None:
         data = np.frombuffer(values.buffers()[1], dtype, values.offset + len(values))
         return numbers(key, data[values.offset :], present)
-    return Column(key, Type.TEXT, values.cast(pa.string()), present)
+    return Attribute(key, Type.TEXT, values.cast(pa.string()), present)
 
 
-def extra_columns(batch: pa.RecordBatch) -> list[Column]:
+def extra_columns(batch: pa.RecordBatch) -> list[Attribute]:
     """The attributes that stages appended to the batch."""
     return [
         _extra_column(name.removeprefix(ATTRIBUTE_PREFIX), batch.column(name))

@@ -1,62 +1,32 @@
-"""All record kinds. A field's trailing comment is its entry on the format page."""
+"""Every record kind that a module of this folder declares, in the order of their numbers.
 
-from ..fields import Record
-from .derived import Busy, GpuRange
-from .driver import KfdEvent, Telemetry
-from .gpu import Copy, CounterValue, Dispatch, Unfinished, Untimed
-from .host import Call, Collective, Marker
-from .identity import (
-    Agent,
-    CodeObject,
-    Kernel,
-    Location,
-    Name,
-    Process,
-    Property,
-    Queue,
-    Stream,
-    Thread,
-)
-from .memory import Allocation, Scratch
-from .run import Clock, Ending, Loss, Note
-from .sampling import PcSample
+A field's trailing comment is its entry on the page of record kinds.
+"""
 
-CATALOGUE_KINDS: tuple[type[Record], ...] = (
-    Process,
-    Property,
-    Thread,
-    Agent,
-    Queue,
-    Stream,
-    Kernel,
-    CodeObject,
-    Name,
-    Location,
-    Clock,
-    Loss,
-    Note,
-    Ending,
-)
+import importlib
+import pkgutil
+from collections.abc import Iterator
+
+from ..fields import Event, Record
+
+
+def _declared() -> Iterator[type[Record]]:
+    for found in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{found.name}")
+        for value in vars(module).values():
+            if getattr(value, "__module__", "") == module.__name__ and hasattr(value, "KIND"):
+                yield value
+
+
+_KINDS = sorted(_declared(), key=lambda kind: kind.KIND)
+
+CATALOGUE_KINDS = tuple(kind for kind in _KINDS if not issubclass(kind, Event))
 """Few enough to hold in memory. A later record with the same id replaces the earlier one."""
 
-EVENT_KINDS: tuple[type[Record], ...] = (
-    Dispatch,
-    Unfinished,
-    Untimed,
-    Copy,
-    CounterValue,
-    Call,
-    Collective,
-    Marker,
-    Allocation,
-    Scratch,
-    KfdEvent,
-    Telemetry,
-    PcSample,
-)
-"""Streamed as Arrow batches. Each has `start`, and all but the instants have `end`."""
+EVENT_KINDS = tuple(kind for kind in _KINDS if issubclass(kind, Event) and kind.KIND)
+"""Streamed as Arrow batches."""
 
-DERIVED_KINDS: tuple[type[Record], ...] = (Busy, GpuRange)
+DERIVED_KINDS = tuple(kind for kind in _KINDS if issubclass(kind, Event) and not kind.KIND)
 """Streamed like events, but computed by stages and never stored."""
 
 STORED_KINDS = CATALOGUE_KINDS + EVENT_KINDS

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..fields import F64, I32, U32, U64, Choice, Record, Text, Time
+from ..fields import F64, I32, U32, U64, Category, Choice, Event, Text, Time, Track
 
 
 class KfdEventType(Choice):
@@ -32,13 +32,17 @@ class Pairing(Choice):
 
 
 @dataclass(slots=True)
-class KfdEvent(Record):
+class KfdEvent(Event):
     """A driver event. An instant, or one half without the other, has `end` equal to `start`.
 
     One that was under way when its process was killed runs to the capture's last time.
     """
 
     KIND = 52
+    CATEGORY = Category.called("kfd")
+    NAMED_BY = "event"
+    TRACK = Track("agent", "driver")
+
     start: Time = 0
     end: Time = 0
     id: U64 = 0
@@ -74,10 +78,14 @@ class Metric(Choice):
 
 
 @dataclass(slots=True)
-class Telemetry(Record):
+class Telemetry(Event):
     """One reading of a GPU's sensor."""
 
     KIND = 53
+    CATEGORY = Category.called("telemetry")
+    NAMED_BY = "metric"
+    TRACK = None
+
     start: Time = 0
     value: F64 = 0.0
     agent: U32 = 0

@@ -1,8 +1,9 @@
 """Work on the GPU."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-from ..fields import F64, U16, U32, U64, Choice, Record, Time
+from ..fields import F64, U16, U32, U64, Category, Choice, Event, Time, Track
 
 
 class Direction(Choice):
@@ -17,10 +18,14 @@ class Direction(Choice):
 
 
 @dataclass(slots=True)
-class Dispatch(Record):
+class Dispatch(Event):
     """One execution of a kernel."""
 
     KIND = 32
+    CATEGORY = Category.called("kernel")
+    NAMED_BY = "kernel"
+    TRACK: ClassVar[Track | None] = Track("queue")
+
     start: Time = 0
     end: Time = 0
     id: U64 = 0
@@ -59,13 +64,20 @@ class Untimed(Dispatch):
     """A dispatch whose input gives no times. `start` and `end` are 0."""
 
     KIND = 34
+    TRACK = None
 
 
 @dataclass(slots=True)
-class Copy(Record):
+class Copy(Event):
     """A memory copy or fill that did not run as a kernel."""
 
     KIND = 35
+    CATEGORY = Category(
+        tuple("fill" if n == Direction.FILL else "copy" for n in range(256)), "direction", ("copy",)
+    )
+    NAMED_BY = "direction"
+    TRACK = Track("agent", "copies")
+
     start: Time = 0
     end: Time = 0
     id: U64 = 0
@@ -85,10 +97,14 @@ class Copy(Record):
 
 
 @dataclass(slots=True)
-class CounterValue(Record):
+class CounterValue(Event):
     """A hardware counter's value for one dispatch."""
 
     KIND = 36
+    CATEGORY = Category.called("counter", recorded=False)
+    NAMED_BY = "name"
+    TRACK = None
+
     start: Time = 0  # the dispatch's; 0 if it is untimed
     end: Time = 0
     dispatch: U64 = 0

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..fields import I16, I32, U8, U16, U32, U64, Choice, Record, Text, Time
+from ..fields import I16, I32, U8, U16, U32, U64, Category, Choice, Event, Text, Time, Track
 
 
 class Api(Choice):
@@ -19,10 +19,18 @@ class Api(Choice):
 
 
 @dataclass(slots=True)
-class Call(Record):
+class Call(Event):
     """A function call on a host thread."""
 
     KIND = 40
+    CATEGORY = Category(
+        tuple(Api(n).label if n < len(Api) else "other" for n in range(256)),
+        "api",
+        tuple(api.label for api in Api if api not in (Api.OTHER, Api.FRAMEWORK, Api.PYTHON)),
+    )
+    NAMED_BY = "name"
+    TRACK = Track("thread")
+
     start: Time = 0
     end: Time = 0
     correlation: U64 = 0  # unique among the process's calls and collectives
@@ -58,10 +66,14 @@ class DataType(Choice):
 
 
 @dataclass(slots=True)
-class Collective(Record):
+class Collective(Event):
     """An RCCL call that moves data. It has no `call` record besides."""
 
     KIND = 41
+    CATEGORY = Category.called("rccl")
+    NAMED_BY = "name"
+    TRACK = Track("thread")
+
     start: Time = 0
     end: Time = 0
     correlation: U64 = 0
@@ -93,10 +105,14 @@ class MarkerStyle(Choice):
 
 
 @dataclass(slots=True)
-class Marker(Record):
+class Marker(Event):
     """A range or mark that the application named."""
 
     KIND = 42
+    CATEGORY = Category.called("marker")
+    NAMED_BY = "text"
+    TRACK = Track("thread")
+
     start: Time = 0
     end: Time = 0
     id: U64 = 0

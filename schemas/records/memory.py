@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..fields import I64, U32, U64, Choice, Record, Time
+from ..fields import I64, U32, U64, Category, Choice, Event, Time, Track
 
 
 class MemoryOperation(Choice):
@@ -17,10 +17,14 @@ class MemoryOperation(Choice):
 
 
 @dataclass(slots=True)
-class Allocation(Record):
+class Allocation(Event):
     """An allocation or release through the runtime."""
 
     KIND = 48
+    CATEGORY = Category.called("allocation")
+    NAMED_BY = "operation"
+    TRACK = Track("thread")
+
     start: Time = 0
     end: Time = 0
     correlation: U64 = 0  # of the enclosing call
@@ -33,10 +37,14 @@ class Allocation(Record):
 
 
 @dataclass(slots=True)
-class Scratch(Record):
+class Scratch(Event):
     """The runtime growing or releasing a queue's scratch memory, while the queue waits."""
 
     KIND = 49
+    CATEGORY = Category.called("scratch")
+    NAMED_BY = "operation"
+    TRACK = Track("agent", "scratch")
+
     start: Time = 0
     end: Time = 0
     bytes: U64 = 0

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..fields import U8, U16, U32, U64, Choice, Record, Time
+from ..fields import U8, U16, U32, U64, Category, Choice, Event, Time
 
 
 class SamplingMethod(Choice):
@@ -50,10 +50,14 @@ class StallReason(Choice):
 
 
 @dataclass(slots=True)
-class PcSample(Record):
+class PcSample(Event):
     """Where one wave was. Invalid samples are not stored, but counted as a loss."""
 
     KIND = 56
+    CATEGORY = Category.called("pc_sample")
+    NAMED_BY = "kernel"
+    TRACK = None
+
     start: Time = 0
     dispatch: U64 = 0  # 0 if unmatched
     address: U64 = 0  # ELF address in the code object

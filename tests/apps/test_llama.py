@@ -25,7 +25,8 @@ from support.records import records
 from support.trace_processor import open_trace
 from support.waiting import PATIENCE_SECONDS, eventually
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Call, Dispatch
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.host import Call
 
 RELEASES = ("6.4.3", "7.2.4")
 GRID = ("grid_x", "grid_y", "grid_z")

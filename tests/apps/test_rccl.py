@@ -14,8 +14,8 @@ from support.cli import run, wavespan
 from support.collector import assert_agree, captured_kernels, logged_kernels
 from support.gpu import VirtualGpu
 from support.programs import code_object, library, program
-from wavespan.schemas.records import Collective, Dispatch, Marker
-from wavespan.schemas.records.host import Api, DataType
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.host import Api, Collective, DataType, Marker
 
 PACKAGES = "librccl1", "libroctx64-4", "librocprofiler-register-0"
 LOOPBACK_ONLY = {"NCCL_SOCKET_IFNAME": "=lo", "NCCL_IB_DISABLE": 1, "NCCL_RAS_ENABLE": 0}

@@ -14,7 +14,7 @@ from support.records import records
 from support.trace_processor import open_trace
 from support.waiting import eventually
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Dispatch, Unfinished
+from wavespan.schemas.records.gpu import Dispatch, Unfinished
 
 
 def test_a_program_that_leaves_at_once_has_each_kernel_finished_or_unfinished(any_gpu):

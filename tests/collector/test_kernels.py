@@ -24,7 +24,8 @@ from support.trace_processor import open_trace
 from support.waiting import eventually
 from toolchain import ROCM_RELEASES
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Call, Dispatch, Unfinished
+from wavespan.schemas.records.gpu import Dispatch, Unfinished
+from wavespan.schemas.records.host import Call
 
 SCALE = "_ZN4demo5scaleIfEEvmPT_"
 PROGRAMS = {

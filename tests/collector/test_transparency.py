@@ -13,7 +13,7 @@ from support.collector import (
 from support.gpu import json_lines
 from support.programs import code_object, program
 from support.records import records
-from wavespan.schemas.records import Copy, Dispatch, Unfinished
+from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
 
 
 def assert_told_the_truth(gpu, output):

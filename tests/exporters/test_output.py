@@ -17,7 +17,7 @@ from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.output import atomic_output
 from wavespan.pipeline import write
 from wavespan.schemas.arrow import make_batch
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.wspan.writer import SectionWriter
 
 

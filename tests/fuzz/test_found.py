@@ -7,13 +7,14 @@ import tracemalloc
 import pyarrow.parquet as pq
 import pytest
 
+from support import kinds as r
 from support.cli import wavespan
 from support.timelines import T, process, trace_of
 from support.trace_processor import open_trace
 from wavespan.exporters.options import ExportOptions
 from wavespan.pipeline import gather, write
-from wavespan.schemas import records as r
 from wavespan.schemas.arrow import batch_of
+from wavespan.schemas.fields import Event
 from wavespan.schemas.records.driver import Metric
 from wavespan.schemas.wspan.writer import SectionWriter
 
@@ -31,7 +32,7 @@ def through_every_output(source):
 def capture_of(folder, *records):
     builder = process()
     for record in records:
-        (builder.append if type(record) in r.EVENT_KINDS else builder.catalogue.add)(record)
+        (builder.append if isinstance(record, Event) else builder.catalogue.add)(record)
     write(trace_of(builder), folder / "in.wspan", ExportOptions())
     return folder / "in.wspan"
 

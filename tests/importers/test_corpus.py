@@ -12,20 +12,10 @@ from wavespan import pipeline
 from wavespan.exporters.options import ExportOptions
 from wavespan.importers.kernel_names import without_kd
 from wavespan.pipeline import gather, write
-from wavespan.schemas.records import (
-    Allocation,
-    Call,
-    Collective,
-    Copy,
-    CounterValue,
-    Dispatch,
-    Marker,
-    PcSample,
-    Scratch,
-    Untimed,
-)
-from wavespan.schemas.records.gpu import Direction
-from wavespan.schemas.records.host import Api
+from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch, Untimed
+from wavespan.schemas.records.host import Api, Call, Collective, Marker
+from wavespan.schemas.records.memory import Allocation, Scratch
+from wavespan.schemas.records.sampling import PcSample
 
 CALL_CATEGORIES = [api.label for api in Api if api not in (Api.FRAMEWORK, Api.PYTHON)]
 

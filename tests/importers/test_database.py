@@ -13,7 +13,7 @@ from support.records import records
 from support.rocpd import T, dispatch, recording, write_tables
 from wavespan.importers import disk_map, gather, query
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 
 
 def state_of(folder):

@@ -12,7 +12,8 @@ from wavespan.importers.delimited import table
 from wavespan.importers.delimited.cells import integer, real
 from wavespan.pipeline import gather, source
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.records import CounterValue, Dispatch, Marker, Untimed
+from wavespan.schemas.records.gpu import CounterValue, Dispatch, Untimed
+from wavespan.schemas.records.host import Marker
 
 HEADER, *ROWS = csv.reader(io.StringIO(KERNELS))
 

@@ -5,9 +5,9 @@ import pytest
 
 from support.records import records
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Call, Clock, Copy, Dispatch, Marker
-from wavespan.schemas.records.gpu import Direction
-from wavespan.schemas.records.host import Api
+from wavespan.schemas.records.gpu import Copy, Direction, Dispatch
+from wavespan.schemas.records.host import Api, Call, Marker
+from wavespan.schemas.records.run import Clock
 
 START = "9007199254740.993"  # µs; 2^53 + 1 ns, which no float holds
 

@@ -14,7 +14,8 @@ from support.records import records
 from wavespan.importers import find_runs
 from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.records import Call, Copy, Dispatch
+from wavespan.schemas.records.gpu import Copy, Dispatch
+from wavespan.schemas.records.host import Call
 
 STATISTICS = '"Name","Calls","TotalDurationNs"\n"fill",2,68\n'
 

@@ -6,23 +6,11 @@ from support.records import records
 from support.rocpd import T, dispatch, recording, write_tables
 from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.records import (
-    Allocation,
-    Call,
-    Collective,
-    Copy,
-    CounterValue,
-    Dispatch,
-    KfdEvent,
-    Marker,
-    PcSample,
-    Scratch,
-    Untimed,
-)
-from wavespan.schemas.records.driver import KfdEventType
-from wavespan.schemas.records.host import Api, MarkerStyle
-from wavespan.schemas.records.memory import MemoryOperation
-from wavespan.schemas.records.sampling import SamplingMethod, StallReason
+from wavespan.schemas.records.driver import KfdEvent, KfdEventType
+from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
+from wavespan.schemas.records.host import Api, Call, Collective, Marker, MarkerStyle
+from wavespan.schemas.records.memory import Allocation, MemoryOperation, Scratch
+from wavespan.schemas.records.sampling import PcSample, SamplingMethod, StallReason
 
 
 @pytest.fixture

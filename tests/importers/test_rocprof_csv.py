@@ -13,24 +13,12 @@ from support.csv_samples import (
 )
 from support.records import records
 from wavespan.pipeline import gather
-from wavespan.schemas.records import (
-    Allocation,
-    Call,
-    Collective,
-    Copy,
-    CounterValue,
-    Dispatch,
-    KfdEvent,
-    Marker,
-    PcSample,
-    Scratch,
-    Untimed,
-)
-from wavespan.schemas.records.driver import KfdEventType
-from wavespan.schemas.records.gpu import Direction
-from wavespan.schemas.records.host import Api, MarkerStyle
+from wavespan.schemas.records.driver import KfdEvent, KfdEventType
+from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch, Untimed
+from wavespan.schemas.records.host import Api, Call, Collective, Marker, MarkerStyle
 from wavespan.schemas.records.identity import Device
-from wavespan.schemas.records.sampling import InstructionType, SamplingMethod, StallReason
+from wavespan.schemas.records.memory import Allocation, Scratch
+from wavespan.schemas.records.sampling import InstructionType, PcSample, SamplingMethod, StallReason
 
 COUNTER_HEADER = (
     "Correlation_Id,Dispatch_Id,Agent_Id,Queue_Id,Process_Id,Thread_Id,Grid_Size,Kernel_Name,"

@@ -5,8 +5,8 @@ import pytest
 from support.records import records
 from support.rocpd import T
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Call, Copy, CounterValue, Dispatch, Marker
-from wavespan.schemas.records.gpu import Direction
+from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch
+from wavespan.schemas.records.host import Call, Marker
 
 
 @pytest.mark.parametrize(("kind", "count"), [(Dispatch, 1), (Copy, 3), (Call, 611)])

@@ -6,20 +6,11 @@ from support.records import records
 from support.rocpd import T
 from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.records import (
-    Call,
-    Collective,
-    CounterValue,
-    Dispatch,
-    KfdEvent,
-    Marker,
-    PcSample,
-    Scratch,
-    Untimed,
-)
-from wavespan.schemas.records.driver import KfdEventType, Pairing
-from wavespan.schemas.records.host import Api, MarkerStyle
-from wavespan.schemas.records.sampling import InstructionType, StallReason
+from wavespan.schemas.records.driver import KfdEvent, KfdEventType, Pairing
+from wavespan.schemas.records.gpu import CounterValue, Dispatch, Untimed
+from wavespan.schemas.records.host import Api, Call, Collective, Marker, MarkerStyle
+from wavespan.schemas.records.memory import Scratch
+from wavespan.schemas.records.sampling import InstructionType, PcSample, StallReason
 
 OPERATIONS = {
     "HIP": ["hipMalloc"],

@@ -1,10 +1,9 @@
 from support.records import records
 from support.rocpd import T, write_tables
 from wavespan.importers import database, gather
-from wavespan.schemas.records import Call, Copy, CounterValue, Dispatch, KfdEvent, Marker, Telemetry
-from wavespan.schemas.records.driver import KfdEventType, Metric
-from wavespan.schemas.records.gpu import Direction
-from wavespan.schemas.records.host import Api
+from wavespan.schemas.records.driver import KfdEvent, KfdEventType, Metric, Telemetry
+from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch
+from wavespan.schemas.records.host import Api, Call, Marker
 
 STRINGS = ["hipLaunchKernel", "KernelExecution", "gemm", "Barrier", "UserMarker", "FillBuffer"]
 STRINGS += ["MEMORY_COPY_HOST_TO_DEVICE", "Memcpy", "hipMemcpyDeviceToHost", "kfd_page_fault"]

@@ -11,7 +11,7 @@ from support.programs import code_object, library
 from support.puppet import kernels_of
 from support.records import records
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Dispatch, Unfinished
+from wavespan.schemas.records.gpu import Dispatch, Unfinished
 
 
 def live(gpu, life, **variables):

@@ -15,7 +15,7 @@ from support.puppet import Puppet, ended, is_packed, kernels_in, kernels_of, pup
 from support.waiting import eventually
 from wavespan.launch.processes import is_running, status_of
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.wspan.blocks import scan
 
 #: The collector promises what finished 10 ms ago. A loaded machine may not run it that soon.

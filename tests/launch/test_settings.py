@@ -11,9 +11,9 @@ import pytest
 
 from support.cli import WAVESPAN, run, wavespan
 from support.puppet import kernels_in, puppet_command
+from wavespan._categories import ALL_CATEGORIES
 from wavespan.launch import environment, folders
 from wavespan.launch.placeholders import default_output, expand
-from wavespan.launch.settings import ALL_CATEGORIES
 from wavespan.pipeline import gather
 from wavespan.schemas import launchers
 from wavespan.schemas.categories import CATEGORIES

@@ -7,7 +7,7 @@ import pytest
 from support.cli import wavespan
 from support.promises import PROMISES, content_of, unpack_golden
 from support.trace_processor import open_trace
-from wavespan.launch.settings import ALL_CATEGORIES
+from wavespan._categories import ALL_CATEGORIES
 
 EXPECTED = json.loads((PROMISES / "format-1.json").read_text())
 

@@ -12,7 +12,7 @@ from support.programs import library
 from support.puppet import Puppet, attach, detach
 from support.sampled import FAST, Run, hot_code, rows_of, sampled_command, tally
 from support.waiting import eventually
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 
 
 def test_every_sample_has_its_kernel_offset_and_dispatch(run):

@@ -14,7 +14,8 @@ from support.sampled import hot_code
 from toolchain import rocm
 from wavespan.exporters.presentation.samples import source_frames
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.records import CodeObject, Kernel, PcSample
+from wavespan.schemas.records.identity import CodeObject, Kernel
+from wavespan.schemas.records.sampling import PcSample
 from wavespan.stages.symbolise import code_file, disassembly, locations_of, symbolise
 
 

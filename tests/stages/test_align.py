@@ -15,7 +15,9 @@ from support.trace_processor import open_trace
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.wspan import export
 from wavespan.pipeline import gather, prepare
-from wavespan.schemas.records import Clock, Collective, Copy, Dispatch, Ending, Untimed
+from wavespan.schemas.records.gpu import Copy, Dispatch, Untimed
+from wavespan.schemas.records.host import Collective
+from wavespan.schemas.records.run import Clock, Ending
 from wavespan.stages.clocks.hosts import hosts_of, moved
 
 US, MS, S = 10**3, 10**6, 10**9

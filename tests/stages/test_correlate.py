@@ -2,7 +2,9 @@ import numpy as np
 
 from wavespan.schemas.arrow import column
 from wavespan.schemas.builder import ProcessBuilder
-from wavespan.schemas.records import Call, Collective, Copy, Dispatch, Process
+from wavespan.schemas.records.gpu import Copy, Dispatch
+from wavespan.schemas.records.host import Call, Collective
+from wavespan.schemas.records.identity import Process
 from wavespan.schemas.streams.spill import Spill
 from wavespan.stages.complete.correlate import correlate
 

@@ -1,7 +1,8 @@
 import pytest
 
 from wavespan.schemas.builder import ProcessBuilder
-from wavespan.schemas.records import Dispatch, Process
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.identity import Process
 from wavespan.schemas.streams.spill import Spill
 from wavespan.stages.complete.outliers import without_outliers
 

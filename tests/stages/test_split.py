@@ -13,7 +13,7 @@ from wavespan.exporters import perfetto
 from wavespan.exporters.options import ExportOptions
 from wavespan.pipeline import write
 from wavespan.schemas.categories import CATEGORIES
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 from wavespan.stages.select.split import parts, stretches
 
 

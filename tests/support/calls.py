@@ -13,7 +13,7 @@ from support.puppet import Puppet
 from support.records import records
 from support.trace_processor import open_trace
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Call
+from wavespan.schemas.records.host import Call
 
 # The only name that HIP 6.0 exports it by.
 _MANGLED_LAUNCH = (

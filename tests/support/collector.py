@@ -11,7 +11,7 @@ from support.records import records
 from toolchain import virtual_gpu_library
 from wavespan.launch.environment import COLLECTOR
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 
 
 def collector_of(gpu):

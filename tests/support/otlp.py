@@ -20,7 +20,9 @@ from wavespan.exporters.otlp.converter import Converter, Outlet
 from wavespan.exporters.otlp.options import Policy, SendOptions
 from wavespan.exporters.otlp.syntax import PROTOBUF
 from wavespan.schemas.builder import ProcessBuilder
-from wavespan.schemas.records import Agent, Clock, Dispatch, Kernel, Process, Queue
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.identity import Agent, Kernel, Process, Queue
+from wavespan.schemas.records.run import Clock
 from wavespan.schemas.trace import Trace
 
 BOOT = 10**15

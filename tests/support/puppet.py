@@ -7,7 +7,7 @@ from support.cli import WAVESPAN, last_words
 from support.programs import code_object
 from support.waiting import PATIENCE_SECONDS
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 
 
 def puppet_command(gpu):

@@ -10,7 +10,7 @@ from support.cli import wavespan
 from support.gpu import RUNTIME_BLIT, VirtualGpu
 from support.programs import code_object
 from wavespan import pipeline
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.sampling import PcSample
 
 #: So few samples that no buffer overflows, however late it is flushed, in the tests' runs.

@@ -1,11 +1,11 @@
 """Hand-built traces for the Perfetto exporter, and ways to read its output back."""
 
+from support import kinds as r
 from support.trace_processor import ENGINES, open_trace
 from wavespan.exporters import PERFETTO
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.perfetto import export
 from wavespan.pipeline import derive
-from wavespan.schemas import records as r
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.records.driver import KfdEventType, Metric, Pairing
 from wavespan.schemas.records.gpu import Direction

@@ -6,9 +6,10 @@ import numpy as np
 
 from wavespan.analysis.durations import Durations, Row, Sums, slots_of
 from wavespan.schemas.arrow import column, ends_of
-from wavespan.schemas.categories import CATEGORIES, CATEGORY_OF_KIND
+from wavespan.schemas.categories import CATEGORIES
+from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType
-from wavespan.schemas.records.gpu import Dispatch, Unfinished, Untimed
+from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Call, Collective
 from wavespan.schemas.records.identity import Name
 from wavespan.schemas.trace import Trace
@@ -18,7 +19,7 @@ _READINGS = ("telemetry", "pc_sample", "counter")  # they take no time of their 
 
 def call_rows(trace: Trace) -> list[Row]:
     """A framework's calls, which enclose the runtimes', come last. Times include inner calls."""
-    durations, words = Durations[tuple[str, str]](), CATEGORY_OF_KIND[Call].words
+    durations, words = Durations[tuple[str, str]](), Call.CATEGORY.words
     for process in trace.processes:
 
         def key(code: int, names: dict[int, Name] = process.catalogue.names) -> tuple[str, str]:
@@ -50,9 +51,10 @@ def category_rows(trace: Trace, kernels: list[Row]) -> list[Row]:
     """Each category's count and summed time. Dispatches that never finished are in neither."""
     counts = Counter(kernel=sum(row["calls"] for row in kernels))
     times = Counter(kernel=sum(row["total_ns"] for row in kernels))
-    for kind, (words, field) in CATEGORY_OF_KIND.items():
-        if kind in (Dispatch, Untimed, Unfinished):
+    for kind in EVENT_KINDS:
+        if issubclass(kind, Dispatch):
             continue
+        words, field, _ = kind.CATEGORY
         tally, sums = np.zeros(len(words), np.int64), Sums()
         for process in trace.processes:
             for batch in process.batches(kind, ["start", "end", *([field] if field else [])]):

@@ -10,26 +10,11 @@ import pyarrow as pa
 from wavespan.capture.archive import PRUNED, EventBlock, Section
 from wavespan.schemas.arrow import Array, column, schema_of, with_column
 from wavespan.schemas.builder import LATEST_TIME_NS, plausible
-from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.catalogue import TABLE_OF_FIELD, Catalogue
 from wavespan.schemas.fields import Record
 from wavespan.schemas.streams.ordering import Chunk, events_of, spilled, window_of
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Events, ProcessTrace, Window
-
-# The catalogue's table that a column's ids refer to.
-_TABLE_OF_COLUMN = {
-    "kernel": "kernels",
-    "queue": "queues",
-    "stream": "streams",
-    "thread": "threads",
-    "agent": "agents",
-    "source": "agents",
-    "destination": "agents",
-    "name": "names",
-    "detail": "names",
-    "location": "locations",
-    "code_object": "code_objects",
-}
 
 
 def enter_damage(catalogue: Catalogue, section: Section, file_name: str) -> None:
@@ -58,7 +43,7 @@ def _mend(catalogue: Catalogue) -> None:
     if catalogue.ending and not 0 <= catalogue.ending.time < LATEST_TIME_NS:
         catalogue.ending = dataclasses.replace(catalogue.ending, time=0)
     for table, name in (("queues", "agent"), ("kernels", "code_object"), ("locations", "kernel")):
-        known = getattr(catalogue, _TABLE_OF_COLUMN[name])
+        known = getattr(catalogue, TABLE_OF_FIELD[name])
         for entry in list(getattr(catalogue, table).values()):
             if getattr(entry, name) and getattr(entry, name) not in known:
                 catalogue.add(dataclasses.replace(entry, **{name: 0}))
@@ -127,7 +112,7 @@ class Assembly:
         _mend(catalogue)
         known = {
             name: np.array(sorted({0, *getattr(catalogue, table)}), np.int64)
-            for name, table in _TABLE_OF_COLUMN.items()
+            for name, table in TABLE_OF_FIELD.items()
         }
         events = {
             kind: _with_known_ids(events_of(chunks, schema_of(kind).names), known)

@@ -35,7 +35,7 @@ class Leftovers:
         pending = spool.pending()
         counters = pending[Loss].to_pylist() if Loss in pending else []
         self._losses = [Loss(**row) for row in counters]
-        self._unfinished = {
+        self._unfinished: dict[type[Record], pa.RecordBatch] = {
             kind: batch
             for kind, batch in pending.items()
             if with_unfinished and kind in EVENT_KINDS

@@ -4,12 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-DEFAULT_CATEGORIES = ("kernel", "copy", "hip", "marker", "rccl")
-ALL_CATEGORIES = (
-    *("kernel", "copy", "hip", "hsa", "marker", "rccl", "rocdecode", "rocjpeg"),
-    *("allocation", "scratch", "kfd", "telemetry"),
-)
-"""What `all` stands for. PC sampling is opt-in."""
+from wavespan._categories import DEFAULT_CATEGORIES  # the build writes it from schemas/
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ import pytest
 
 from support.calls import Outputs, hip_program
 from support.gpu import CLOCK_SLACK_NS, VirtualGpu
-from wavespan.schemas.records import Copy, Dispatch
-from wavespan.schemas.records.gpu import Direction
+from wavespan.schemas.records.gpu import Copy, Direction, Dispatch
 from wavespan.schemas.records.host import Api
 
 #: The release, and the source of kernel times. HIP 6.0 has no table, so its callback is used.

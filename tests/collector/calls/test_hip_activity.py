@@ -16,7 +16,7 @@ from support.programs import code_object, library, program
 from support.puppet import Puppet, kernels_in
 from support.sampled import FAST, Run, tally
 from support.waiting import eventually
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 
 GRAPH_SIZE = 20
 HIPS_WORD = "the kernels of graphs are as HIP reported them"

@@ -3,7 +3,7 @@
 import pytest
 
 from support.calls import Outputs, hip_program
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 
 #: The function, its stream's number and its bytes.
 LAUNCHES = [

@@ -6,7 +6,7 @@ import pytest
 from support.calls import Outputs
 from support.cli import wavespan
 from support.gpu import CLOCK_SLACK_NS
-from wavespan.schemas.records import Copy, Dispatch
+from wavespan.schemas.records.gpu import Copy, Dispatch
 
 MIB = 1 << 20
 each_source = pytest.mark.parametrize("source", ["queues", "hip"])

@@ -11,8 +11,8 @@ from support.calls import Outputs
 from support.collector import other_runtime, tracing
 from support.gpu import VirtualGpu
 from support.programs import code_object, library, program
-from wavespan.schemas.records import Collective, Dispatch
-from wavespan.schemas.records.host import Api
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.host import Api, Collective
 
 
 @pytest.fixture(scope="module")

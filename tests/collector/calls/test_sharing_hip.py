@@ -8,7 +8,7 @@ from support.calls import Outputs, hip_program
 from support.gpu import VirtualGpu
 from support.puppet import attach, detach
 from support.waiting import eventually
-from wavespan.schemas.records import Dispatch
+from wavespan.schemas.records.gpu import Dispatch
 
 LAUNCH = "hipModuleLaunchKernel"
 RELEASE_WITHOUT_TABLE = "6.0.2"

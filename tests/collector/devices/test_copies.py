@@ -5,8 +5,7 @@ import pytest
 from support.devices import COPIES, DevicePuppet, Recorded, name_of
 from support.gpu import CLOCK_SLACK_NS, RUNTIME_BLIT
 from support.puppet import attach, detach, ended
-from wavespan.schemas.records import Copy
-from wavespan.schemas.records.gpu import Direction
+from wavespan.schemas.records.gpu import Copy, Direction
 
 
 def test_each_copy_has_its_size_ends_and_direction(tour):

@@ -11,8 +11,7 @@ from support.devices import GPU_IDS, DevicePuppet, Recorded, name_of
 from support.gpu import VirtualGpu
 from support.missing import missing
 from support.waiting import eventually
-from wavespan.schemas.records import KfdEvent
-from wavespan.schemas.records.driver import KfdEventType, Pairing
+from wavespan.schemas.records.driver import KfdEvent, KfdEventType, Pairing
 
 GPU0, GPU1 = (f"{id:x}" for id in GPU_IDS)
 PAGE = 4096

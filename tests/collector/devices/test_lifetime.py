@@ -7,7 +7,9 @@ import pytest
 from support.devices import COPIES, HELD_AT_START, DevicePuppet, Recorded
 from support.gpu import VirtualGpu
 from support.puppet import attach, detach, ended
-from wavespan.schemas.records import Allocation, Copy, KfdEvent, Scratch, Telemetry
+from wavespan.schemas.records.driver import KfdEvent, Telemetry
+from wavespan.schemas.records.gpu import Copy
+from wavespan.schemas.records.memory import Allocation, Scratch
 
 DEVICES = "--trace=copy,allocation,scratch,kfd,telemetry"
 KINDS = (Copy, Allocation, Scratch, KfdEvent, Telemetry)

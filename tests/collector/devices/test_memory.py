@@ -4,7 +4,7 @@ from collections import Counter
 
 from support.devices import HELD_AT_START, DevicePuppet, Recorded, name_of
 from support.programs import library
-from wavespan.schemas.records import Allocation, Scratch
+from wavespan.schemas.records.memory import Allocation, Scratch
 from wavespan.schemas.records.memory import MemoryOperation as Operation
 
 TAKING = (Operation.ALLOCATE, Operation.VIRTUAL_ALLOCATE)

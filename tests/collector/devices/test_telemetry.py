@@ -4,8 +4,7 @@ from collections import defaultdict
 
 from support.devices import DevicePuppet, Recorded, name_of
 from support.waiting import eventually
-from wavespan.schemas.records import Telemetry
-from wavespan.schemas.records.driver import Metric
+from wavespan.schemas.records.driver import Metric, Telemetry
 
 FILES = {
     "gpu_busy_percent": (Metric.BUSY, 100),

@@ -5,7 +5,7 @@ import pytest
 from support.collector import collector_of, faithful_trace, other_runtime, preloading, tracing
 from support.programs import code_object, program
 from support.records import records
-from wavespan.schemas.records import Unfinished
+from wavespan.schemas.records.gpu import Unfinished
 
 
 @pytest.mark.rocm("6.3.3")

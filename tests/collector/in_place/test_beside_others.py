@@ -18,7 +18,8 @@ from support.gpu import json_lines
 from support.programs import code_object, library, program
 from support.records import records
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Dispatch, PcSample, Unfinished
+from wavespan.schemas.records.gpu import Dispatch, Unfinished
+from wavespan.schemas.records.sampling import PcSample
 
 EACH = 400  # kernels, of one thread in one step
 

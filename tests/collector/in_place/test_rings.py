@@ -17,7 +17,8 @@ from support.gpu import json_lines
 from support.programs import code_object
 from support.records import records
 from wavespan.pipeline import gather
-from wavespan.schemas.records import Call, Copy, Dispatch, Unfinished
+from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
+from wavespan.schemas.records.host import Call
 
 
 def play(gpu, scene, *arguments, preloaded=(), **variables):

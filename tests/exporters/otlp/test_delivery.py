@@ -36,8 +36,9 @@ from wavespan.exporters.otlp.destination import destinations
 from wavespan.exporters.otlp.options import PROTOCOLS, Policy, SendOptions, Signal
 from wavespan.schemas.arrow import texts_to_arrow
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.records import Kernel, Marker, Telemetry
-from wavespan.schemas.records.driver import Metric
+from wavespan.schemas.records.driver import Metric, Telemetry
+from wavespan.schemas.records.host import Marker
+from wavespan.schemas.records.identity import Kernel
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 

@@ -20,7 +20,9 @@ from support.otlp import (
 )
 from wavespan.exporters.otlp.syntax import JSON, PROTOBUF
 from wavespan.schemas.arrow import texts_to_arrow
-from wavespan.schemas.records import Dispatch, Kernel, Marker
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.host import Marker
+from wavespan.schemas.records.identity import Kernel
 from wavespan.schemas.trace import Trace
 
 each_syntax = pytest.mark.parametrize("syntax", [PROTOBUF, JSON], ids=["protobuf", "json"])

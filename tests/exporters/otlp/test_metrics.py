@@ -21,9 +21,11 @@ from wavespan.exporters.otlp.kernel_metrics import KernelMetrics
 from wavespan.exporters.otlp.options import Policy, SendOptions, Signal
 from wavespan.exporters.otlp.syntax import JSON, PROTOBUF
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.records import Allocation, Dispatch, Location, PcSample, Telemetry
-from wavespan.schemas.records.driver import Metric
-from wavespan.schemas.records.sampling import StallReason
+from wavespan.schemas.records.driver import Metric, Telemetry
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.identity import Location
+from wavespan.schemas.records.memory import Allocation
+from wavespan.schemas.records.sampling import PcSample, StallReason
 
 SECOND = 10**9
 

@@ -16,22 +16,12 @@ from support.otlp import (
     spans_of,
     trace_of,
 )
-from wavespan.schemas.records import (
-    Allocation,
-    Call,
-    Clock,
-    Collective,
-    Copy,
-    Dispatch,
-    Ending,
-    KfdEvent,
-    Marker,
-    Scratch,
-    Thread,
-    Unfinished,
-    Untimed,
-)
-from wavespan.schemas.records.host import Api
+from wavespan.schemas.records.driver import KfdEvent
+from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished, Untimed
+from wavespan.schemas.records.host import Api, Call, Collective, Marker
+from wavespan.schemas.records.identity import Thread
+from wavespan.schemas.records.memory import Allocation, Scratch
+from wavespan.schemas.records.run import Clock, Ending
 
 TRACE_ID, PARENT_ID = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACEPARENT = f"00-{TRACE_ID}-{PARENT_ID}-01"

@@ -2,9 +2,9 @@
 
 import pytest
 
+from support import kinds as r
 from support.timelines import T, arrows, process, trace_of, written
 from support.trace_processor import ENGINES
-from wavespan.schemas import records as r
 
 
 def launch(builder, at, correlation, kernel_starts, name="launch"):

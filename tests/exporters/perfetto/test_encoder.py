@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support import kinds as r
 from support.timelines import T, process, trace_of, written
 from wavespan.exporters import perfetto
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.perfetto.protos import pb
 from wavespan.exporters.perfetto.timeline import Timeline
-from wavespan.schemas import records as r
 from wavespan.schemas.arrow import make_batch
 from wavespan.schemas.errors import OutputError
 from wavespan.schemas.trace import Events, ProcessTrace, Trace, Window

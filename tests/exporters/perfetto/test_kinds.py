@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from support import kinds as r
 from support.timelines import (
     GEMM,
     GEMM_SYMBOL,
@@ -19,8 +20,7 @@ from support.timelines import (
 )
 from support.trace_processor import ENGINES
 from wavespan.analysis.summary import summarise
-from wavespan.exporters.presentation.kinds import SPAN_KINDS
-from wavespan.schemas import records as r
+from wavespan.schemas.records import DERIVED_KINDS, EVENT_KINDS
 from wavespan.schemas.records.driver import Metric
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.host import Api
@@ -129,7 +129,7 @@ def opened(request, tmp_path_factory):
 
 def test_the_sample_has_every_kind():
     (sample,) = for_display(every_kind()).processes
-    assert set(sample.events) == {*r.EVENT_KINDS, *r.DERIVED_KINDS} >= set(SPAN_KINDS)
+    assert set(sample.events) == {*EVENT_KINDS, *DERIVED_KINDS}
 
 
 def test_each_span_is_one_slice(opened):

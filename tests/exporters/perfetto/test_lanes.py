@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from support import kinds as r
 from support.timelines import T, process, trace_of, written
 from support.trace_processor import ENGINES
-from wavespan.schemas import records as r
 from wavespan.schemas.arrow import batch_of
 from wavespan.schemas.trace import Events, Trace, Window
 

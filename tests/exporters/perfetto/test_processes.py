@@ -2,9 +2,9 @@
 
 import pytest
 
+from support import kinds as r
 from support.timelines import T, process, trace_of, written
 from support.trace_processor import ENGINES
-from wavespan.schemas import records as r
 
 
 def rank(number, host, pid=100):

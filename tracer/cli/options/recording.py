@@ -8,11 +8,12 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from wavespan._categories import ALL_CATEGORIES, DEFAULT_CATEGORIES
 from wavespan.cli.options import Verb, listed, stacked
 from wavespan.cli.options.rocprofv3 import rocprofv3_flags, take_categories
 from wavespan.cli.options.values import DURATION, PATTERN, SIZE
 from wavespan.launch.placeholders import default_output
-from wavespan.launch.settings import ALL_CATEGORIES, DEFAULT_CATEGORIES, Settings
+from wavespan.launch.settings import Settings
 
 _METHOD_OF_UNIT = {"time": "host_trap", "cycles": "stochastic"}
 _DEFAULT_BUFFER = 2 << 30

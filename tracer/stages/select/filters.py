@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import Array, column, ends_of, take
-from wavespan.schemas.categories import CATEGORY_OF_KIND
+from wavespan.schemas.arrow import Array, column, defaults_of, ends_of, take
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
+from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Unfinished, Untimed
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Kernel
@@ -22,7 +22,7 @@ from wavespan.schemas.trace import Events, ProcessTrace, Request, Trace, Window,
 from wavespan.stages.select.selection import Selection
 
 _Kinds = dict[type[Record], Events]
-_OF_A_KERNEL = (Dispatch, Unfinished, Untimed, CounterValue, PcSample)
+_OF_A_KERNEL = [kind for kind in EVENT_KINDS if "kernel" in defaults_of(kind)]
 _TEXTS_OFFERED = 8
 
 
@@ -181,8 +181,9 @@ def _by_kernel(process: ProcessTrace, selection: Selection) -> ProcessTrace:
 
 def of_categories(process: ProcessTrace, categories: tuple[str, ...]) -> ProcessTrace:
     """The records of these categories."""
-    kinds = {}
-    for kind, (words, field) in CATEGORY_OF_KIND.items():
+    kinds: _Kinds = {}
+    for kind in EVENT_KINDS:
+        words, field, _ = kind.CATEGORY
         wanted = np.isin(words, categories)
         if kind in process.events and wanted.any():
             events = process.events[kind]
