@@ -68,11 +68,12 @@ wheel: .venv/synced
 
 lint: lint-python lint-native
 
-# mypy checks the installed package, where the folders have their importable names.
+# mypy and lint-imports check the installed package, where the folders have their importable names.
 lint-python: build
 	@$(if $(PYTHON_FILES),ruff check $(PYTHON_FILES) && ruff format --check $(PYTHON_FILES))
 	@mypy -p wavespan | sed -E 's,^[^:]*site-packages/wavespan/,tracer/,; s,^tracer/(schemas|exporters)/,\1/,'
 	@mypy --no-error-summary tools benchmarks examples
+	@lint-imports --no-cache --no-logo
 
 lint-native: build
 	@$(if $(NATIVE_FILES),clang-format --dry-run --Werror $(NATIVE_FILES))

@@ -72,7 +72,7 @@ class Fragments:
         self._known[ids] = True
 
 
-class Columns:
+class NativeColumns:
     """Builds `WsColumn` descriptors. It keeps their memory alive, so it must outlive the call."""
 
     def __init__(self) -> None:

@@ -1,67 +1,22 @@
-"""Imports point one way, as docs/architecture.md draws them."""
+"""What docs/architecture.md asks of the source. import-linter checks the Python layers."""
 
-import ast
 import re
+from collections import Counter
 
 import pytest
 
 from toolchain import ROOT
 
-#: Each layer may import those before it. Packages of one layer may import each other.
-LAYERS = (
-    {"schemas"},
-    {"exporters"},
-    {"capture"},
-    {"importers", "stages"},
-    {"analysis"},
-)
-LAYER_OF = {package: number for number, layer in enumerate(LAYERS) for package in layer}
-FOLDERS = {"schemas": "wavespan.schemas", "exporters": "wavespan.exporters", "tracer": "wavespan"}
 
-
-def imports_of(source, package):
-    """Yield the full name of all that a module imports, inside functions too."""
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) - node.level + 1] if node.level else []
-            yield from (".".join(filter(None, [*base, node.module, a.name])) for a in node.names)
-
-
-def layer_of(name):
-    if name in ("cli", "__main__"):
-        return len(LAYERS) + 1
-    return LAYER_OF.get(name, len(LAYERS))
-
-
-def upward_imports(source, module):
-    *package, _ = parts = module.split(".")
-    ours = (name for name in imports_of(source, package) if name.startswith("wavespan."))
-    return [name for name in ours if layer_of(name.split(".")[1]) > layer_of(parts[1])]
-
-
-def test_no_module_imports_from_a_layer_above_it():
-    modules = {
-        ".".join([name, *path.relative_to(ROOT / folder).with_suffix("").parts]): path
-        for folder, name in FOLDERS.items()
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        name
+        for folder in ("schemas", "exporters", "tracer")
         for path in (ROOT / folder).rglob("*.py")
-    }
-    assert {module.split(".")[1] for module in modules} >= LAYER_OF.keys()
-    found = {name: upward_imports(path.read_text(), name) for name, path in modules.items()}
-    assert {name: imports for name, imports in found.items() if imports} == {}
-
-
-@pytest.mark.parametrize(
-    ("module", "source"),
-    [
-        ("wavespan.schemas.trace", "import wavespan.exporters"),
-        ("wavespan.exporters.otlp.spans", "def f():\n from ...stages import busy"),
-        ("wavespan.live.relay", "from wavespan import cli"),
-    ],
-)
-def test_every_form_of_import_is_seen(module, source):
-    assert upward_imports(source, module)
+        for name in re.findall(r"^class _?(\w+)", path.read_text(), re.MULTILINE)
+    )
+    assert names["Trace"] == 1
+    assert [name for name, uses in names.items() if uses > 1] == []
 
 
 @pytest.mark.parametrize("folder", ["collector", "encode"])

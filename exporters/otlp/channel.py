@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from .body import Body
 from .destination import Destination
 from .options import Signal
-from .requests import Request
+from .requests import ExportRequest
 from .transport import connect
 from .transport.reply import Reply, Verdict
 
@@ -50,12 +50,12 @@ class Channel:
         lock = threading.RLock()
         self._changed = threading.Condition(lock)
         self._work_came = threading.Condition(lock)  # apart, so that a request wakes one thread
-        self._queue: deque[Request] = deque()
+        self._queue: deque[ExportRequest] = deque()
         self._unsettled_bytes = 0
         for _ in range(_SPAN_THREADS if destination.signal is Signal.TRACES else 1):
             threading.Thread(target=self._work, name="wavespan-otlp", daemon=True).start()
 
-    def submit(self, request: Request, outwait_outage: bool = True) -> None:
+    def submit(self, request: ExportRequest, outwait_outage: bool = True) -> None:
         """Queue a request, waiting for room. In an outage it may be dropped instead."""
         with self._changed:
             while self._unsettled_bytes >= _QUEUED_BYTES and not self.gave_up:
@@ -154,7 +154,7 @@ class Channel:
         self._in_outage = True
         self._changed.notify_all()
 
-    def _settle(self, request: Request, reply: Reply) -> None:
+    def _settle(self, request: ExportRequest, reply: Reply) -> None:
         tally = self.tally
         accepted = reply.verdict is Verdict.ACCEPTED
         lost = min(reply.rejected, request.items) if accepted else request.items

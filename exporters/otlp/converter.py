@@ -13,7 +13,7 @@ from .identity import Identity
 from .kernel_metrics import KernelMetrics
 from .metrics import MetricWriter, write_memory_in_use, write_telemetry
 from .options import Policy, Signal
-from .requests import Request, RequestPacker
+from .requests import ExportRequest, RequestPacker
 from .run_spans import RunState
 from .spans import SENT_KINDS, ProcessSpans
 from .syntax import Syntax
@@ -24,7 +24,7 @@ class Outlet(NamedTuple):
     """Where one signal's requests go."""
 
     syntax: Syntax
-    take: Callable[[Request], None]
+    take: Callable[[ExportRequest], None]
 
 
 @dataclass

@@ -13,7 +13,7 @@ from wavespan.schemas.trace import Trace
 
 from .converter import Converter, Outlet
 from .options import Policy, SendOptions, Signal
-from .requests import Request
+from .requests import ExportRequest
 from .syntax import JSON
 
 
@@ -26,7 +26,7 @@ def write_json_lines(trace: Trace, path: Path, options: ExportOptions) -> Export
     with contextlib.ExitStack() as stack:
         files: dict[Signal, BinaryIO] = {Signal.TRACES: stack.enter_context(atomic_output(path))}
 
-        def write(signal: Signal, request: Request) -> None:
+        def write(signal: Signal, request: ExportRequest) -> None:
             if signal not in files:
                 if paths[signal].resolve() in map(Path.resolve, trace.files):
                     raise InputError(f"{paths[signal]} is an input. Choose another output name.")

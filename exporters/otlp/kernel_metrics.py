@@ -13,7 +13,7 @@ from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.identity import Kernel, Queue
 from wavespan.schemas.trace import ProcessTrace
 
-from .metrics import Instrument, MetricWriter, Shape
+from .metrics import Instrument, InstrumentType, MetricWriter
 from .options import Policy
 from .spans import grouped
 
@@ -21,8 +21,8 @@ _BOUNDS_NS = np.array([step * 10**power for power in range(3, 10) for step in (1
 _MOST_SERIES = 2000  # as in the SDKs; further kernels share one series
 _REMEMBERED_STRETCHES = 1 << 14
 
-_DURATION = Instrument("wavespan.kernel.duration", "s", Shape.HISTOGRAM)
-_BUSY_TIME = Instrument("wavespan.gpu.busy.time", "s", Shape.COUNTER)
+_DURATION = Instrument("wavespan.kernel.duration", "s", InstrumentType.HISTOGRAM)
+_BUSY_TIME = Instrument("wavespan.gpu.busy.time", "s", InstrumentType.COUNTER)
 _BUSY_SHARE = Instrument("wavespan.gpu.busy", "1")
 
 

@@ -27,7 +27,7 @@ _POINT_BYTES = 512  # more than a reading takes in JSON
 _MEMORY_STEP_NS = 100_000_000
 
 
-class Shape(enum.Enum):
+class InstrumentType(enum.Enum):
     """OpenTelemetry's kinds of metric."""
 
     GAUGE = enum.auto()
@@ -41,7 +41,7 @@ class Instrument(NamedTuple):
 
     name: str
     unit: str
-    shape: Shape = Shape.GAUGE
+    shape: InstrumentType = InstrumentType.GAUGE
     attributes: Mapping[str, object] = {}
 
 
@@ -56,10 +56,10 @@ def _frequency(domain: str) -> Instrument:
 _SENSORS: dict[int, Instrument] = {
     Metric.BUSY: Instrument("hw.gpu.utilization", "1", attributes={"hw.gpu.task": "general"}),
     Metric.MEMORY_BUSY: Instrument("hw.gpu.memory.busy", "1"),
-    Metric.VRAM_USED: Instrument("hw.gpu.memory.usage", "By", Shape.LEVEL),
-    Metric.VRAM_TOTAL: Instrument("hw.gpu.memory.limit", "By", Shape.LEVEL),
-    Metric.GTT_USED: Instrument("hw.gpu.gtt.usage", "By", Shape.LEVEL),
-    Metric.GTT_TOTAL: Instrument("hw.gpu.gtt.limit", "By", Shape.LEVEL),
+    Metric.VRAM_USED: Instrument("hw.gpu.memory.usage", "By", InstrumentType.LEVEL),
+    Metric.VRAM_TOTAL: Instrument("hw.gpu.memory.limit", "By", InstrumentType.LEVEL),
+    Metric.GTT_USED: Instrument("hw.gpu.gtt.usage", "By", InstrumentType.LEVEL),
+    Metric.GTT_TOTAL: Instrument("hw.gpu.gtt.limit", "By", InstrumentType.LEVEL),
     Metric.POWER: Instrument("hw.power", "W", attributes={"hw.type": "gpu"}),
     Metric.POWER_CAP: Instrument("hw.power.limit", "W", attributes={"hw.type": "gpu"}),
     Metric.TEMPERATURE_EDGE: _temperature("edge"),
@@ -69,12 +69,12 @@ _SENSORS: dict[int, Instrument] = {
     Metric.MEMORY_CLOCK: _frequency("memory"),
 }
 _MEMORY = {
-    Allocation: Instrument("hw.gpu.memory.allocated", "By", Shape.LEVEL),
-    Scratch: Instrument("hw.gpu.memory.scratch", "By", Shape.LEVEL),
+    Allocation: Instrument("hw.gpu.memory.allocated", "By", InstrumentType.LEVEL),
+    Scratch: Instrument("hw.gpu.memory.scratch", "By", InstrumentType.LEVEL),
 }
-_HOST_MEMORY = Instrument("wavespan.host.memory.allocated", "By", Shape.LEVEL)
-_LOSSES = Instrument("wavespan.losses", "{record}", Shape.COUNTER)
-_LEFT_OUT = Instrument("wavespan.spans.left_out", "{span}", Shape.COUNTER)
+_HOST_MEMORY = Instrument("wavespan.host.memory.allocated", "By", InstrumentType.LEVEL)
+_LOSSES = Instrument("wavespan.losses", "{record}", InstrumentType.COUNTER)
+_LEFT_OUT = Instrument("wavespan.spans.left_out", "{span}", InstrumentType.COUNTER)
 
 
 class MetricWriter:
@@ -97,17 +97,18 @@ class MetricWriter:
     ) -> None:
         """Write points that are few enough for one request."""
         metric = otlp.Metric(name=instrument.name, unit=instrument.unit)
-        data: Any = {Shape.GAUGE: metric.gauge, Shape.HISTOGRAM: metric.histogram}.get(
-            instrument.shape, metric.sum
-        )
+        data: Any = {
+            InstrumentType.GAUGE: metric.gauge,
+            InstrumentType.HISTOGRAM: metric.histogram,
+        }.get(instrument.shape, metric.sum)
         data.data_points.extend(points)
-        if instrument.shape is not Shape.GAUGE:
+        if instrument.shape is not InstrumentType.GAUGE:
             data.aggregation_temporality = (
                 otlp.AGGREGATION_TEMPORALITY_DELTA
                 if delta
                 else otlp.AGGREGATION_TEMPORALITY_CUMULATIVE
             )
-        if instrument.shape is Shape.COUNTER:
+        if instrument.shape is InstrumentType.COUNTER:
             data.is_monotonic = True
         self._packer.add_message(self._origins.of(agent), metric, len(points))
 

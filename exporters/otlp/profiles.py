@@ -18,7 +18,7 @@ from wavespan.schemas.trace import ProcessTrace
 
 from .body import Body
 from .options import Policy
-from .requests import Request
+from .requests import ExportRequest
 from .resources import resource, scope
 from .syntax import Syntax, fitted
 from .wall_clock import WallClock
@@ -92,7 +92,7 @@ def _counted(process: ProcessTrace) -> Iterator[tuple[int, int, int, Counter[_Si
 
 
 def write_profiles(
-    process: ProcessTrace, syntax: Syntax, policy: Policy, emit: Callable[[Request], None]
+    process: ProcessTrace, syntax: Syntax, policy: Policy, emit: Callable[[ExportRequest], None]
 ) -> None:
     """One profile in each request, since a request has one dictionary."""
     catalogue, clock = process.catalogue, WallClock(process.catalogue.clocks)
@@ -111,4 +111,4 @@ def write_profiles(
             while counts and dictionary.bytes < policy.request_bytes // 2:
                 profile.samples.append(_sample(catalogue, dictionary, *counts.popitem()))
             profile.profile_id = hashlib.blake2b(data.SerializeToString(), digest_size=16).digest()
-            emit(Request(Body([syntax.encode(data)]), 1))
+            emit(ExportRequest(Body([syntax.encode(data)]), 1))

@@ -11,7 +11,7 @@ from .syntax import Syntax
 _FRAMING_BYTES = 96  # around a resource and a scope, in either syntax
 
 
-class Request(NamedTuple):
+class ExportRequest(NamedTuple):
     """An export request, and the number of spans, points or profiles in it."""
 
     body: Body
@@ -29,7 +29,7 @@ class RequestPacker:
     """Collects elements under their origins, and hands on each request when it is full."""
 
     def __init__(
-        self, items: str, syntax: Syntax, most_bytes: int, take: Callable[[Request], None]
+        self, items: str, syntax: Syntax, most_bytes: int, take: Callable[[ExportRequest], None]
     ) -> None:
         """`items` is `spans` or `metrics`."""
         self.syntax = syntax
@@ -67,7 +67,7 @@ class RequestPacker:
                 piece for scope in scopes for piece in syntax.scope(scope, items, scopes[scope])
             ]
             resources += syntax.resource(resource, items, pieces)
-        request = Request(syntax.request(items, resources), self._count)
+        request = ExportRequest(syntax.request(items, resources), self._count)
         self._elements, self._bytes, self._count = {}, 0, 0
         self._take(request)
 

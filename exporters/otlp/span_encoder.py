@@ -106,7 +106,7 @@ class SpanEncoder:
 
     def encode(self, placed: PlacedSpans, groups: Iterable[tuple[Origin, Array]]) -> int:
         """Add each group's rows under its origin. Returns how many spans had to be shortened."""
-        memory = native.Columns()
+        memory = native.NativeColumns()
         described, shortened = self._describe(placed, memory)
         capacity = self._policy.request_bytes + self._library.ws_otlp_span_bound(described)
         buffer, written = np.empty(capacity, np.uint8).data, native.ffi.new("size_t*")
@@ -129,7 +129,7 @@ class SpanEncoder:
                 done += encoded
         return count
 
-    def _describe(self, placed: PlacedSpans, memory: native.Columns) -> tuple[Any, Array]:
+    def _describe(self, placed: PlacedSpans, memory: native.NativeColumns) -> tuple[Any, Array]:
         spans, syntax, policy = placed.spans, self._packer.syntax, self._policy
         shortened = np.zeros(len(placed.start), np.bool_)
         names, attributes = [], []

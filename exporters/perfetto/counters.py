@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from wavespan.exporters.presentation.metrics import reading_of
+from wavespan.exporters.presentation.metrics import sensor_of
 from wavespan.schemas.arrow import Array, column, take
 from wavespan.schemas.fields import Record
 from wavespan.schemas.records.driver import Telemetry
@@ -41,7 +41,7 @@ def _in_use(
 def _telemetry(process: ProcessTrace, layout: ProcessTracks) -> Iterator[Rows]:
     for batch in process.batches(Telemetry):
         metrics = column(batch, "metric")
-        scales = np.array([reading_of(metric).scale for metric in range(int(metrics.max()) + 1)])
+        scales = np.array([sensor_of(metric).scale for metric in range(int(metrics.max()) + 1)])
         with np.errstate(all="ignore"):  # a damaged value may be anything
             values = column(batch, "value") * scales[metrics]
         yield Rows(

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from wavespan.exporters.native import Columns, Fragments, ffi, library
+from wavespan.exporters.native import Fragments, NativeColumns, ffi, library
 from wavespan.exporters.presentation.spans import Attribute, Spans, Type, clean
 from wavespan.schemas.arrow import Array
 
-from .sequence import Sequence
+from .sequence import PacketSequence
 from .sink import Write
 from .tracks import TrackTree
 
@@ -66,7 +66,7 @@ class Encoder:
             raise MemoryError
         self._buffer = bytearray(_BUFFER_BYTES)
 
-    def write(self, sequence: Sequence, *streams: Iterable[Rows]) -> None:
+    def write(self, sequence: PacketSequence, *streams: Iterable[Rows]) -> None:
         """Write the streams, merged by start. Of equal slices, the earlier stream's is outside."""
         described = [self._described(sequence, stream) for stream in streams]
         heads = {stream: head for stream in described if (head := next(stream, None))}
@@ -83,7 +83,7 @@ class Encoder:
                 else:
                     del heads[stream]
 
-    def _encode(self, sequence: Sequence, sources: Any) -> None:
+    def _encode(self, sequence: PacketSequence, sources: Any) -> None:
         out = ffi.from_buffer("uint8_t[]", self._buffer)
         size = self._native.ws_perfetto_encode(
             self._state, sequence.number, sources, len(sources), out, len(out)
@@ -100,12 +100,14 @@ class Encoder:
         self._write(memoryview(self._buffer)[:size])
 
     @staticmethod
-    def _described(sequence: Sequence, stream: Iterable[Rows]) -> Iterator[tuple[Any, Columns]]:
+    def _described(
+        sequence: PacketSequence, stream: Iterable[Rows]
+    ) -> Iterator[tuple[Any, NativeColumns]]:
         """Each batch's `WsPerfettoRows`, with the memory that it points to."""
         for rows in stream:
             if len(rows.starts) == 0:
                 continue
-            memory = Columns()
+            memory = NativeColumns()
             fragments = [(ids, sequence.fragments(table)) for ids, table in rows.spans.lookups]
             columns = [
                 memory.fragments(ids, encoded)

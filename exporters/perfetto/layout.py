@@ -3,7 +3,7 @@
 import enum
 
 from wavespan.exporters.presentation import labels
-from wavespan.exporters.presentation.metrics import reading_of
+from wavespan.exporters.presentation.metrics import sensor_of
 from wavespan.exporters.presentation.spans import clean
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Track
@@ -160,7 +160,7 @@ class ProcessTracks:
     def telemetry(self, agent: int, metric: int) -> int:
         """One of an agent's sensors."""
         group = self._tree.child(self.agent(agent), "Telemetry", _Section.TELEMETRY.rank())
-        reading = reading_of(metric)
+        reading = sensor_of(metric)
         rank = metric + _SECTION_SIZE * (metric in _CEILINGS)
         return self._tree.counter(group, reading.name, rank, reading.unit)
 

@@ -21,7 +21,7 @@ from wavespan.schemas.trace import ProcessTrace
 from .encoder import Rows, Shape
 from .layout import ProcessTracks
 from .protos import pb
-from .sequence import Sequence
+from .sequence import PacketSequence
 
 _SITE = ("kernel", "location", "stall_reason")
 
@@ -41,7 +41,9 @@ def _stack_of(kernel: str, location: Location, stall_reason: int) -> list[str]:
 class Samples:
     """One process's samples, as rows."""
 
-    def __init__(self, process: ProcessTrace, layout: ProcessTracks, sequence: Sequence) -> None:
+    def __init__(
+        self, process: ProcessTrace, layout: ProcessTracks, sequence: PacketSequence
+    ) -> None:
         self._process = process
         self._layout = layout
         self._sequence = sequence

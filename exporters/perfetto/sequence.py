@@ -12,7 +12,7 @@ from .protos import packet, pb
 _VALUE_FIELDS = {bool: "bool_value", float: "double_value"}
 
 
-class Sequence:
+class PacketSequence:
     """Interns only what a catalogue holds, so its tables do not grow with the trace."""
 
     def __init__(self, number: int) -> None:

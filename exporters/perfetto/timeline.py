@@ -14,7 +14,7 @@ from .identities import TaskIds
 from .layout import ProcessTracks
 from .protos import packet, pb
 from .samples import Samples
-from .sequence import Sequence
+from .sequence import PacketSequence
 from .sink import Write
 from .slices import Slices
 from .tracks import TrackTree
@@ -42,7 +42,7 @@ class Timeline:
         self._tree = TrackTree(write)
         self._encoder = Encoder(write, self._tree)
         self._ids = TaskIds()
-        self._sequences = map(Sequence, itertools.count(1))
+        self._sequences = map(PacketSequence, itertools.count(1))
         self._started_early = 0
 
     def write(self) -> None:

@@ -7,7 +7,7 @@ from wavespan.schemas.records.driver import Metric
 from .labels import choice_label, sentence
 
 
-class Reading(NamedTuple):
+class Sensor(NamedTuple):
     """How one metric is shown to people."""
 
     name: str
@@ -15,23 +15,23 @@ class Reading(NamedTuple):
     scale: float = 1.0  # from the stored value to `unit`
 
 
-_READINGS: dict[int, Reading] = {
-    Metric.BUSY: Reading("Utilization", "%", 100),
-    Metric.MEMORY_BUSY: Reading("Memory utilization", "%", 100),
-    Metric.VRAM_USED: Reading("VRAM used", "bytes"),
-    Metric.VRAM_TOTAL: Reading("VRAM total", "bytes"),
-    Metric.GTT_USED: Reading("GTT used", "bytes"),
-    Metric.GTT_TOTAL: Reading("GTT total", "bytes"),
-    Metric.POWER: Reading("Power", "W"),
-    Metric.POWER_CAP: Reading("Power cap", "W"),
-    Metric.TEMPERATURE_EDGE: Reading("Edge temperature", "°C"),
-    Metric.TEMPERATURE_JUNCTION: Reading("Junction temperature", "°C"),
-    Metric.TEMPERATURE_MEMORY: Reading("Memory temperature", "°C"),
-    Metric.SHADER_CLOCK: Reading("Shader clock", "Hz"),
-    Metric.MEMORY_CLOCK: Reading("Memory clock", "Hz"),
+_SENSORS: dict[int, Sensor] = {
+    Metric.BUSY: Sensor("Utilization", "%", 100),
+    Metric.MEMORY_BUSY: Sensor("Memory utilization", "%", 100),
+    Metric.VRAM_USED: Sensor("VRAM used", "bytes"),
+    Metric.VRAM_TOTAL: Sensor("VRAM total", "bytes"),
+    Metric.GTT_USED: Sensor("GTT used", "bytes"),
+    Metric.GTT_TOTAL: Sensor("GTT total", "bytes"),
+    Metric.POWER: Sensor("Power", "W"),
+    Metric.POWER_CAP: Sensor("Power cap", "W"),
+    Metric.TEMPERATURE_EDGE: Sensor("Edge temperature", "°C"),
+    Metric.TEMPERATURE_JUNCTION: Sensor("Junction temperature", "°C"),
+    Metric.TEMPERATURE_MEMORY: Sensor("Memory temperature", "°C"),
+    Metric.SHADER_CLOCK: Sensor("Shader clock", "Hz"),
+    Metric.MEMORY_CLOCK: Sensor("Memory clock", "Hz"),
 }
 
 
-def reading_of(metric: int) -> Reading:
+def sensor_of(metric: int) -> Sensor:
     """The name and unit of a stored metric, also one that only a later release knows."""
-    return _READINGS.get(metric) or Reading(sentence(choice_label(Metric, metric)), "")
+    return _SENSORS.get(metric) or Sensor(sentence(choice_label(Metric, metric)), "")

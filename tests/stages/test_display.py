@@ -5,6 +5,8 @@ import numpy as np
 from support.records import records
 from support.sketches import Sketch, trace_of
 from support.timelines import for_display
+from wavespan.exporters.options import ExportOptions
+from wavespan.pipeline import prepare, write
 from wavespan.schemas.records.derived import Busy, GpuRange
 from wavespan.schemas.records.gpu import CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.host import Marker, MarkerStyle
@@ -28,6 +30,15 @@ def test_a_big_trace_keeps_only_the_long_gaps_and_says_so():
     shown = for_display(trace_of(run))
     assert records(shown, Busy, "start", "end") == [(100, 10_000_060), (11_000_100, 16_000_060)]
     assert "gaps of up to 1 µs" in shown.notes[0]
+
+
+def test_only_an_output_with_a_busy_track_gets_its_note(tmp_path):
+    run, starts = Sketch(), np.arange(1, 100_002) * 100
+    run.add(Dispatch, len(starts), start=starts, end=starts + 60, queue=run.queue())
+    trace = prepare(trace_of(run))
+    for suffix in (".pftrace", ".jsonl"):
+        report = write(trace, tmp_path / f"t{suffix}", ExportOptions())
+        assert ("busy track" in str(report.notes)) == (suffix == ".pftrace")
 
 
 def test_a_long_gap_is_written_without_an_exponent():

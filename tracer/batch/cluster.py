@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from wavespan.batch.job import Job, Outcome, Outcomes, worker_died
+from wavespan.batch.job import Job, JobOutcome, Outcomes, worker_died
 from wavespan.batch.task import perform
 from wavespan.schemas.errors import InputError
 
@@ -29,7 +29,7 @@ def _connect(scheduler: str) -> Any:
         ) from error
 
 
-def _outcomes(client: Any, jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome | None]]:
+def _outcomes(client: Any, jobs: Sequence[Job]) -> Iterator[tuple[Job, JobOutcome | None]]:
     """None stands for a job that Dask has given up on, because its workers died."""
     from distributed import KilledWorker, as_completed
 
@@ -44,7 +44,7 @@ def _outcomes(client: Any, jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome |
         except KilledWorker:
             outcome = None
         except Exception as error:
-            outcome = Outcome(errors=[f"Dask could not run it: {error!r}. {_CHECK}"])
+            outcome = JobOutcome(errors=[f"Dask could not run it: {error!r}. {_CHECK}"])
         future.release()  # or Dask would do it again when the worker that holds its result dies
         yield futures[future], outcome
 

@@ -13,7 +13,7 @@ SEND = "send"
 
 
 @dataclass(frozen=True)
-class Settings:
+class BatchSettings:
     """What all runs of a batch share."""
 
     selection: Selection
@@ -31,7 +31,7 @@ class Job:
     size: int  # of the files, in bytes
     stem: Path  # an output's path, less its suffix
     targets: tuple[str, ...]
-    settings: Settings
+    settings: BatchSettings
 
     def output(self, suffix: str) -> Path:
         """The file of one target."""
@@ -48,19 +48,19 @@ class Product:
 
 
 @dataclass
-class Outcome:
+class JobOutcome:
     """A job has failed if there is any error, though it may have reached other targets."""
 
     products: dict[str, Product] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
 
 
-Outcomes = Generator[tuple[Job, Outcome], None, None]
+Outcomes = Generator[tuple[Job, JobOutcome], None, None]
 Runner = Callable[[Sequence[Job]], Outcomes]
 """Starts the jobs in the order given, and yields each one once, as it ends."""
 
 
-def worker_died(how: str) -> Outcome:
+def worker_died(how: str) -> JobOutcome:
     """The outcome of a job that no worker survived."""
     cure = "If it ran out of memory, give each worker more. `wavespan convert` tries it alone."
-    return Outcome(errors=[f"its worker died on every try ({how}). {cure}"])
+    return JobOutcome(errors=[f"its worker died on every try ({how}). {cure}"])

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from wavespan.batch.job import SEND, Job, Outcome, Product, Settings
+from wavespan.batch.job import SEND, BatchSettings, Job, JobOutcome, Product
 from wavespan.batch.ledger import Ledger
 from wavespan.batch.runs import NamedRun
 from wavespan.exporters.otlp.destination import destinations
@@ -33,7 +33,7 @@ class RunReport:
     losses: dict[str, int]
 
 
-def _recipe(target: str, settings: Settings) -> str:
+def _recipe(target: str, settings: BatchSettings) -> str:
     """All that shapes a target besides the run's files."""
     if target != SEND:
         version = importlib.metadata.version("wavespan")
@@ -60,7 +60,7 @@ class Plan:
         runs: Sequence[NamedRun],
         output: Path,
         targets: Sequence[str],
-        settings: Settings,
+        settings: BatchSettings,
         ledger: Ledger,
         force: bool,
     ) -> None:
@@ -69,7 +69,7 @@ class Plan:
         self._recipes = {target: _recipe(target, settings) for target in targets}
         self._runs = {run.name: run for run in runs}
         self._inputs = {path for run in runs for path in run.files}
-        self._outcomes = {run.name: Outcome({} if force else self._reached(run)) for run in runs}
+        self._outcomes = {run.name: JobOutcome({} if force else self._reached(run)) for run in runs}
         self.jobs: list[Job] = []
         for run in runs:
             outcome = self._outcomes[run.name]
@@ -95,7 +95,7 @@ class Plan:
             if entry and entry[0] == self._stamp(run, target) and _is_intact(entry[1], folder)
         }
 
-    def take(self, job: Job, outcome: Outcome) -> None:
+    def take(self, job: Job, outcome: JobOutcome) -> None:
         """Note how a job ended."""
         for target, product in outcome.products.items():
             self._remove_superseded(job, target, product)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 
-from wavespan.batch.job import Job, Outcome, Outcomes, worker_died
+from wavespan.batch.job import Job, JobOutcome, Outcomes, worker_died
 
 _TRIES = 2  # the kernel may have killed a worker for the memory that others took
 
@@ -47,10 +47,10 @@ class _Worker:
         with contextlib.suppress(OSError):  # `outcome` tells of its death
             self.pipe.send(job)
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> JobOutcome | None:
         """None if it has died."""
         try:
-            outcome: Outcome = self.pipe.recv()
+            outcome: JobOutcome = self.pipe.recv()
         except (EOFError, OSError):
             return None
         return outcome

@@ -7,7 +7,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from wavespan.batch.job import SEND, Job, Outcome, Product
+from wavespan.batch.job import SEND, Job, JobOutcome, Product
 from wavespan.exporters.options import ExportReport
 from wavespan.pipeline import read, send, write
 from wavespan.schemas.errors import OutputError, WavespanError
@@ -75,7 +75,7 @@ def _reach(target: str, trace: Trace, job: Job) -> Product:
 
 
 @contextlib.contextmanager
-def _noting_failure(outcome: Outcome) -> Iterator[None]:
+def _noting_failure(outcome: JobOutcome) -> Iterator[None]:
     try:
         yield
     except WavespanError as error:
@@ -87,9 +87,9 @@ def _noting_failure(outcome: Outcome) -> Iterator[None]:
         )
 
 
-def perform(job: Job) -> Outcome:
+def perform(job: Job) -> JobOutcome:
     """Read the run once, and try each target."""
-    outcome = Outcome()
+    outcome = JobOutcome()
     with _ENVIRONMENT.holding(job.settings.variables), _noting_failure(outcome):
         trace = read(job.files, job.settings.selection)
         for target in job.targets:

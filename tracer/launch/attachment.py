@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wavespan.launch.control import Connection, Refused, socket_paths
 from wavespan.launch.environment import COLLECTOR_NAME, initial_environment
-from wavespan.launch.processes import Family, is_running, status_of
+from wavespan.launch.processes import ProcessFamily, is_running, status_of
 from wavespan.launch.settings import Settings
 from wavespan.schemas.errors import InputError
 
@@ -20,7 +20,7 @@ def check_attachable(pid: int) -> None:
         raise InputError(f"there is no process {pid}")
     if (leader := status_of(pid).get("Tgid", [str(pid)])[0]) != str(pid):
         raise InputError(f"{pid} is a thread: attach to its process, {leader}")
-    family = Family(pid)
+    family = ProcessFamily(pid)
     deadline = time.monotonic() + _START_UP_SECONDS
     while not any(map(_is_dormant, members := family.members())):
         if time.monotonic() > deadline:
@@ -67,7 +67,7 @@ class Attachment:
     def __init__(self, pid: int, settings: Settings) -> None:
         self.attached = 0
         """How many processes have been recording."""
-        self._family = Family(pid)
+        self._family = ProcessFamily(pid)
         self._settings = settings
         self._connections: dict[int, Connection] = {}
         self._paths: dict[int, list[Path]] = {}  # empty for one that has refused

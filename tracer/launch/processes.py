@@ -28,7 +28,7 @@ def is_running(pid: int) -> bool:
     return bool(status) and (status["State"][0] not in "ZX" or status["Threads"] != ["1"])
 
 
-class Family:
+class ProcessFamily:
     """A process and its descendants. One that has been seen stays a member if it is orphaned."""
 
     def __init__(self, root: int) -> None:

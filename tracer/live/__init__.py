@@ -13,12 +13,12 @@ from wavespan.exporters.otlp.destination import destinations
 from wavespan.exporters.otlp.options import Policy, SendOptions
 
 if TYPE_CHECKING:
-    from wavespan.live.relay import Relay
+    from wavespan.live.sender import LiveSender
 
 _FINISH_S = 30
 
 
-class LiveSender:
+class BackgroundSender:
     """Sends one recording from a thread of `record` or `attach`."""
 
     def __init__(
@@ -30,7 +30,7 @@ class LiveSender:
         self._directory = Path()
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
-        self._relay: Relay | None = None
+        self._sender: LiveSender | None = None
         self._failure: str | None = None
 
     def start(self, directory: Path, run_id: str) -> None:
@@ -43,15 +43,15 @@ class LiveSender:
     def finish(self) -> bool:
         """Send the rest, within half a minute, and report. False if something was not sent."""
         self._stopping.set()
-        if self._relay:
-            self._relay.delivery.lose_patience()
+        if self._sender:
+            self._sender.delivery.lose_patience()
         if self._thread:
             self._thread.join(_FINISH_S)
         if self._thread and self._thread.is_alive():
             self._failure = f"sending was stopped after {_FINISH_S} s."
-        if self._relay:
-            self._relay.delivery.close()
-            report = self._relay.delivery.report()
+        if self._sender:
+            self._sender.delivery.close()
+            report = self._sender.delivery.report()
             for line in [] if self._quiet else report.lines():
                 self._tell(line)
             self._failure = report.failure or self._failure
@@ -65,15 +65,15 @@ class LiveSender:
 
     def _run(self, run_id: str) -> None:
         try:
-            from wavespan.live.relay import Relay
+            from wavespan.live.sender import LiveSender
 
-            self._relay = Relay(self._directory, self._options, self._tell, run_id=run_id)
-            self._relay.run(self._stopping)
-            self._relay.conclude()
+            self._sender = LiveSender(self._directory, self._options, self._tell, run_id=run_id)
+            self._sender.run(self._stopping)
+            self._sender.conclude()
         except Exception as error:  # the recording must go on whatever happens here
             self._failure = f"sending stopped: {error or type(error).__name__}"
-        if not self._stopping.is_set() and (self._failure or self._relay_failure()):
-            self._tell(f"{self._failure or self._relay_failure()} The recording goes on.")
+        if not self._stopping.is_set() and (self._failure or self._sender_failure()):
+            self._tell(f"{self._failure or self._sender_failure()} The recording goes on.")
 
-    def _relay_failure(self) -> str | None:
-        return self._relay.delivery.report().failure if self._relay else None
+    def _sender_failure(self) -> str | None:
+        return self._sender.delivery.report().failure if self._sender else None

@@ -1,5 +1,6 @@
 """OTLP/gRPC. Requests are encoded already, so the calls pass bytes."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -8,20 +9,16 @@ from typing import Any
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would log each failed handshake
 
 import grpc
+from google.protobuf.message import DecodeError
+from google.rpc.error_details_pb2 import RetryInfo
 
 from wavespan.schemas.errors import InputError
 
 from ..body import Body
 from ..destination import Destination
-from ..options import Signal
 from . import reply
-from .reply import Reply, Verdict, bytes_field, fields, integer_field
+from .reply import Reply, Verdict
 
-_SERVICES = {
-    Signal.TRACES: "trace.v1.TraceService",
-    Signal.METRICS: "metrics.v1.MetricsService",
-    Signal.PROFILES: "profiles.v1development.ProfilesService",
-}
 _FAILURES = {
     **dict.fromkeys(("CANCELLED", "ABORTED", "DATA_LOSS"), (Verdict.RETRY, reply.SEND_LESS)),
     **dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED"), (Verdict.RETRY, reply.CHECK_ADDRESS)),
@@ -45,9 +42,8 @@ class GrpcTransport:
             )
         self._destination = destination
         self._channel = _channel(destination)
-        self._export: Any = self._channel.unary_unary(
-            f"/opentelemetry.proto.collector.{_SERVICES[destination.signal]}/Export"
-        )
+        service = ".".join(reply.SERVICES[destination.signal])
+        self._export: Any = self._channel.unary_unary(f"/{service}/Export")
 
     def send(self, body: Body) -> Reply:
         """Try once, within the destination's timeout."""
@@ -61,7 +57,7 @@ class GrpcTransport:
             return _failure(error)
         except ValueError:
             return Reply(Verdict.RETRY, "the channel was closed")
-        return reply.acceptance(response)
+        return reply.acceptance(self._destination.signal, response)
 
     def close(self) -> None:
         """Drop the channel, which ends the calls on it."""
@@ -91,11 +87,11 @@ def _channel(destination: Destination) -> grpc.Channel:
 
 def _retry_delay_s(error: Any) -> float | None:
     """The delay of the `RetryInfo` among the details of the error's `google.rpc.Status`."""
-    status = dict(error.trailing_metadata() or ()).get("grpc-status-details-bin")
-    for detail in fields(status, 3):
-        if bytes_field(detail, 1).endswith(b"/google.rpc.RetryInfo"):
-            delay = bytes_field(bytes_field(detail, 2), 1)
-            return integer_field(delay, 1) + integer_field(delay, 2) / 1e9
+    trailers, info = dict(error.trailing_metadata() or ()), RetryInfo()
+    with contextlib.suppress(DecodeError):
+        for detail in reply.status_in(trailers.get("grpc-status-details-bin", b"")).details:
+            if detail.Unpack(info):
+                return float(info.retry_delay.seconds + info.retry_delay.nanos / 1e9)
     return None
 
 

@@ -1,7 +1,6 @@
 """OTLP/HTTP, with protobuf or JSON bodies."""
 
 import contextlib
-import email.utils
 import gzip
 import ipaddress
 import json
@@ -18,6 +17,7 @@ from wavespan.schemas.errors import InputError
 
 from ..body import Body
 from ..destination import Destination
+from ..options import Signal
 from . import reply
 from .reply import Reply, Verdict
 
@@ -65,7 +65,7 @@ class HttpTransport:
             )
         except (HTTPError, OSError) as error:
             return _failure(error, timeout_s)
-        return _read_reply(response, _read_body(response, deadline))
+        return _read_reply(self._destination.signal, response, _read_body(response, deadline))
 
     def close(self) -> None:
         """Drop the connections."""
@@ -140,47 +140,31 @@ def _read_body(response: urllib3.BaseHTTPResponse, deadline: float) -> bytes:
     return bytes(body)
 
 
-def _json_object(body: bytes) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(body), dict):
-            return parsed
-    return {}
-
-
-def _json_acceptance(response: dict[str, Any]) -> Reply:
-    partial = response.get("partialSuccess") or response.get("partial_success")
-    if not isinstance(partial, dict):
-        return Reply(Verdict.ACCEPTED)
-    counts = [str(value) for key, value in partial.items() if key.startswith("rejected")]
-    rejected = sum(int(count) for count in counts if count.isdecimal() and len(count) < 20)
-    message = partial.get("errorMessage") or partial.get("error_message") or ""
-    return Reply(Verdict.ACCEPTED, str(message), rejected=rejected)
-
-
-def _retry_after_s(header: str) -> float:
-    if header.strip().isdecimal():
-        return float(header)
+def _retry_after_s(response: urllib3.BaseHTTPResponse) -> float:
     try:
-        return max(0.0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
-    except ValueError:
+        return urllib3.Retry().parse_retry_after(response.headers.get("retry-after", "0"))
+    except (HTTPError, ValueError, OverflowError):
         return 0
 
 
-def _read_reply(response: urllib3.BaseHTTPResponse, body: bytes) -> Reply:
+def _detail(media: str, body: bytes) -> str:
+    """What the body says of a failure."""
+    if "protobuf" in media:
+        return str(reply.status_in(body).message)
+    if "json" in media:
+        with contextlib.suppress(ValueError, RecursionError, LookupError, TypeError):
+            return str(json.loads(body)["message"])
+        return ""
+    return "" if "html" in media else body.decode(errors="replace").strip()
+
+
+def _read_reply(signal: Signal, response: urllib3.BaseHTTPResponse, body: bytes) -> Reply:
     media = response.headers.get("content-type", "")
     if 200 <= response.status < 300:
-        if not body:
-            return Reply(Verdict.ACCEPTED)
-        if "html" in media:
+        if body and "html" in media:
             return Reply(Verdict.REFUSED, "it answered with a web page", reply.CHECK_ADDRESS)
-        parsed = _json_object(body)  # by content: not every receiver labels its answer
-        return _json_acceptance(parsed) if parsed else reply.acceptance(body)
-    if "json" in media:
-        detail = str(_json_object(body).get("message", ""))
-    elif "protobuf" in media:
-        detail = reply.bytes_field(body, 2).decode(errors="replace")
-    else:
-        detail = "" if "html" in media else body.decode(errors="replace").strip()
+        return reply.acceptance(signal, body.lstrip() if "json" in media else body)
     verdict, cure = _FAILURES.get(response.status, (Verdict.REJECTED, "See the collector's log."))
+    detail = _detail(media, body)
     message = f"HTTP {response.status}" + (f" ({detail})" if detail else "")
-    return Reply(verdict, message, cure, 0, _retry_after_s(response.headers.get("retry-after", "")))
+    return Reply(verdict, message, cure, 0, _retry_after_s(response))

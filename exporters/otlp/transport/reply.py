@@ -1,17 +1,25 @@
 """What came of an attempt, and how to read it from a receiver's answer."""
 
+import contextlib
 import enum
 import functools
+import importlib
 from importlib import metadata
 from typing import Any, NamedTuple, Protocol
 
-from google.protobuf.empty_pb2 import Empty
+from google.protobuf import json_format
 from google.protobuf.message import DecodeError
-from google.protobuf.unknown_fields import UnknownFieldSet
+from google.rpc.status_pb2 import Status
 
 from ..body import Body
+from ..options import Signal
 
 MAX_REPLY_BYTES = 4 << 20
+SERVICES = {  # each signal's package and service in OTLP's definitions
+    Signal.TRACES: ("opentelemetry.proto.collector.trace.v1", "TraceService"),
+    Signal.METRICS: ("opentelemetry.proto.collector.metrics.v1", "MetricsService"),
+    Signal.PROFILES: ("opentelemetry.proto.collector.profiles.v1development", "ProfilesService"),
+}
 
 
 class Verdict(enum.Enum):
@@ -59,34 +67,29 @@ def user_agent() -> str:
     return f"wavespan/{metadata.version('wavespan')}"
 
 
-def fields(message: object, number: int) -> list[Any]:
-    """A field's values in a serialised message; none if it is not one.
+def _response_class(signal: Signal) -> Any:
+    package, service = SERVICES[signal]
+    module = f"{package}.{service.removesuffix('Service').lower()}_service_pb2"
+    return getattr(importlib.import_module(module), f"Export{service}Response")
 
-    All signals' responses share their field numbers, and `google.rpc` would be another package.
-    """
-    if not isinstance(message, bytes):
-        return []
+
+def acceptance(signal: Signal, body: bytes) -> Reply:
+    """Read the signal's `Export...ServiceResponse`. What cannot be read rejects nothing."""
+    response = _response_class(signal)()
+    # By content, since not every receiver labels its answer. Protobuf never begins with `{`.
+    with contextlib.suppress(DecodeError, json_format.ParseError, UnicodeError):
+        if body.startswith(b"{"):
+            json_format.Parse(body, response, ignore_unknown_fields=True)
+        else:
+            response.ParseFromString(body)
+    partial = response.partial_success
+    rejected = getattr(partial, "rejected_" + signal.items.replace(" ", "_"))
+    return Reply(Verdict.ACCEPTED, partial.error_message, rejected=max(rejected, 0))
+
+
+def status_in(body: bytes) -> Status:
+    """The `Status` that explains a failure, or an empty one."""
     try:
-        parsed: Any = UnknownFieldSet(Empty.FromString(message))
+        return Status.FromString(body)
     except DecodeError:
-        return []
-    return [field.data for field in parsed if field.field_number == number]
-
-
-def integer_field(message: object, number: int) -> int:
-    """A field that holds a count, or 0."""
-    values = [value for value in fields(message, number) if isinstance(value, int)]
-    return values[-1] if values and values[-1] < 1 << 63 else 0
-
-
-def bytes_field(message: object, number: int) -> bytes:
-    """A field that holds text or a message, or nothing."""
-    values = [value for value in fields(message, number) if isinstance(value, bytes)]
-    return values[-1] if values else b""
-
-
-def acceptance(response: bytes) -> Reply:
-    """Read an `Export...ServiceResponse`."""
-    partial_success = bytes_field(response, 1)
-    message = bytes_field(partial_success, 2).decode(errors="replace")
-    return Reply(Verdict.ACCEPTED, message, rejected=integer_field(partial_success, 1))
+        return Status()

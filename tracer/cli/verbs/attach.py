@@ -18,7 +18,7 @@ from wavespan.launch.placeholders import expand
 from wavespan.launch.processes import status_of
 from wavespan.launch.recording import Recording, block_stop_signals
 from wavespan.launch.settings import Settings
-from wavespan.live import LiveSender
+from wavespan.live import BackgroundSender
 from wavespan.schemas.errors import InputError, OutputError
 
 _SCAN_SECONDS = 0.05  # how much of a new descendant's work can be missed
@@ -40,7 +40,7 @@ def command(pid: int, output: str, settings: Settings, sending: SendOptions | No
     It detaches after --duration or on Ctrl-C, and can attach again any number of times.
     """
     check_attachable(pid)
-    sender = LiveSender(sending, tell) if sending else None
+    sender = BackgroundSender(sending, tell) if sending else None
     folder = Path(expand(output, pid, " ".join(status_of(pid).get("Name", []))))
     # Timed here, so that descendants that appear later share the window.
     recording = Recording(folder, dataclasses.replace(settings, delay_ms=0, duration_ms=0), tell)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from wavespan.batch.job import SEND, Runner, Settings
+from wavespan.batch.job import SEND, BatchSettings, Runner
 from wavespan.cli.options import listed
 from wavespan.cli.options.export import check_outputs, export_options
 from wavespan.cli.options.inputs import selection_options
@@ -120,7 +120,7 @@ def command(
     targets = [*suffixes, SEND] if send else suffixes or [".pftrace"]
     check_outputs([Path(f"run{target}") for target in targets if target != SEND], export)
     export = dataclasses.replace(export, command_line=sending.command_line)
-    settings = Settings(selection, export, sending, otel_variables())
+    settings = BatchSettings(selection, export, sending, otel_variables())
     with activity("Finding runs"):
         runs = named_runs(root.resolve(), output.resolve(), depth)
     with open_ledger(output) as ledger:

@@ -19,7 +19,7 @@ from wavespan.launch.outcome import write_empty_capture
 from wavespan.launch.placeholders import expand
 from wavespan.launch.recording import Recording
 from wavespan.launch.settings import Settings
-from wavespan.live import LiveSender
+from wavespan.live import BackgroundSender
 from wavespan.schemas.errors import WavespanError
 
 
@@ -55,7 +55,7 @@ def command(
 
     It covers the program's descendants too, and exits with the program's status.
     """
-    sender = LiveSender(sending, tell, quiet) if sending else None
+    sender = BackgroundSender(sending, tell, quiet) if sending else None
     application = Application(program)
     if settings.dormant:
         application.start(program_environment(settings))

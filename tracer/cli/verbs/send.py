@@ -83,16 +83,16 @@ def _follow(
             "--from, --to, --last, --marker and --anchor do not go with --follow."
         )
     from wavespan.live.checkpoint import default_path
-    from wavespan.live.relay import Relay
+    from wavespan.live.sender import LiveSender
 
-    relay = Relay(
+    sender = LiveSender(
         directory, sending, say, selection, checkpoint or default_path(directory, sending)
     )
     stopping = threading.Event()
 
     def stop() -> None:
         stopping.set()
-        relay.delivery.lose_patience()
+        sender.delivery.lose_patience()
 
     def on_signal(_number: int, _frame: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
@@ -102,10 +102,10 @@ def _follow(
         signal.signal(number, on_signal)
     say(f"following {directory}; stop with Ctrl-C")
     try:
-        relay.run(stopping, catch_up=False)
+        sender.run(stopping, catch_up=False)
     finally:
-        relay.delivery.close()
-    report = relay.delivery.report()
-    if report.failure and relay.delivery.gave_up:
+        sender.delivery.close()
+    report = sender.delivery.report()
+    if report.failure and sender.delivery.gave_up:
         report.failure += "\nThe same command resumes where this one left off."
     return report

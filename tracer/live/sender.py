@@ -1,6 +1,6 @@
 """Polls a capture folder and delivers what is new.
 
-The capture is the buffer. While the collector is slow or down the relay reads no further, and its
+The capture is the buffer. While the collector is slow or down the sender reads no further, and its
 checkpoint moves only past what has been settled.
 """
 
@@ -26,7 +26,7 @@ _POLL_S = 0.4
 _EVERYTHING = Selection()
 
 
-class Relay:
+class LiveSender:
     """Close its `delivery` when done."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Relay:
         self.delivery = Delivery(options, tell)
 
     def run(self, stopping: threading.Event, catch_up: bool = True) -> None:
-        """Relay until told to stop, then poll once more, or until there is no backlog."""
+        """Send until told to stop, then poll once more, or until there is no backlog."""
         while not (self.delivery.gave_up or self.delivery.is_off):
             is_last, began = stopping.is_set(), time.monotonic()
             if is_last:
