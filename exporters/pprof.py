@@ -7,7 +7,6 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from wavespan.exporters.options import ExportOptions, ExportReport
-from wavespan.exporters.otlp.wall_clock import WallClock
 from wavespan.exporters.output import atomic_output
 from wavespan.exporters.presentation.kernel_label import kernel_label
 from wavespan.exporters.presentation.labels import agent_name, choice_label, process_label
@@ -22,6 +21,7 @@ from wavespan.exporters.presentation.samples import (
 from wavespan.exporters.presentation.spans import clean
 from wavespan.schemas.records.sampling import PcSample, StallReason
 from wavespan.schemas.trace import ProcessTrace, Trace
+from wavespan.schemas.wall_clock import WallClock
 
 # The part of pprof's profile.proto that we write, as no Python package has it. Each field is
 # `name=number`, an int64 unless a type follows, and a list if it ends in `*`. Texts are indices.

@@ -23,6 +23,7 @@ from wavespan.schemas.records.gpu import CounterValue, Direction, Dispatch, Unfi
 from wavespan.schemas.records.host import Collective
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.trace import ProcessTrace
+from wavespan.schemas.wall_clock import WallClock
 
 _Columns = dict[str, pa.Array]
 
@@ -116,9 +117,8 @@ class _Flattener:
         clocks = self._catalogue.clocks
         if not clocks:
             return pa.nulls(len(starts), _COMMON.field("time").type)
-        latest = (np.searchsorted([clock.boot for clock in clocks], starts, "right") - 1).clip(0)
-        offsets = np.array([clock.unix - clock.boot for clock in clocks], np.int64)
-        return nullable(starts + offsets[latest], starts > 0).view(_COMMON.field("time").type)
+        unix = starts + WallClock(clocks).offsets(starts)
+        return nullable(unix, starts > 0).view(_COMMON.field("time").type)
 
     def _common(self, kind: type[Event], batch: pa.RecordBatch) -> _Columns:
         starts, ends, process = column(batch, "start"), ends_of(batch), self._catalogue.process

@@ -28,10 +28,9 @@ from wavespan.stages.complete.memory_in_use import with_memory_in_use
 from wavespan.stages.complete.outliers import without_outliers
 from wavespan.stages.complete.sample_dispatches import with_sample_dispatches
 from wavespan.stages.demangle import demangle
+from wavespan.stages.derive.attributes import with_counter_attributes, with_sample_attributes
 from wavespan.stages.derive.busy import with_busy
-from wavespan.stages.derive.counter_attributes import with_counter_attributes
 from wavespan.stages.derive.gpu_ranges import with_gpu_ranges
-from wavespan.stages.derive.sample_attributes import with_sample_attributes
 from wavespan.stages.merge.duplicates import merged_once
 from wavespan.stages.merge.places import note_places
 from wavespan.stages.select.filters import select

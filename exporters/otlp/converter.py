@@ -8,6 +8,7 @@ from typing import NamedTuple
 from wavespan.schemas.records.gpu import Untimed
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
+from wavespan.schemas.wall_clock import WallClock
 
 from .identity import Identity
 from .kernel_metrics import KernelMetrics
@@ -17,7 +18,6 @@ from .requests import ExportRequest, RequestPacker
 from .run_spans import RunState
 from .spans import SENT_KINDS, ProcessSpans
 from .syntax import Syntax
-from .wall_clock import WallClock
 
 
 class Outlet(NamedTuple):

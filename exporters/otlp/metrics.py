@@ -15,13 +15,13 @@ from wavespan.schemas.records.driver import Metric, Telemetry
 from wavespan.schemas.records.identity import Device
 from wavespan.schemas.records.memory import Allocation, Scratch
 from wavespan.schemas.trace import ProcessTrace
+from wavespan.schemas.wall_clock import WallClock
 
 from .options import Policy
 from .requests import RequestPacker
 from .resources import Origins, hardware_id
 from .spans import grouped
 from .syntax import key_values
-from .wall_clock import WallClock
 
 _POINT_BYTES = 512  # more than a reading takes in JSON
 _MEMORY_STEP_NS = 100_000_000

@@ -15,13 +15,13 @@ from wavespan.schemas.arrow import column, take
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records.sampling import PcSample, StallReason
 from wavespan.schemas.trace import ProcessTrace
+from wavespan.schemas.wall_clock import WallClock
 
 from .body import Body
 from .options import Policy
 from .requests import ExportRequest
 from .resources import resource, scope
 from .syntax import Syntax, fitted
-from .wall_clock import WallClock
 
 _Site = tuple[int, ...]  # kernel, location and stall reason
 

@@ -11,10 +11,10 @@ from opentelemetry.trace import TraceFlags
 
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.wall_clock import WallClock
 
 from .identity import Context, Identity, family_of_part
 from .syntax import fitted, key_values
-from .wall_clock import WallClock
 
 _MOST_EVENTS = 100
 _REMEMBERED_PARTS = 512  # in a checkpoint

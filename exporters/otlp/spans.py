@@ -18,6 +18,7 @@ from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Queue
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.trace import ProcessTrace
+from wavespan.schemas.wall_clock import WallClock
 
 from .identity import Identity, Placement
 from .options import Policy
@@ -25,7 +26,6 @@ from .requests import Origin, RequestPacker
 from .resources import Origins
 from .run_spans import RunState, part_roots, run_span
 from .span_encoder import PlacedSpans, SpanEncoder
-from .wall_clock import WallClock
 
 SENT_KINDS = tuple(kind for kind in SPAN_KINDS if kind not in DERIVED_KINDS)
 

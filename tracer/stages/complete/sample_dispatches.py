@@ -9,6 +9,7 @@ from wavespan.schemas.arrow import Array, column, with_column
 from wavespan.schemas.records.gpu import Dispatch, Untimed
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.streams.keyed_table import KeyedTable
+from wavespan.schemas.streams.lookup import agent_of_queue
 from wavespan.schemas.streams.rewrite import filled, rewritten
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
@@ -30,8 +31,7 @@ def with_sample_dispatches(process: ProcessTrace, spill: Spill) -> ProcessTrace:
             "Record with rocprofv3's --kernel-trace too."
         )
         return dataclasses.replace(process, catalogue=catalogue)
-    agent_of_queue = np.zeros(max(catalogue.queues, default=0) + 1, np.uint32)
-    agent_of_queue[list(catalogue.queues)] = [queue.agent for queue in catalogue.queues.values()]
+    agent_of = agent_of_queue(catalogue)
     in_kernel: dict[int, dict[int, int]] = {}  # by the input's location, and then by kernel
     fresh_ids = iter(range(max(catalogue.locations, default=0) + 1, 1 << 32))
 
@@ -57,7 +57,7 @@ def with_sample_dispatches(process: ProcessTrace, spill: Spill) -> ProcessTrace:
         _, found = dispatches.lookup(ids)
         for name in ("kernel", "queue"):
             batch = filled(batch, name, found[name] * (ids != 0))
-        batch = filled(batch, "agent", agent_of_queue[column(batch, "queue")])
+        batch = filled(batch, "agent", agent_of[column(batch, "queue")])
         return with_column(batch, "location", locations(batch))
 
     return dataclasses.replace(rewritten(process, PcSample, join, spill), catalogue=catalogue)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wavespan.schemas.arrow import Array
-from wavespan.schemas.records.run import Clock
+from .arrow import Array
+from .records.run import Clock
 
 _STEP_NS = 1_000_000  # slewing moves both clocks alike, so a smaller change is jitter of reading
 
@@ -34,5 +34,5 @@ class WallClock:
         return self._offsets[np.searchsorted(self._steps, times, "right")]
 
     def unix(self, time: int) -> int:
-        """One time, as OTLP takes it."""
+        """One time. Nothing lies before 1970."""
         return max(0, time + int(self._offsets[np.searchsorted(self._steps, time, "right")]))
