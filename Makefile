@@ -83,7 +83,8 @@ format: .venv/synced
 	@$(if $(NATIVE_FILES),clang-format -i $(NATIVE_FILES))
 
 reference: build
-	python schemas/generate.py tables docs/record-kinds.md
+	python schemas/generate.py kinds docs/record-kinds.md
+	python schemas/generate.py losses docs/losses.md
 	python tools/cli_reference.py docs/cli.md
 
 lock: | $(UV)

@@ -1,4 +1,4 @@
-"""Write a file that derives from the record kinds: `generate.py header|categories|tables OUT`."""
+"""Write a file that derives from the schemas: `generate.py header|categories|kinds|losses OUT`."""
 
 import importlib
 import sys
@@ -11,11 +11,13 @@ def main() -> None:
     folder = Path(__file__).resolve().parent
     sys.path[0] = str(folder.parent)
     sys.dont_write_bytecode = True
-    render = importlib.import_module(f"{folder.name}.render")
+    code = importlib.import_module(f"{folder.name}.render.code")
+    pages = importlib.import_module(f"{folder.name}.render.pages")
     text = {
-        "header": render.cpp_header,
-        "categories": render.python_categories,
-        "tables": render.markdown_tables,
+        "header": code.cpp_header,
+        "categories": code.python_categories,
+        "kinds": pages.record_kinds_page,
+        "losses": pages.losses_page,
     }[what]().encode()
     if not (Path(output).exists() and Path(output).read_bytes() == text):  # or all is built again
         Path(output).write_bytes(text)

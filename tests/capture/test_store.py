@@ -48,7 +48,7 @@ def test_a_killed_process_leaves_rows_pending_work_and_losses(store, tmp_path):
         [marker] = markers(trace)
         assert (marker["text"], marker["unfinished"]) == ("still open", 1)
         assert (marker["end"], ending.orderly) == (ending.time, 0)
-        assert trace.losses == {"made_up_for_a_test": 3}
+        assert trace.losses == {"stray_range_pop": 3}
         assert "last 10 ms" in trace.notes[0]
 
 

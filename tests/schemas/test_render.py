@@ -1,11 +1,16 @@
+import pytest
+
 from toolchain import ROOT
 from wavespan.schemas.records import STORED_KINDS
-from wavespan.schemas.render import markdown_tables
+from wavespan.schemas.render.pages import losses_page, record_kinds_page
 
 
-def test_the_page_of_record_kinds_is_current():
-    page = (ROOT / "docs" / "record-kinds.md").read_text(encoding="utf-8")
-    assert page == markdown_tables(), "run: make reference"
+@pytest.mark.parametrize(
+    ("name", "render"), [("record-kinds.md", record_kinds_page), ("losses.md", losses_page)]
+)
+def test_a_generated_page_is_current(name, render):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    assert page == render(), "run: make reference"
 
 
 def test_no_two_kinds_share_a_number():

@@ -14,6 +14,7 @@ import pyarrow as pa
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
+from wavespan.schemas.losses import DAMAGED_BLOCK, PRUNED, UNKNOWN_RECORD_KIND
 from wavespan.schemas.records import CATALOGUE_KINDS
 from wavespan.schemas.records.identity import Thread
 from wavespan.schemas.records.run import Loss
@@ -31,7 +32,6 @@ from wavespan.schemas.wspan.blocks import (
 from wavespan.schemas.wspan.columns import text_bytes
 from wavespan.schemas.wspan.layout import KindLayout, Layout, RawRows
 
-PRUNED = "pruned"
 FIRST_PENDING_SOURCE = 1 << 63
 """Plus the kind: the source number of rows that were still pending when the process ended."""
 
@@ -218,7 +218,7 @@ class Archive:
     def _take(self, block: Block) -> EventBlock | None:
         header, section = block.header, self._section_of(block)
         section.damaged_blocks += max(header.number - section.next_number, 0)
-        section.lose("damaged_block", max(header.rows_before - section.rows, 0))
+        section.lose(DAMAGED_BLOCK, max(header.rows_before - section.rows, 0))
         section.next_number = header.number + 1
         section.rows = max(section.rows, header.rows_before)
         if header.kind in (SECTION_KIND, SECTION_END_KIND):
@@ -235,7 +235,7 @@ class Archive:
             section.next_number += max(header.first, 0)  # the further blocks that it stands for
             return None
         if layout is None or header.encoding not in (Encoding.RAW, Encoding.PACKED):
-            section.lose("unknown_record_kind", header.rows)
+            section.lose(UNKNOWN_RECORD_KIND, header.rows)
             return None
         section.recent_sources.append(block.sources)
         if min(block.sources, default=0) >= FIRST_PENDING_SOURCE:

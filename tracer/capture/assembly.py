@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from wavespan.capture.archive import PRUNED, EventBlock, Section
+from wavespan.capture.archive import EventBlock, Section
 from wavespan.schemas.arrow import Array, column, schema_of, with_column
 from wavespan.schemas.builder import LATEST_TIME_NS, plausible
 from wavespan.schemas.catalogue import TABLE_OF_FIELD, Catalogue
 from wavespan.schemas.fields import Record
+from wavespan.schemas.losses import IMPOSSIBLE_TIME, PRUNED, UNKNOWN_RECORD_KIND
 from wavespan.schemas.streams.ordering import Chunk, events_of, spilled, window_of
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Events, ProcessTrace, Window
@@ -28,7 +29,7 @@ def enter_damage(catalogue: Catalogue, section: Section, file_name: str) -> None
             f"{file_name} has {section.damaged_blocks} damaged block(s). The others were read; "
             "names that were in the damaged ones show as unknown."
         )
-    if section.losses.get("unknown_record_kind"):
+    if section.losses.get(UNKNOWN_RECORD_KIND):
         catalogue.note(f"{file_name} has records that only a newer wavespan can read.")
 
 
@@ -108,7 +109,7 @@ class Assembly:
 
     def finish(self, catalogue: Catalogue) -> ProcessTrace:
         """The trace, which takes over the catalogue."""
-        catalogue.count_loss("impossible_time", self._impossible)
+        catalogue.count_loss(IMPOSSIBLE_TIME, self._impossible)
         _mend(catalogue)
         known = {
             name: np.array(sorted({0, *getattr(catalogue, table)}), np.int64)

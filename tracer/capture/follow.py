@@ -4,12 +4,11 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from wavespan.capture.archive import PRUNED
-from wavespan.capture.leftovers import OVERWRITTEN
 from wavespan.capture.reader import CaptureReader, Position
 from wavespan.capture.spool import SUFFIX, paths_in
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.losses import PRUNED, RING_OVERWRITTEN
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
@@ -76,12 +75,12 @@ class Follower:
     def _count_missed(self, name: str, catalogue: Catalogue) -> None:
         """Rows that a ring or pruning removed are lost to us only if we had not read them."""
         reader = self._readers[name]
-        gone = [loss for loss in catalogue.losses.values() if loss.reason in (OVERWRITTEN, PRUNED)]
+        gone = [x for x in catalogue.losses.values() if x.reason in (RING_OVERWRITTEN, PRUNED)]
         for loss in gone:
             del catalogue.losses[loss.id]
         if gone and reader.rows_ever is not None:
             missed = reader.rows_ever - reader.position.rows
-            by_ring = min(missed, sum(loss.count for loss in gone if loss.reason == OVERWRITTEN))
-            self._missed[name] = {OVERWRITTEN: by_ring, PRUNED: missed - by_ring}
+            by_ring = min(missed, sum(x.count for x in gone if x.reason == RING_OVERWRITTEN))
+            self._missed[name] = {RING_OVERWRITTEN: by_ring, PRUNED: missed - by_ring}
         for reason, count in self._missed[name].items():
             catalogue.count_loss(reason, count)

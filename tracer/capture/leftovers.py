@@ -10,13 +10,15 @@ from wavespan.capture.spool import Spool, Status
 from wavespan.schemas.arrow import column, take, with_column
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record
+from wavespan.schemas.losses import (
+    DAMAGED_BLOCK,
+    LAUNCH_AWAITING_HIP,
+    LAUNCH_NOT_REPORTED_BY_HIP,
+    RING_OVERWRITTEN,
+)
 from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.records.gpu import Dispatch, Unfinished
 from wavespan.schemas.records.run import Ending, Loss
-
-OVERWRITTEN = "ring_overwritten"
-# The collector's count of what HIP has yet to report, and the loss that it is once none can come.
-_AWAITING_HIP, _NOT_REPORTED = "launch_awaiting_hip", "launch_not_reported_by_hip"
 
 _CUT_SHORT = (
     "A process was killed, crashed or left by _exit or exec, so its capture is unfinished. "
@@ -24,7 +26,7 @@ _CUT_SHORT = (
 _LAST_KERNELS = "Kernels that ended in its last 10 ms may be listed as unfinished."
 _LAST_BATCH = (
     "Its kernel times came from HIP, which reports them in batches, so none are listed as "
-    f"unfinished. Those that HIP had not yet reported count as `{_NOT_REPORTED}`."
+    f"unfinished. Those that HIP had not yet reported count as `{LAUNCH_NOT_REPORTED_BY_HIP}`."
 )
 
 
@@ -67,15 +69,15 @@ class Leftovers:
     ) -> None:
         """Enter the collector's counters, and the rows that it wrote and we did not find."""
         for loss in self._losses:
-            if loss.reason != _AWAITING_HIP:
+            if loss.reason != LAUNCH_AWAITING_HIP:
                 catalogue.count_loss(loss.reason, loss.count, loss.start, loss.end)
-            elif not live:
-                catalogue.count_loss(_NOT_REPORTED, loss.count)
+            elif not live:  # so no more reports can come
+                catalogue.count_loss(LAUNCH_NOT_REPORTED_BY_HIP, loss.count)
         if status.is_ring:
             began = min((clock.boot for clock in catalogue.clocks), default=0)
-            catalogue.count_loss(OVERWRITTEN, missing_rows, began, status.overwritten_until)
+            catalogue.count_loss(RING_OVERWRITTEN, missing_rows, began, status.overwritten_until)
         else:
-            catalogue.count_loss("damaged_block", missing_rows)
+            catalogue.count_loss(DAMAGED_BLOCK, missing_rows)
 
     def enter_ending(
         self, catalogue: Catalogue, status: Status, last_time: int, live: bool

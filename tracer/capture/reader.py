@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, EventBlock, Section
 from wavespan.capture.assembly import Assembly, enter_damage
-from wavespan.capture.leftovers import OVERWRITTEN, Leftovers
+from wavespan.capture.leftovers import Leftovers
 from wavespan.capture.spool import SUFFIX, Spool
 from wavespan.schemas.arrow import take
 from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.losses import DAMAGED_BLOCK, RING_OVERWRITTEN, UNKNOWN_RECORD_KIND
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
 
@@ -72,7 +73,8 @@ class CaptureReader:
                 catalogue = section.catalogue.copy()
                 self.position.ended = caught_up and section.ended
                 if self.position.ended:
-                    gone = (x.count for x in catalogue.losses.values() if x.reason == OVERWRITTEN)
+                    losses = catalogue.losses.values()
+                    gone = (loss.count for loss in losses if loss.reason == RING_OVERWRITTEN)
                     self.rows_ever = section.rows - section.pending_rows + sum(gone)
                 else:
                     catalogue.ending = None
@@ -137,9 +139,9 @@ class CaptureReader:
         records, self._spool_offset, damaged = self.spool.catalogue(self._spool_offset)
         for record in records:
             self._spool_catalogue.add(record)
-        self._spool_catalogue.count_loss("damaged_block", damaged)
+        self._spool_catalogue.count_loss(DAMAGED_BLOCK, damaged)
         catalogue, status = self._spool_catalogue.copy(), self.spool.status()
-        catalogue.count_loss("unknown_record_kind", unknown)
+        catalogue.count_loss(UNKNOWN_RECORD_KIND, unknown)
         leftovers.count_losses(catalogue, status, missing, live)
         if whole:
             last_time = max(status.heartbeat, assembly.last_time)

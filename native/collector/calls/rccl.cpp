@@ -80,7 +80,7 @@ struct Collective {
 
 std::atomic<bool> table_awaited{false};
 std::atomic<bool> table_offered{false};
-LossCounter unmatched_communicators{"communicator_not_matched"};
+LossCounter unmatched_communicators{loss::kCommunicatorNotMatched};
 // RCCL builds some collectives from its own public functions. Only the outermost call counts.
 thread_local bool inside_rccl = false;
 

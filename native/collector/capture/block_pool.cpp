@@ -24,8 +24,8 @@ constexpr std::size_t kMostSegments = 16384;
 constexpr std::size_t kResidentBlocks = 384;
 constexpr std::int64_t kLongestStallNs = 200'000'000;
 
-LossCounter buffer_full{"buffer_full"};
-LossCounter disk_full{"disk_full"};
+LossCounter buffer_full{loss::kBufferFull};
+LossCounter disk_full{loss::kDiskFull};
 
 // A small limit gets small blocks, since each thread holds one per kind.
 std::size_t block_bytes_for(std::uint64_t limit) {

@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t kMostUnwrittenBytes = std::size_t{16} << 20;
 constexpr std::size_t kMostTextBytes = std::size_t{1} << 30;  // what readers accept in a block
 
-LossCounter catalogue_dropped{"catalogue_record_dropped"};
+LossCounter catalogue_dropped{loss::kCatalogueRecordDropped};
 
 struct CatalogueState {
   std::mutex mutex;

@@ -19,8 +19,8 @@ namespace {
 constexpr std::size_t kKinds = 64;
 constexpr std::size_t kLongestTextBytes = std::size_t{16} << 10;
 
-LossCounter text_shortened{"text_shortened"};
-LossCounter writer_unavailable{"writer_unavailable"};
+LossCounter text_shortened{loss::kTextShortened};
+LossCounter writer_unavailable{loss::kWriterUnavailable};
 
 // Rows fill a block from its start, and their texts from its end.
 struct OpenBlock {

@@ -12,7 +12,7 @@ namespace {
 // The catalogue lies outside a ring, and a server may start a thread for each request.
 constexpr std::uint32_t kMostDescriptions = 65536;
 
-LossCounter unnamed_threads{"thread_name_dropped"};
+LossCounter unnamed_threads{loss::kThreadNameDropped};
 std::atomic<std::uint64_t> descriptions{0};  // the high half is their capture
 
 bool has_room(std::uint32_t generation) {

@@ -13,7 +13,7 @@ namespace {
 constexpr std::string_view kShape = "xx-xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx-xxxxxxxxxxxxxxxx-xx";
 constexpr std::uint64_t kSampled = 1;
 
-LossCounter malformed{"malformed_traceparent"};
+LossCounter malformed{loss::kMalformedTraceparent};
 
 // https://www.w3.org/TR/trace-context/#traceparent-header
 std::optional<TraceContext> parse(std::string_view text) {

@@ -33,11 +33,11 @@ constexpr std::int64_t kClockErrorNs = kNsPerSecond;
 
 constexpr std::int64_t kCollectPeriodNs = 5'000'000;  // as for kernels
 
-LossCounter unfinished{"copy_unfinished"};
-LossCounter missing_times{"copy_without_timestamps"};
-LossCounter reversed_times{"reversed_copy_timestamps"};
-LossCounter times_not_passed_on{"copy_times_not_passed_on"};
-LossCounter reused_signals{"copy_signal_reused"};
+LossCounter unfinished{loss::kCopyUnfinished};
+LossCounter missing_times{loss::kCopyWithoutTimestamps};
+LossCounter reversed_times{loss::kReversedCopyTimestamps};
+LossCounter times_not_passed_on{loss::kCopyTimesNotPassedOn};
+LossCounter reused_signals{loss::kCopySignalReused};
 
 // The lowest free slot is taken, so few are ever touched.
 class Slots {

@@ -16,8 +16,8 @@
 namespace wavespan {
 namespace {
 
-LossCounter too_many{"too_many_copies_in_flight"};
-LossCounter untraced_batches{"copy_batch_not_traced"};
+LossCounter too_many{loss::kTooManyCopiesInFlight};
+LossCounter untraced_batches{loss::kCopyBatchNotTraced};
 
 hsa::Hook<hsa::memory_async_copy> next_copy;
 hsa::Hook<hsa::memory_async_copy_on_engine> next_copy_on_engine;

@@ -51,7 +51,7 @@ constexpr std::size_t kLongestLineBytes = 96;
 constexpr int kLastReads = 128;
 constexpr std::int64_t kStopPatienceNs = 2 * kNsPerSecond;
 
-LossCounter buffer_full{"kfd_buffer_full"};
+LossCounter buffer_full{loss::kKfdBufferFull};
 
 struct Stream {
   const Agent* gpu = nullptr;

@@ -20,10 +20,10 @@ namespace {
 // The driver works on few events at once: the rest of these have lost their ends.
 constexpr std::size_t kMostOpen = 256;
 
-LossCounter without_end{"kfd_event_without_end"};
-LossCounter without_start{"kfd_event_without_start"};
-LossCounter dropped_by_driver{"kfd_event_dropped_by_driver"};
-LossCounter not_understood{"kfd_line_not_understood"};
+LossCounter without_end{loss::kKfdEventWithoutEnd};
+LossCounter without_start{loss::kKfdEventWithoutStart};
+LossCounter dropped_by_driver{loss::kKfdEventDroppedByDriver};
+LossCounter not_understood{loss::kKfdLineNotUnderstood};
 
 std::uint64_t last_id = 0;
 

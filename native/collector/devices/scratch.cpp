@@ -21,7 +21,7 @@ namespace {
 
 using schema::MemoryOperation;
 
-LossCounter unknown_queue{"scratch_of_unknown_queue"};
+LossCounter unknown_queue{loss::kScratchOfUnknownQueue};
 
 hsa::Hook<hsa::queue_create> next_queue_create;
 hsa::Hook<hsa::queue_intercept_create> next_queue_intercept_create;

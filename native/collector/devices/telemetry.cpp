@@ -34,7 +34,7 @@ constexpr std::int64_t kLongestRestNs = 5 * kNsPerSecond;
 constexpr std::int64_t kPollerPatienceNs = 2 * kNsPerSecond;
 constexpr std::size_t kLongestValueBytes = 32;
 
-LossCounter unreadable{"telemetry_reading_failed"};
+LossCounter unreadable{loss::kTelemetryReadingFailed};
 
 struct Source {
   Metric metric;

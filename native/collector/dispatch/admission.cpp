@@ -15,9 +15,9 @@ namespace {
 using hsa::Packet;
 using Note = LaunchNotes::Note;
 
-LossCounter unknown_packets{"unknown_packet"};
-LossCounter unnamed_dispatches{"dispatch_of_unknown_kernel"};
-LossCounter untimed_dispatches{"dispatch_not_timed"};
+LossCounter unknown_packets{loss::kUnknownPacket};
+LossCounter unnamed_dispatches{loss::kDispatchOfUnknownKernel};
+LossCounter untimed_dispatches{loss::kDispatchNotTimed};
 
 bool is_known(const Packet& packet) {
   if (packet.type() != hsa::kVendorPacket) return packet.type() <= hsa::kBarrierOrPacket;

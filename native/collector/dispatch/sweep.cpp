@@ -17,9 +17,9 @@ namespace {
 constexpr std::uint32_t kMostRunning = 1024;
 constexpr std::uint64_t kAllCollected = ~std::uint64_t{0};
 
-LossCounter dispatches_without_times{"dispatch_without_timestamps"};
-LossCounter reused_signals{"dispatch_signal_reused"};
-LossCounter reversed_dispatch_times{"reversed_timestamps"};
+LossCounter dispatches_without_times{loss::kDispatchWithoutTimestamps};
+LossCounter reused_signals{loss::kDispatchSignalReused};
+LossCounter reversed_dispatch_times{loss::kReversedTimestamps};
 
 // Turns a GPU's ticks into ns of CLOCK_BOOTTIME. The runtime's conversion takes a lock and is
 // linear between its recalibrations, so it is asked only for the two ends of a range.

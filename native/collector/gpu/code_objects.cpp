@@ -28,7 +28,7 @@ using hsa::LoadInfo;
 constexpr std::size_t kMostDormantBytes = std::size_t{24} << 20;
 constexpr std::string_view kFileScheme = "file://";
 
-LossCounter unreadable_code{"code_object_without_elf"};
+LossCounter unreadable_code{loss::kCodeObjectWithoutElf};
 
 struct State {
   std::mutex mutex;

@@ -13,7 +13,7 @@
 namespace wavespan::runtime_copies {
 namespace {
 
-LossCounter refused_runtimes{"runtime_not_traced"};
+LossCounter refused_runtimes{loss::kRuntimeNotTraced};
 
 std::string file_of(const void* address) {
   Dl_info found{};

@@ -29,8 +29,8 @@ constexpr std::size_t kSlotsAtOnce = 16;
 // One more than a row takes, so that the capture sees and counts the cut.
 constexpr std::size_t kLongestTextBytes = (std::size_t{16} << 10) + 1;
 
-LossCounter stray_pops{"stray_range_pop"};
-LossCounter interrupting{"marker_inside_marker"};
+LossCounter stray_pops{loss::kStrayRangePop};
+LossCounter interrupting{loss::kMarkerInsideMarker};
 
 // An open range, as a reader finds it after a hang or a crash.
 struct Slot : schema::Marker {

@@ -13,7 +13,7 @@ namespace wavespan::markers {
 
 struct Range;
 
-inline LossCounter too_many_open{"too_many_open_ranges"};
+inline LossCounter too_many_open{loss::kTooManyOpenRanges};
 
 // Null if too many are open. Any thread may end it, once. A nested range that ends before those
 // inside it, as in interleaved coroutines, becomes a free one.

@@ -54,7 +54,7 @@ struct NameFunctions {
 // Each library counts its range ids from 1, so the high bits of our key tell them apart.
 enum Library : std::uint64_t { kNone = 1ULL << 62, kOld = 2ULL << 62, kNew = 3ULL << 62 };
 
-LossCounter stray_stops{"stray_range_stop"};
+LossCounter stray_stops{loss::kStrayRangeStop};
 HandleTable<std::atomic<markers::Range*>, 12> started;
 
 // While an exported function calls the library, which would report the call again.

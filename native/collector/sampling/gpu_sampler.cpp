@@ -18,10 +18,10 @@ namespace {
 
 constexpr std::size_t kLatencyUs = 1000;  // which the runtime ignores
 
-LossCounter lost_samples{"pc_sample_lost"};
-LossCounter invalid_samples{"pc_sample_invalid"};
-LossCounter unmatched_samples{"pc_sample_unmatched"};
-LossCounter ambiguous_samples{"pc_sample_ambiguous"};
+LossCounter lost_samples{loss::kPcSampleLost};
+LossCounter invalid_samples{loss::kPcSampleInvalid};
+LossCounter unmatched_samples{loss::kPcSampleUnmatched};
+LossCounter ambiguous_samples{loss::kPcSampleAmbiguous};
 
 // The GPU is still sampled while the session stops, but dispatches are no longer placed.
 bool of_unrecorded_dispatch(const schema::PcSample& row) {

@@ -1,7 +1,6 @@
 #include "support/loss.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "support/clock.h"
 
@@ -21,8 +20,7 @@ void LossCounter::add(std::uint64_t records) noexcept {
   __atomic_store_n(&slot.end, now, __ATOMIC_RELAXED);
   // Slots turn to zeros with each capture, so the first loss in this one names the slot.
   if (__atomic_fetch_add(&slot.count, records, __ATOMIC_RELAXED) != 0) return;
-  const std::size_t length = strnlen(reason_, slot.text.size());
-  std::memcpy(slot.text.data(), reason_, length);
+  const std::size_t length = loss::kNames[reason_].copy(slot.text.data(), slot.text.size());
   slot.reason = {sizeof(schema::Loss), static_cast<std::uint32_t>(length)};
   slot.start = now;
   __atomic_store_n(&slot.id, id, __ATOMIC_RELEASE);

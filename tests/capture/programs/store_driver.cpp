@@ -23,7 +23,7 @@ struct OpenRange : schema::Marker {
 };
 
 std::atomic<std::uint64_t> last_id{0};
-wavespan::LossCounter test_losses{"made_up_for_a_test"};
+wavespan::LossCounter test_losses{wavespan::loss::kStrayRangePop};
 
 template <class Row>
 Row next_dispatch() {

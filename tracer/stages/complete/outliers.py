@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from wavespan.schemas.arrow import column, ends_of, take
 from wavespan.schemas.fields import Record
+from wavespan.schemas.losses import IMPOSSIBLE_TIME
 from wavespan.schemas.streams.rewrite import rewritten
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace, Window
@@ -45,7 +46,7 @@ def _without(process: ProcessTrace, kind: type[Record], spill: Spill) -> Process
     def keep(batch: pa.RecordBatch) -> pa.RecordBatch:
         starts = column(batch, "start")
         kept = take(batch, ((starts >= first) | (starts == 0)) & (ends_of(batch) <= last))
-        process.catalogue.count_loss("impossible_time", batch.num_rows - kept.num_rows)
+        process.catalogue.count_loss(IMPOSSIBLE_TIME, batch.num_rows - kept.num_rows)
         return kept
 
     return rewritten(process, kind, keep, spill)

@@ -72,7 +72,7 @@ EpochCache queue_ids;
 std::atomic<bool> timing{false};
 std::atomic<std::uint64_t> records_taken{0};
 
-LossCounter unusable{"hip_record_unusable"};
+LossCounter unusable{loss::kHipRecordUnusable};
 
 const Agent* agent_on(std::int32_t node) {
   for (const Agent& agent : agents::all()) {

@@ -52,8 +52,8 @@ std::atomic<std::uint64_t> last_number{0};
 bool calls_submit = true;
 hip_engine_copies::List pieces_without_ticket;
 
-LossCounter untied{"dispatch_without_its_launch"};
-LossCounter undecided{"hip_copy_not_told_from_engines"};
+LossCounter untied{loss::kDispatchWithoutItsLaunch};
+LossCounter undecided{loss::kHipCopyNotToldFromEngines};
 
 bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;

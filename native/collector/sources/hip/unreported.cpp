@@ -10,9 +10,9 @@ namespace wavespan::hip_unreported {
 namespace {
 
 // tracer/capture/leftovers.py takes this for a loss only once the process has ended.
-constexpr std::string_view kReason = "launch_awaiting_hip";
+constexpr std::string_view kReason = loss::kNames[loss::kLaunchAwaitingHip];
 
-LossCounter lost{"launch_not_reported_by_hip"};
+LossCounter lost{loss::kLaunchNotReportedByHip};
 LossCounter::Slot unmapped{};
 std::atomic<LossCounter::Slot*> slot{&unmapped};
 

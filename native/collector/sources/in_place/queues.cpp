@@ -20,7 +20,7 @@ namespace {
 
 using detail::by_doorbell;
 
-LossCounter untraced_queues{"queue_not_traced"};
+LossCounter untraced_queues{loss::kQueueNotTraced};
 
 hsa::Hook<hsa::queue_create> next_create;
 hsa::Hook<hsa::queue_intercept_create> next_intercept_create;

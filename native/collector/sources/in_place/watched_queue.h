@@ -10,7 +10,7 @@
 
 namespace wavespan::in_place {
 
-inline LossCounter unseen_packets{"packet_not_traced"};
+inline LossCounter unseen_packets{loss::kPacketNotTraced};
 
 // For packets that went to the GPU without passing us.
 inline void count_unseen(std::uint64_t packets) {

@@ -1,13 +1,11 @@
-"""What derives from the record kinds: the C++ header, a list of categories and their page."""
+"""The code that the build generates: the C++ header, and a list of categories for Python."""
 
-import inspect
 import json
-import re
 
-from . import categories
-from .fields import Choice, Event, Field, Record, fields_of, kind_name, row_size
-from .records import DERIVED_KINDS, STORED_KINDS
-from .wspan.description import describe_kinds
+from .. import categories, losses
+from ..fields import Choice, Event, Field, Record, fields_of, row_size
+from ..records import STORED_KINDS
+from ..wspan.description import describe_kinds
 
 _HEADER_START = """\
 // Generated from schemas/ by schemas/generate.py.
@@ -86,8 +84,20 @@ def _cpp_categories() -> str:
     )
 
 
+def _cpp_losses() -> str:
+    members = "".join(f"  {_cpp_constant(name)},\n" for name in losses.DECLARED)
+    names = "".join(f"    {json.dumps(name)},\n" for name in losses.DECLARED)
+    return (
+        "namespace wavespan::loss {\n"
+        f"enum Reason : std::uint8_t {{\n{members}}};\n"
+        f"inline constexpr std::array<std::string_view, {len(losses.DECLARED)}> "
+        f"kNames{{\n{names}}};\n"
+        "}  // namespace wavespan::loss\n"
+    )
+
+
 def cpp_header() -> str:
-    """A struct per stored kind, and the description that a capture carries of them."""
+    """A struct per stored kind, their description for captures, the categories and the losses."""
     description = json.dumps(describe_kinds(), separators=(",", ":"))
     return "\n".join(
         [
@@ -97,6 +107,7 @@ def cpp_header() -> str:
             f'inline constexpr char kDescription[] = R"json({description})json";\n',
             "}  // namespace wavespan::schema\n",
             _cpp_categories(),
+            _cpp_losses(),
         ]
     )
 
@@ -108,29 +119,3 @@ def python_categories() -> str:
         f"DEFAULT_CATEGORIES: tuple[str, ...] = {categories.DEFAULT!r}\n"
         f"ALL_CATEGORIES: tuple[str, ...] = {categories.ALL!r}\n"
     )
-
-
-def _table(kind: type[Record]) -> str:
-    title = f"### `{kind_name(kind)}` (kind {kind.KIND})\n\n{inspect.getdoc(kind)}"
-    if kind.__base__ and kind.__base__ not in (Record, Event):
-        return f"{title} Its fields are those of `{kind_name(kind.__base__)}`.\n"
-    comments = dict(re.findall(r"^    (\w+): .*  # (.*)$", inspect.getsource(kind), re.MULTILINE))
-    lines = [title, "", "| Field | Type | Meaning |", "|---|---|---|"]
-    for field in fields_of(kind):
-        values = ", ".join(f"{member.value} `{member.label}`" for member in field.choices or ())
-        meaning = "; ".join(filter(None, [comments.get(field.name), values]))
-        lines.append(f"| `{field.name}` | {field.scalar.name} | {meaning} |")
-    return "\n".join(lines) + "\n"
-
-
-def markdown_tables() -> str:
-    """The reference page of the stored kinds."""
-    derived = " and ".join(f"`{kind_name(kind)}`" for kind in DERIVED_KINDS)
-    start = (
-        "# Record kinds\n\n"
-        "<!-- Generated: python schemas/generate.py tables docs/record-kinds.md -->\n\n"
-        "The records of a [capture](capture-format.md). Ids are local to a process, and 0 means\n"
-        "none or unknown. A `time` is in ns of the host's `CLOCK_BOOTTIME`. The kinds\n"
-        f"{derived} are computed on reading and never stored.\n"
-    )
-    return "\n".join([start, *map(_table, STORED_KINDS)])

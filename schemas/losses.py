@@ -1,0 +1,450 @@
+"""Every loss: its name, what it means, and what a user can do about it.
+
+Captures store the names, so none is ever changed or removed. The collector's names and
+docs/losses.md are generated from here. Importing this module must stay quick, for `record`.
+"""
+
+from typing import NamedTuple
+
+
+class Declaration(NamedTuple):
+    """What users are told about one loss."""
+
+    area: str  # its heading in docs/losses.md
+    meaning: str  # what was dropped or repaired, and what the count counts
+    cure: str
+    details: str  # only for docs/losses.md
+
+
+DECLARED: dict[str, Declaration] = {}
+_areas: list[str] = []
+
+
+def explanation(name: str) -> str:
+    """The loss's meaning and its cure."""
+    if declared := DECLARED.get(name):
+        return f"{declared.meaning} {declared.cure}"
+    return "Another release of wavespan counted this loss. Upgrade wavespan to see what it means."
+
+
+def describe(name: str, count: int) -> str:
+    """One line for a terminal. A name that was read from a file may need escaping."""
+    return f"{name}: {count:,} record{'' if count == 1 else 's'}. {explanation(name)}"
+
+
+def _begin_area(title: str) -> None:
+    _areas.append(title)
+
+
+def _declare(name: str, meaning: str, cure: str, details: str = "") -> str:
+    DECLARED[name] = Declaration(_areas[-1], meaning, cure, details)
+    return name
+
+
+_NO_CURE = "No setting prevents this."
+_NO_NEED = "Nothing needs to be done."
+_USE_QUEUES = "Record with `--source queues`, which is the default."
+
+_begin_area("Writing the capture")
+
+BUFFER_FULL = _declare(
+    "buffer_full",
+    "New records were dropped because the buffer for unpacked data had no room.",
+    "Raise `--buffer` or `--ring`, or record fewer categories with `--trace`.",
+    "Without a ring, the buffer fills up when records come faster than they are packed, or when "
+    "nothing packs them. A ring runs out only if the program's threads hold all of its blocks. "
+    "Records are also dropped once a slow disk has held up a thread for 200 ms; `--spool` moves "
+    "the unpacked data to another folder.",
+)
+DISK_FULL = _declare(
+    "disk_full",
+    "New records were dropped because the capture's files could not grow.",
+    "Free some disk space, or bound the capture with `--ring`.",
+    "A quota or `ulimit -f` has the same effect as a full disk. Recording goes on once there is "
+    "room again.",
+)
+RING_OVERWRITTEN = _declare(
+    "ring_overwritten",
+    "The oldest records were overwritten by newer ones, as `--ring` asks.",
+    "Raise `--ring` to keep more of the past.",
+    "The count is exact. A live export counts only the records that it had not yet read.",
+)
+PRUNED = _declare(
+    "pruned",
+    "The oldest records were deleted to keep the packed files within `pack --keep`.",
+    "Raise `--keep` to keep more of the past.",
+    "A live export counts only the records that it had not yet read.",
+)
+CATALOGUE_RECORD_DROPPED = _declare(
+    "catalogue_record_dropped",
+    "Notes, or descriptions of kernels, threads and the like, were dropped for lack of room.",
+    "Free some disk space or memory, and record again.",
+    "The events that refer to them are kept, and show them as unknown.",
+)
+WRITER_UNAVAILABLE = _declare(
+    "writer_unavailable",
+    "Records were dropped because a signal handler made them while their thread was writing "
+    "another, or because memory ran out.",
+    "Make no GPU or marker calls in signal handlers.",
+)
+TEXT_SHORTENED = _declare(
+    "text_shortened",
+    "Records were kept with a long text cut short.",
+    "Use shorter texts, or raise a small `--ring`, `--buffer` or `--request-size`.",
+    "When it is recorded, a text such as a marker's is cut at 16 KiB. A small ring or buffer "
+    "lowers that, to 2 KiB in the smallest. OTLP cuts a name or a value at 64 KiB, or at an "
+    "eighth of `--request-size` if that is less, and gives its span `wavespan.truncated`.",
+)
+THREAD_NAME_DROPPED = _declare(
+    "thread_name_dropped",
+    "Thread names were dropped because the capture already held 65,536; the threads' records "
+    "are kept.",
+    "Reuse threads, or record for a shorter time.",
+    "Each renaming of a thread counts as another name.",
+)
+
+_begin_area("Kernels")
+
+PACKET_NOT_TRACED = _declare(
+    "packet_not_traced",
+    "Queue packets reached the GPU unseen, so any kernels among them are missing.",
+    "Record without other profilers, or with `--source hip` if a note names a queue.",
+    "The count includes barriers and other packets. They pass unseen while another profiler has "
+    "covered or removed wavespan's hooks, and on a queue that wavespan "
+    "[had to give up](collector.md#limits).",
+)
+QUEUE_NOT_TRACED = _declare(
+    "queue_not_traced",
+    "Whole queues could not be traced, so their kernels are missing; the count is of queues.",
+    "Record without other profilers, or with `--source hip`.",
+    "This happens to a queue that was created without passing wavespan's hooks, if it is another "
+    "tool's intercept queue or if ROCm is older than 6.2.",
+)
+RUNTIME_NOT_TRACED = _declare(
+    "runtime_not_traced",
+    "The process started further copies of the HSA runtime, whose work is missing; the count is "
+    "of copies.",
+    "Have the program load one copy, for example by naming it in `LD_PRELOAD`.",
+    "Only the first copy to start is traced. A note names both files.",
+)
+UNKNOWN_PACKET = _declare(
+    "unknown_packet",
+    "Queue packets of an unknown type went to the GPU unchanged, and their work is missing.",
+    "Upgrade wavespan.",
+)
+DISPATCH_NOT_TIMED = _declare(
+    "dispatch_not_timed",
+    "Kernels ran but are missing, because wavespan had no signal left to time them with.",
+    "Have the program wait for the GPU more often, or record fewer with `--kernel-include`.",
+    "wavespan can time 131,072 kernels in flight. At most 2,048 kernels and copies may share "
+    "their completion signal with other work. A full disk can lower the first limit.",
+)
+DISPATCH_OF_UNKNOWN_KERNEL = _declare(
+    "dispatch_of_unknown_kernel",
+    "Kernels were kept without a name, because wavespan did not see their code being loaded.",
+    "If another profiler was running, record without it.",
+)
+DISPATCH_SIGNAL_REUSED = _declare(
+    "dispatch_signal_reused",
+    "Kernels are missing because their completion signal went to other work, or was destroyed, "
+    "before they had finished.",
+    "Have the program reuse a signal only after its kernel has finished.",
+    "The other work is a barrier or something else that wavespan does not time. It would "
+    "overwrite the kernel's times, which the GPU stores in the signal.",
+)
+DISPATCH_WITHOUT_TIMESTAMPS = _declare(
+    "dispatch_without_timestamps",
+    "Kernels finished but are missing, because the GPU or the runtime gave no times for them.",
+    "If there are many, try `--source hip`.",
+    "ROCm 7.2 also gives no times once it has begun to shut down.",
+)
+REVERSED_TIMESTAMPS = _declare(
+    "reversed_timestamps",
+    "The GPU gave kernels an end before their start, and they were kept with the two swapped.",
+    "Do not rely on those kernels' times.",
+)
+
+_begin_area("Kernels under `--source hip`")
+
+LAUNCH_NOT_REPORTED_BY_HIP = _declare(
+    "launch_not_reported_by_hip",
+    "Kernels, and copies done by kernels, are missing because HIP had not reported them when "
+    "the recording ended.",
+    "Have the program wait for the GPU before it ends, or record with `--source queues`.",
+    "wavespan waits a second for HIP's reports at an exit or a detach, and cannot wait if the "
+    "process is killed. Once HIP has reported a part of a graph, the rest of that graph is not "
+    "counted. With `AMD_DIRECT_DISPATCH=0`, nothing is counted.",
+)
+LAUNCH_AWAITING_HIP = _declare(
+    "launch_awaiting_hip",
+    "HIP has yet to report these launches of a running process.",
+    _NO_NEED,
+    "Only a spool holds this running count, and no output shows it. What remains of it when the "
+    "process ends becomes `launch_not_reported_by_hip`.",
+)
+HIP_RECORD_UNUSABLE = _declare(
+    "hip_record_unusable",
+    "Kernels or copies were dropped because HIP reported them with no known GPU, no start, or "
+    "an end before the start.",
+    _USE_QUEUES,
+)
+DISPATCH_WITHOUT_ITS_LAUNCH = _declare(
+    "dispatch_without_its_launch",
+    "HIP reported work over 65,536 launches after its call, so a kernel was kept without its "
+    "call, and a copy was dropped.",
+    "Have the program wait for the GPU more often, or record with `--source queues`.",
+)
+HIP_COPY_NOT_TOLD_FROM_ENGINES = _declare(
+    "hip_copy_not_told_from_engines",
+    "HIP's records of copies in a graph or a batch were dropped, because they may repeat copies "
+    "that a copy engine did.",
+    _USE_QUEUES,
+    "wavespan records a copy engine's work by itself, and remembers the last 16,384 such copies "
+    "to recognise them in HIP's records. These records came later than that.",
+)
+
+_begin_area("Copies and scratch memory")
+
+TOO_MANY_COPIES_IN_FLIGHT = _declare(
+    "too_many_copies_in_flight",
+    "Copies ran but are missing, because 2,048 others were already waiting to be timed.",
+    "Have the program wait for its copies more often.",
+)
+COPY_BATCH_NOT_TRACED = _declare(
+    "copy_batch_not_traced",
+    "Calls of `hsa_amd_memory_async_batch_copy` are not traced, so their copies are missing; "
+    "the count is of calls.",
+    _NO_CURE,
+    "Runtimes after ROCm 7.2 have this function. The copies run as usual. If such a call reuses "
+    "a signal that several traced copies shared, the program's own timing query gets the times "
+    "of those copies.",
+)
+COPY_UNFINISHED = _declare(
+    "copy_unfinished",
+    "Copies are missing because they had not finished a second after the recording ended.",
+    "Have the program wait for its copies before it ends, or record for longer.",
+)
+COPY_SIGNAL_REUSED = _declare(
+    "copy_signal_reused",
+    "Copies are missing because their completion signal went to other work, or was destroyed, "
+    "before they had finished.",
+    "Have the program reuse a signal only after its copy has finished.",
+)
+COPY_WITHOUT_TIMESTAMPS = _declare(
+    "copy_without_timestamps",
+    "Copies finished but are missing, because the runtime gave no times for them.",
+    _NO_CURE,
+)
+REVERSED_COPY_TIMESTAMPS = _declare(
+    "reversed_copy_timestamps",
+    "The runtime gave copies an end before their start, and they were kept with the two swapped.",
+    "Do not rely on those copies' times.",
+)
+COPY_TIMES_NOT_PASSED_ON = _declare(
+    "copy_times_not_passed_on",
+    "Copies were recorded, but there was no room to keep their times for the program's own "
+    "timing queries.",
+    "If the program times its own copies, leave `copy` out of `--trace`.",
+    "This concerns only copies that share their completion signal with other work.",
+)
+SCRATCH_OF_UNKNOWN_QUEUE = _declare(
+    "scratch_of_unknown_queue",
+    "Scratch memory events were dropped because wavespan did not see their queue being created.",
+    "If another profiler was running, record without it.",
+)
+
+_begin_area("Markers, trace context and collectives")
+
+STRAY_RANGE_POP = _declare(
+    "stray_range_pop",
+    "Calls of `roctxRangePop` were ignored because their thread had no range pushed.",
+    "Pop each range once, on the thread that pushed it.",
+)
+STRAY_RANGE_STOP = _declare(
+    "stray_range_stop",
+    "Calls of `roctxRangeStop` were ignored because their id named no open range.",
+    "Stop each range once, with the id that `roctxRangeStartA` gave.",
+)
+TOO_MANY_OPEN_RANGES = _declare(
+    "too_many_open_ranges",
+    "New ranges were dropped because about 16,384 were already open.",
+    "Look for ranges that the program begins and never ends.",
+    "The limit is 16,384 for each thread. The whole process can also have only about that many "
+    "open from `roctxRangeStartA`.",
+)
+MARKER_INSIDE_MARKER = _declare(
+    "marker_inside_marker",
+    "Marker calls were ignored because a signal handler made them while its thread was in another.",
+    "Make no marker calls in signal handlers.",
+)
+MALFORMED_TRACEPARENT = _declare(
+    "malformed_traceparent",
+    "Calls that set a trace context were refused, because their text was not a W3C `traceparent`.",
+    "Pass `00-TRACEID-SPANID-FLAGS`, with 32, 16 and 2 lower-case hex digits.",
+    "Such a call returns -1, and clears the context that the thread had set before. An id of all "
+    "zeros is refused too.",
+)
+COMMUNICATOR_NOT_MATCHED = _declare(
+    "communicator_not_matched",
+    "RCCL communicators got an id of this process's own, so their collectives are kept but "
+    "cannot be matched with other ranks'.",
+    "Where you can, make communicators with `ncclCommInitRank` or a blocking split outside a "
+    "group.",
+    "The count is of communicators. This happens to one that is split inside a group or without "
+    "blocking, to one from an `ncclCommInitRankScalable` that the program looked up in RCCL with "
+    "`dlsym`, to one from `ncclCommGrow` on the ranks that pass no unique id, and to one that is "
+    "split from any of these.",
+)
+
+_begin_area("Driver events and telemetry")
+
+KFD_BUFFER_FULL = _declare(
+    "kfd_buffer_full",
+    "The driver's event buffer was found full this many times, so an unknown number of its "
+    "events may be missing.",
+    _NO_CURE,
+    "The driver does not say how much it dropped. Its buffer has 8 KiB, or 1 KiB in older "
+    "drivers. Where the driver's version leaves that open, wavespan assumes 1 KiB until more "
+    "arrives at once.",
+)
+KFD_EVENT_DROPPED_BY_DRIVER = _declare(
+    "kfd_event_dropped_by_driver",
+    "The driver reported that it dropped this many events.",
+    _NO_CURE,
+)
+KFD_EVENT_WITHOUT_START = _declare(
+    "kfd_event_without_start",
+    "Driver events were kept without a duration, because only their end was seen.",
+    _NO_CURE,
+    "The event began before the recording did, or the driver dropped its start.",
+)
+KFD_EVENT_WITHOUT_END = _declare(
+    "kfd_event_without_end",
+    "Driver events were kept without a duration, because only their start was seen.",
+    _NO_CURE,
+    "The event outlasted the recording, or the driver dropped its end.",
+)
+KFD_LINE_NOT_UNDERSTOOD = _declare(
+    "kfd_line_not_understood",
+    'Driver events of an unknown form were kept as "Driver event", with their text as `detail`.',
+    "Upgrade wavespan.",
+)
+TELEMETRY_READING_FAILED = _declare(
+    "telemetry_reading_failed",
+    "Readings are missing because a GPU sensor that worked at the start could not be read.",
+    "If there are many, look for a GPU reset or a driver error in `dmesg`.",
+)
+
+_begin_area("PC samples")
+
+PC_SAMPLE_LOST = _declare(
+    "pc_sample_lost",
+    "At least this many PC samples were dropped because the GPU's buffer overflowed.",
+    "Choose a longer `--pc-sampling-interval`.",
+    "The count is the runtime's figure, which is a lower bound. It also includes samples that the "
+    "runtime failed to hand over.",
+)
+PC_SAMPLE_INVALID = _declare(
+    "pc_sample_invalid",
+    "PC samples were dropped because the hardware marked them as invalid.",
+    "If there are many, choose a longer `--pc-sampling-interval`.",
+    "Stochastic sampling often gives invalid samples at intervals below 65,536 cycles.",
+)
+PC_SAMPLE_UNMATCHED = _declare(
+    "pc_sample_unmatched",
+    "PC samples were kept without a dispatch, because wavespan did not see their kernel's launch.",
+    _NO_NEED,
+    "They come from the runtime's own copy kernels, and from kernels that were launched before "
+    "an attach.",
+)
+PC_SAMPLE_AMBIGUOUS = _declare(
+    "pc_sample_ambiguous",
+    "PC samples were kept with the right kernel, but may belong to another dispatch of it.",
+    _NO_NEED,
+    "A sample names its dispatch by a slot of the queue's ring, and two dispatches of one kernel "
+    "were running from the same slot.",
+)
+CODE_OBJECT_WITHOUT_ELF = _declare(
+    "code_object_without_elf",
+    "Code objects could not be stored, so their PC samples have no instruction or source line; "
+    "the count is of code objects.",
+    "Sample from the program's start, with `wavespan record --pc-sampling`.",
+    "At an attach, wavespan reads code that was loaded earlier from its file, which fails if the "
+    "file has changed or is gone. Of code that exists only in memory, a dormant process keeps "
+    "24 MiB.",
+)
+
+_begin_area("Reading a capture")
+
+CAPTURE_CUT_SHORT = _declare(
+    "capture_cut_short",
+    "A capture's file ends early, so an unknown number of its last records are missing.",
+    "Copy the capture's whole folder again, after the recording has ended.",
+    "The file was truncated, or was copied without its `.spool` folder. The count is of the "
+    "records that are known to be missing, and at least 1.",
+)
+DAMAGED_BLOCK = _declare(
+    "damaged_block",
+    "Records are missing because parts of a capture's file are damaged; the rest was read.",
+    "Copy the capture again from where it was recorded.",
+    "Names that were stored in the damaged parts show as unknown.",
+)
+UNKNOWN_RECORD_KIND = _declare(
+    "unknown_record_kind",
+    "Records were skipped because only a newer wavespan can read them.",
+    "Upgrade wavespan; they are still in the capture.",
+)
+
+_begin_area("Importing other profilers' files")
+
+UNREADABLE_FILE = _declare(
+    "unreadable_file",
+    "Files, or sets of CSV files, could not be read and were left out; the count is of those.",
+    "See the note that gives the cause for each.",
+)
+DAMAGED_FILE = _declare(
+    "damaged_file",
+    "JSON or SQLite files were read only up to a damaged place, which a note names; the count is "
+    "of files.",
+    "Copy the file again, or let the profiler finish writing it.",
+)
+CUT_LINE = _declare(
+    "cut_line",
+    "A CSV file ends in the middle of its last row, which was left out.",
+    "Copy the file again, or let the profiler finish writing it.",
+)
+IMPOSSIBLE_TIME = _declare(
+    "impossible_time",
+    "Records were left out because their times cannot be true.",
+    "If there are many, check that the file is as the profiler wrote it.",
+    "Such a record has a time of 0 or beyond the year 2116, ends before it starts, or lasts over "
+    "a week, which only a marker may. Those rules apply to captures too. An imported record is "
+    "also left out if it lies far from the middle half of the records of its kind: over a week "
+    "away, and over 100 times as far as that half is long. So is one in the first second after "
+    "boot, when the rest came much later.",
+)
+IMPOSSIBLE_VALUE = _declare(
+    "impossible_value",
+    "Records were left out because an id or another number in them is negative or too large.",
+    "If there are many, check that the file is as the profiler wrote it.",
+)
+MALFORMED_RECORD = _declare(
+    "malformed_record",
+    "Records were left out because a field that they need is missing or has the wrong form.",
+    "If there are many, check that the file is as the profiler wrote it.",
+)
+UNSUPPORTED_RECORD = _declare(
+    "unsupported_record",
+    "Records were left out because wavespan has no place for their sort, which a note names.",
+    "If you need them, read them with the profiler's own tools.",
+)
+COUNTER_WITHOUT_VALUE = _declare(
+    "counter_without_value",
+    "Counter values were left out because their cell is blank or not a finite number.",
+    "If you need them, collect those counters again.",
+)
+OPERATOR_SHAPES_LEFT_OUT = _declare(
+    "operator_shapes_left_out",
+    "PyTorch operators were kept without their input shapes, after 65,536 different ones.",
+    "If you need every shape, profile fewer steps.",
+)

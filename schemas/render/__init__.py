@@ -1,0 +1,1 @@
+"""What is generated from the declarations of record kinds and losses."""
