@@ -19,6 +19,7 @@ from wavespan.exporters.presentation.samples import (
     sampled_at,
 )
 from wavespan.exporters.presentation.spans import clean
+from wavespan.schemas.losses import describe
 from wavespan.schemas.records.sampling import PcSample, StallReason
 from wavespan.schemas.trace import ProcessTrace, Trace
 from wavespan.schemas.wall_clock import WallClock
@@ -132,7 +133,7 @@ def export(trace: Trace, path: Path, options: ExportOptions) -> ExportReport:
         profile.message.duration_nanos = max(times) - min(times)
     if not profile.message.sample:
         report.notes.append(NO_SAMPLES)
-    losses = (f"loss: {reason}: {count:,}" for reason, count in trace.losses.items())
+    losses = (f"loss: {describe(*loss)}" for loss in trace.losses.items())
     profile.message.comment.extend(map(profile.string, (*trace.notes, *report.notes, *losses)))
     with atomic_output(path) as file:
         file.write(gzip.compress(profile.message.SerializeToString(), mtime=0))

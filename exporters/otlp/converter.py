@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from wavespan.schemas.losses import TEXT_SHORTENED
 from wavespan.schemas.records.gpu import Untimed
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
@@ -76,7 +77,7 @@ class Converter:
         if spans := self._process_spans(process, progress):
             spans.add_events()
             self.left_out += spans.left_out
-            self.losses += Counter(text_shortened=spans.shortened)
+            self.losses += Counter({TEXT_SHORTENED: spans.shortened})
         else:
             left_out = Counter(metrics_only=_count(process, SENT_KINDS))
             self.left_out += left_out

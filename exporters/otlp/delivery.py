@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from wavespan.schemas.losses import describe
 from wavespan.schemas.trace import Trace
 
 from .channel import Channel
@@ -28,10 +29,7 @@ class SendReport:
         """Everything but the failure."""
         return [
             *(f"note: {note}" for note in self.notes),
-            *(
-                f"loss: {reason}: {_amount(count, 'records')}"
-                for reason, count in self.losses.items()
-            ),
+            *(f"loss: {describe(*loss)}" for loss in self.losses.items()),
             *self.sent,
         ]
 

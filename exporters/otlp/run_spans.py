@@ -11,6 +11,7 @@ from opentelemetry.trace import TraceFlags
 
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.losses import explanation
 from wavespan.schemas.wall_clock import WallClock
 
 from .identity import Context, Identity, family_of_part
@@ -103,6 +104,11 @@ def part_roots(identity: Identity, state: RunState, parts: Sequence[int]) -> Ite
         yield span
 
 
+def _loss_attributes(reason: str, count: int) -> dict[str, object]:
+    facts = {"reason": reason, "count": count, "explanation": explanation(reason)}
+    return {f"wavespan.{key}": value for key, value in facts.items()}
+
+
 def run_span(
     catalogue: Catalogue,
     identity: Identity,
@@ -129,7 +135,7 @@ def run_span(
         span.parent_span_id = identity.parent.span_id.to_bytes(8, "big")
         span.trace_state = identity.parent.trace_state.to_header()
     events: list[tuple[str, int, dict[str, object]]] = [
-        ("wavespan.loss", start, {"wavespan.reason": reason, "wavespan.count": count})
+        ("wavespan.loss", start, _loss_attributes(reason, count))
         for reason, count, start in lost
         if count
     ]

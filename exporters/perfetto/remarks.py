@@ -7,6 +7,7 @@ import numpy as np
 
 from wavespan.exporters.presentation.spans import Entry, EntryTable, Lookup, Spans, Value
 from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.losses import explanation
 from wavespan.schemas.records.run import Loss
 
 from .encoder import Rows, Shape
@@ -35,6 +36,7 @@ def rows_of(remarks: list[Remark], track: int) -> Rows:
 
 def _loss_remarks(loss: Loss, first: int) -> Iterator[Remark]:
     facts: dict[str, Value] = {"reason": loss.reason, "count": loss.count}
+    facts["explanation"] = explanation(loss.reason)
     name = f"{loss.reason}: {loss.count:,}"
     start = loss.start if loss.start > 0 else first
     yield Remark(start, start, Entry("loss", name, facts))

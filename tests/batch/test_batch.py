@@ -184,6 +184,7 @@ class TestRuns:
         (root / "big" / "2_results.db").write_bytes(b"ruined")
         said = wavespan("batch", root, "-o", out).stderr
         assert "loss: big: unreadable_file: 1" in said
+        assert "unreadable_file: Files, or sets of CSV files, could not be read" in said
         assert "2_results.db" in report(out, "notes")["big"][0]
 
     def test_a_fault_of_ours_fails_only_its_target(self, root, out, monkeypatch):

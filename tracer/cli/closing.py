@@ -8,6 +8,7 @@ from wavespan.launch.outcome import Outcome
 from wavespan.launch.recording import Recording
 from wavespan.launch.settings import Settings
 from wavespan.reports.wording import counted, size_text
+from wavespan.schemas.losses import describe
 
 
 def tell(message: str) -> None:
@@ -30,7 +31,7 @@ def report(recording: Recording, quiet: bool = False) -> None:
             lines.append(f"recorded {_totals(outcome)} in {folder} ({size_text(outcome.size)})")
             verb = "hotspots" if outcome.counts["PC sample"] else "summary"
             lines.append(f"next: wavespan {verb} {folder}, or wavespan open {folder}")
-    lines += (f"loss: {why}: {counted(count, 'record')}" for why, count in outcome.losses.items())
+    lines += (f"loss: {describe(*loss)}" for loss in outcome.losses.items())
     if left := outcome.still_recording:
         state = "left unpacked" if recording.failed else "still recording"
         lines.append(

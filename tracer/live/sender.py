@@ -19,6 +19,7 @@ from wavespan.live import checkpoint
 from wavespan.live.checkpoint import Checkpoint
 from wavespan.pipeline import follow
 from wavespan.schemas.errors import InputError, OutputError
+from wavespan.schemas.losses import describe
 from wavespan.schemas.trace import ProcessTrace, Trace
 from wavespan.stages.select.selection import Selection
 
@@ -111,8 +112,8 @@ class LiveSender:
         self.delivery.converter.end(process, self._progress.pop(key))
         del self._runs[key]
         if self._checkpoint_path:  # `record` names the losses itself
-            for reason, count in Trace([process]).losses.items():
-                self._tell(f"loss in process {process.catalogue.process.pid}: {reason}: {count:,}")
+            for loss in Trace([process]).losses.items():
+                self._tell(f"loss in process {process.catalogue.process.pid}: {describe(*loss)}")
 
     def _save(self) -> None:
         encoded = Checkpoint(self._feed.follower.position, self._runs).encoded()

@@ -16,6 +16,7 @@ from support.otlp import (
     spans_of,
     trace_of,
 )
+from wavespan.schemas.losses import explanation
 from wavespan.schemas.records.driver import KfdEvent
 from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished, Untimed
 from wavespan.schemas.records.host import Api, Call, Collective, Marker
@@ -226,7 +227,11 @@ def test_the_run_shows_losses_notes_and_a_kill():
     [run] = spans_of(convert(trace)[0]["traces"], "run")
     assert (run["wavespan.lost"], run["wavespan.unfinished"]) == (13, True)
     events = [list(attributes(event).values()) for event in run.message.events]
-    assert events[:3] == [["buffer_full", 12], ["unreadable_file", 1], ["An assumption."]]
+    assert events[:3] == [
+        ["buffer_full", 12, explanation("buffer_full")],
+        ["unreadable_file", 1, explanation("unreadable_file")],
+        ["An assumption."],
+    ]
     assert "no times" in events[3][0]
     assert run.message.events[0].time_unix_nano == UNIX + 5
 

@@ -20,13 +20,14 @@ from support.timelines import (
 )
 from support.trace_processor import ENGINES
 from wavespan.analysis.summary import summarise
+from wavespan.schemas.losses import explanation
 from wavespan.schemas.records import DERIVED_KINDS, EVENT_KINDS
 from wavespan.schemas.records.driver import Metric
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.records.host import Api
 
 NO_MEMORY = {"lds_bytes": 0, "scratch_bytes": 0}
-LOSS = {"reason": "buffer_full", "count": 1200}
+LOSS = {"reason": "buffer_full", "count": 1200, "explanation": explanation("buffer_full")}
 GEMM_ARGS = {
     "kernel": GEMM,
     "symbol": GEMM_SYMBOL,

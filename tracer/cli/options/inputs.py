@@ -12,7 +12,8 @@ import click
 from wavespan.cli.options import Verb, listed, stacked
 from wavespan.cli.options.values import DURATION, MOMENT, PATTERN
 from wavespan.cli.terminal import say
-from wavespan.reports.wording import counted, printable
+from wavespan.reports.wording import printable
+from wavespan.schemas.losses import describe
 from wavespan.stages.select.selection import Anchor, Selection
 
 if TYPE_CHECKING:
@@ -133,4 +134,4 @@ def show_remarks(notes: Iterable[str], losses: Mapping[str, int]) -> None:
     for note in dict.fromkeys(notes):
         say(f"note: {printable(note)}")
     for reason, count in losses.items():
-        say(f"loss: {printable(reason)}: {counted(count, 'record')}")
+        say(f"loss: {printable(describe(reason, count))}")

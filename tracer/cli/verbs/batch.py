@@ -24,6 +24,7 @@ from wavespan.exporters.otlp.destination import destinations
 from wavespan.exporters.otlp.options import Policy, SendOptions
 from wavespan.reports.wording import counted, printable
 from wavespan.schemas.errors import OutputError
+from wavespan.schemas.losses import explanation
 from wavespan.stages.select.selection import Selection
 
 if TYPE_CHECKING:
@@ -161,6 +162,8 @@ def _conclude(reports: Sequence["RunReport"], path: Path) -> None:
         say(printable(f"loss: {report.name}: {losses}"))
     if len(lossy) > _RUNS_NAMED:
         say(f"loss: in {counted(len(lossy) - _RUNS_NAMED, 'run')} more")
+    for reason in dict.fromkeys(reason for report in lossy for reason in report.losses):
+        say(printable(f"{reason}: {explanation(reason)}"))
     failed = [report for report in reports if report.errors]
     for report in failed[:_RUNS_NAMED]:
         say(f"failed: {report.name}: {' '.join(report.errors)}")
