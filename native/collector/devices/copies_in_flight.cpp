@@ -74,7 +74,7 @@ class Slots {
 
  private:
   static constexpr std::size_t kWordBits = 64;
-  static constexpr std::size_t kSlots = 2048;  // as many as there are relays
+  static constexpr std::size_t kSlots = 2048;  // as many as there are forwarders
 
   std::array<std::atomic<std::uint64_t>, kSlots / kWordBits> taken_{};
   std::array<Slot, kSlots> slots_{};
@@ -102,7 +102,7 @@ bool is_awaited(Slot& slot) {
   return generation != 0 && generation == capture::generation();
 }
 
-void on_relayed(hsa::Signal own, hsa::Signal application, void* data) {
+void on_forwarded(hsa::Signal own, hsa::Signal application, void* data) {
   auto& slot = *static_cast<Slot*>(data);
   hsa::Interval ns{};
   if (hsa::usable() && hsa::profiling_get_async_copy_time(own, &ns) == hsa::kSuccess) {
@@ -166,18 +166,18 @@ InFlight::InFlight(const schema::Copy& row, hsa::Signal application) noexcept
   slot_->generation = capture::generation();
   signal_ = loans::open(slot_->loan, loans::Work::kCopy, application)
                 ? application
-                : relay_.emplace(application, on_relayed, slot_).signal();
+                : forwarder_.emplace(application, on_forwarded, slot_).signal();
   if (signal_ == hsa::Signal{}) cancel();
 }
 
 void InFlight::submitted() noexcept {
-  if (relay_) return;  // its slot may be another copy's by now
+  if (forwarder_) return;  // its slot may be another copy's by now
   slot_->borrows = true;
   if (parked) collector.wake();
 }
 
 void InFlight::cancel() noexcept {
-  relay_ ? relay_->cancel() : loans::cancel(slot_->loan);
+  forwarder_ ? forwarder_->cancel() : loans::cancel(slot_->loan);
   slot_->generation = 0;
   slots.give_back(*slot_);
 }

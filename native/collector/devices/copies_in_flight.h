@@ -1,11 +1,11 @@
 // Copies between submission and their row in the capture. Most keep the application's signal, and a
-// thread of ours borrows their times from it. One whose signal other work shares is relayed.
+// thread of ours borrows their times from it. One whose signal other work shares is forwarded.
 #pragma once
 
 #include <optional>
 
 #include "hsa/abi.h"
-#include "signals/relays.h"
+#include "signals/forwarders.h"
 #include "wavespan_schema.h"
 
 namespace wavespan::copies {
@@ -26,13 +26,13 @@ class InFlight {
  private:
   Slot* slot_;
   hsa::Signal signal_{};
-  std::optional<Relay> relay_;
+  std::optional<SignalForwarder> forwarder_;
 };
 
 void begin_session() noexcept;
 // Waits a second at most, and counts the rest as unfinished.
 void end_session() noexcept;
-// For when the runtime unloads: its relays will never finish.
+// For when the runtime unloads: its forwarders will never finish.
 void forget_all() noexcept;
 void after_fork_in_child() noexcept;
 

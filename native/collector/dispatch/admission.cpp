@@ -4,8 +4,8 @@
 #include "dispatch/completion.h"
 #include "dispatch/ids.h"
 #include "hsa/signal_memory.h"
+#include "signals/forwarders.h"
 #include "signals/loans.h"
-#include "signals/relays.h"
 #include "state/switches.h"
 #include "support/guarded.h"
 
@@ -13,7 +13,7 @@ namespace wavespan {
 namespace {
 
 using hsa::Packet;
-using Note = LaunchNotes::Note;
+using Reservation = LaunchSlots::Reservation;
 
 LossCounter unknown_packets{loss::kUnknownPacket};
 LossCounter unnamed_dispatches{loss::kDispatchOfUnknownKernel};
@@ -49,11 +49,11 @@ inline kernels::Kernel kernel_of(TracedQueue& queue, const Packet& packet) {
 
 // All but the id, which publishes the row.
 [[gnu::always_inline]] inline void fill_row(schema::Dispatch& row, const TracedQueue& queue,
-                                            const Packet& packet, const Note& note,
+                                            const Packet& packet, const Reservation& reserved,
                                             std::uint64_t index, kernels::Kernel kernel) {
-  const Launch& launch = note.launch;
+  const Launch& launch = reserved.launch;
   launch.copy_to(row);
-  row.ordinal = note.ordinal_of(index);
+  row.ordinal = reserved.ordinal_of(index);
   row.start = launch.time != 0 ? launch.time : boot_ns();
   row.collective = launch.collective;
   row.kernel = kernel.id;
@@ -77,8 +77,8 @@ inline kernels::Kernel kernel_of(TracedQueue& queue, const Packet& packet) {
 }
 
 // Gives the times to the application's signal, and completes the flight's as the GPU would have.
-void on_relayed_completion(hsa::Signal relay, hsa::Signal application, void* flight_signal) {
-  const hsa::Interval ticks = hsa::ticks_of(relay);
+void on_forwarded_completion(hsa::Signal forwarded, hsa::Signal application, void* flight_signal) {
+  const hsa::Interval ticks = hsa::ticks_of(forwarded);
   const hsa::Signal own{reinterpret_cast<std::uint64_t>(flight_signal)};
   if (loans::settle(application)) hsa::set_ticks(application, ticks);
   hsa::set_ticks(own, ticks);
@@ -87,15 +87,16 @@ void on_relayed_completion(hsa::Signal relay, hsa::Signal application, void* fli
 
 // For a dispatch that has a signal. Returns the one that it is to have, or null if there is no way
 // to time it.
-[[gnu::noinline]] hsa::Signal borrow_or_relay(const FlightList::Place& place,
-                                              hsa::Signal application) {
+[[gnu::noinline]] hsa::Signal borrow_or_forward(const FlightList::Place& place,
+                                                hsa::Signal application) {
   Flight& flight = *place.flight;
   if (loans::open(*place.loan, loans::Work::kDispatch, application)) {
     flight.timing = Timing::kBorrowed;
     return application;
   }
-  flight.timing = Timing::kRelayed;
-  return Relay(application, on_relayed_completion, reinterpret_cast<void*>(flight.signal)).signal();
+  flight.timing = Timing::kForwarded;
+  void* const flight_signal = reinterpret_cast<void*>(flight.signal);
+  return SignalForwarder(application, on_forwarded_completion, flight_signal).signal();
 }
 
 bool is_sampled(const Agent& agent) {
@@ -109,12 +110,12 @@ bool is_sampled(const Agent& agent) {
                                               std::uint64_t index, Admission& admission) {
   // On a GPU that is being sampled, a launch that is not to be recorded still needs its times. By
   // them its samples are told from those that have lost their dispatch.
-  static constexpr Note kUnwanted;
+  static constexpr Reservation kUnwanted;
   const bool sampled = is_sampled(queue.agent);
-  const Note* note = queue.notes.wanted_at(index);
-  if (note == nullptr && (!sampled || state::stopping_since_ns() != INT64_MAX)) return false;
+  const Reservation* reserved = queue.launches.wanted_at(index);
+  if (reserved == nullptr && (!sampled || state::stopping_since_ns() != INT64_MAX)) return false;
   kernels::Kernel kernel = kernel_of(queue, packet);
-  kernel.selected &= note != nullptr;
+  kernel.selected &= reserved != nullptr;
   const bool recorded = kernel.selected && state::enabled(category::kKernel);
   if (!recorded && !sampled) return false;
 
@@ -130,7 +131,7 @@ bool is_sampled(const Agent& agent) {
                recorded,
                sampled};
     signal = packet.completion == hsa::Signal{} ? flight->signal
-                                                : borrow_or_relay(place, packet.completion);
+                                                : borrow_or_forward(place, packet.completion);
   }
   if (signal == hsa::Signal{}) {
     if (kernel.selected) untimed_dispatches.add();
@@ -138,7 +139,7 @@ bool is_sampled(const Agent& agent) {
   }
   schema::Unfinished& row = *place.row;
   flight->id = new_dispatch_id();
-  fill_row(row, queue, packet, note != nullptr ? *note : kUnwanted, index, kernel);
+  fill_row(row, queue, packet, reserved != nullptr ? *reserved : kUnwanted, index, kernel);
   if (recorded) capture::publish(row, flight->id);
   if (sampled) {
     admission.sampled = {flight->id, row.launch,         kernel.id,
@@ -169,13 +170,13 @@ void record_waiting_as_unfinished(TracedQueue& queue, std::uint64_t first_index,
   if (!state::enabled(category::kKernel)) return;
   for (std::uint64_t index = first_index; index < end_index; ++index) {
     const Packet& packet = queue.ring.slot(index);
-    const Note* note =
-        packet.is_written() && packet.is_dispatch() ? queue.notes.wanted_at(index) : nullptr;
-    if (note == nullptr) continue;
+    const Reservation* reserved =
+        packet.is_written() && packet.is_dispatch() ? queue.launches.wanted_at(index) : nullptr;
+    if (reserved == nullptr) continue;
     const kernels::Kernel kernel = kernel_of(queue, packet);
     if (!kernel.selected) continue;
     schema::Unfinished row;
-    fill_row(row, queue, packet, *note, index, kernel);
+    fill_row(row, queue, packet, *reserved, index, kernel);
     row.id = new_dispatch_id();
     row.end = boot_ns();
     capture::write(row);

@@ -16,7 +16,7 @@ namespace wavespan {
 enum class Timing : std::uint8_t {
   kOwnSignal,  // the GPU completes `signal`
   kBorrowed,   // the application's signal, through the flight's loan
-  kRelayed,    // a host thread completes `signal`
+  kForwarded,  // a host thread completes `signal`
 };
 
 struct Flight {

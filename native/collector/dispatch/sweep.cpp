@@ -8,7 +8,7 @@
 #include "dispatch/sampler.h"
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
-#include "signals/relays.h"
+#include "signals/forwarders.h"
 
 namespace wavespan {
 namespace {
@@ -167,9 +167,9 @@ SweepResult sweep(TracedQueue& queue, Reach reach) noexcept {
         return;
       }
       result.in_flight = true;
-      const bool relayed = flight.timing == Timing::kRelayed;
-      result.awaits_host |= relayed;
-      if (relayed || reach == Reach::kAll) return;  // it may have ended on the GPU
+      const bool forwarded = flight.timing == Timing::kForwarded;
+      result.awaits_host |= forwarded;
+      if (forwarded || reach == Reach::kAll) return;  // it may have ended on the GPU
       rest_has_not_started = (flight.in_order && running > 0) || running == kMostRunning;
       ++running;
     });
@@ -201,8 +201,8 @@ void write_off_flights(TracedQueue& queue, Hardware hardware) noexcept {
     bool reusable = group->held == 0;
     for_each_bit(unfinished, [&](unsigned i) {
       const Flight& flight = group->flights[i];
-      if (flight.timing == Timing::kRelayed && hardware == Hardware::kStopped) {
-        Relay::cancel_with(reinterpret_cast<void*>(flight.signal));
+      if (flight.timing == Timing::kForwarded && hardware == Hardware::kStopped) {
+        SignalForwarder::cancel_with(reinterpret_cast<void*>(flight.signal));
       }
       reusable &= hardware == Hardware::kStopped && hsa::value_of(flight.signal) <= 1;
       if (flight.timing == Timing::kBorrowed) loans::cancel(group->loans[i]);

@@ -4,7 +4,7 @@
 
 #include "dispatch/flights.h"
 #include "dispatch/kernel_cache.h"
-#include "dispatch/launch_notes.h"
+#include "dispatch/launch_slots.h"
 #include "gpu/agents.h"
 #include "hsa/abi.h"
 #include "support/spin_lock.h"
@@ -36,7 +36,7 @@ class TracedQueue {
   FlightList flights;
 
   SpinLock lock;  // guards what follows, and adding flights
-  LaunchNotes notes;
+  LaunchSlots launches;
   std::uint32_t epoch = 0;  // of the two below
   std::uint32_t id = 0;
   KernelCache kernels;

@@ -10,7 +10,7 @@
   SERVICE(code_objects)            \
   SERVICE(kernels)                 \
   SERVICE(kernel_source)           \
-  SERVICE(relays)                  \
+  SERVICE(forwarders)              \
   SERVICE(signal_hooks)            \
   SERVICE(sampling)                \
   SERVICE(in_place)                \

@@ -1,4 +1,4 @@
-// A copy engine writes its times where only the runtime can put them. So those of a relayed copy
+// A copy engine writes its times where only the runtime can put them. So those of a forwarded copy
 // are kept here, and the application's query is answered with them.
 #pragma once
 

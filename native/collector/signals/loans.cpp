@@ -5,7 +5,7 @@
 
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
-#include "signals/relays.h"
+#include "signals/forwarders.h"
 #include "support/clock.h"
 
 namespace wavespan::loans {
@@ -74,7 +74,7 @@ bool lock_if_in_use(Bucket& bucket) {
 
 bool open(Loan& loan, Work work, hsa::Signal signal) noexcept {
   Bucket& bucket = bucket_of(signal);
-  if (Relay::will_decrement(signal) || !bucket.lock.lock()) return false;
+  if (SignalForwarder::will_decrement(signal) || !bucket.lock.lock()) return false;
   const bool is_settled = settle_in(bucket, signal) == nullptr;
   const std::int64_t value = hsa::value_of(signal);  // after the earlier work's decrement
   const bool is_free = is_settled && value <= 1;

@@ -1,8 +1,8 @@
 // What has to happen before the application looks at, changes or destroys one of its signals.
 #include "hsa/functions.h"
 #include "signals/copy_times.h"
+#include "signals/forwarders.h"
 #include "signals/loans.h"
-#include "signals/relays.h"
 #include "state/request.h"
 #include "state/service.h"
 
@@ -17,7 +17,7 @@ hsa::Hook<kFunction> next;
 
 template <const auto& kFunction, Use kUse, class Result, class... Arguments>
 Result prepare(hsa::Signal signal, Arguments... arguments) {
-  Relay::pass_on_finished();
+  SignalForwarder::pass_on_finished();
   if constexpr (kUse == Use::kChange) loans::settle(signal);
   if constexpr (kUse == Use::kDestroy) {
     loans::give_up(signal);
@@ -28,7 +28,7 @@ Result prepare(hsa::Signal signal, Arguments... arguments) {
 
 template <const auto& kFunction>
 void add(hsa::Signal signal, std::int64_t amount) {
-  Relay::pass_on_finished();
+  SignalForwarder::pass_on_finished();
   const loans::HostChange change(signal, amount);
   next<kFunction>(signal, amount);
 }
@@ -44,12 +44,12 @@ void hook() {
 }
 
 hsa::Status get_dispatch_time(hsa::Agent agent, hsa::Signal signal, hsa::Interval* ns) {
-  Relay::pass_on_finished();
+  SignalForwarder::pass_on_finished();
   return next<hsa::profiling_get_dispatch_time>(agent, signal, ns);
 }
 
 hsa::Status get_copy_time(hsa::Signal signal, hsa::Interval* ns) {
-  Relay::pass_on_finished();
+  SignalForwarder::pass_on_finished();
   if (ns != nullptr && copy_times::find(signal, *ns)) return hsa::kSuccess;
   return next<hsa::profiling_get_async_copy_time>(signal, ns);
 }

@@ -33,6 +33,6 @@ def test_a_runtime_that_starts_during_the_last_shut_down_is_traced(gpu, on_load_
     assert len(gpu.kernels()) == 11
 
 
-def test_relays_go_with_their_queue(gpu):
+def test_forwarders_go_with_their_queue(gpu):
     gpu.run(program("bad_moments"), "queues_go_with_shared_signals", code_object(), **tracing(gpu))
     assert len(records(faithful_trace(gpu), Unfinished)) == 2500

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "dispatch/launch_notes.h"
+#include "dispatch/launch_slots.h"
 #include "hsa/abi.h"
 
 namespace wavespan::in_place {
@@ -32,7 +32,7 @@ class Batch {
   // The index at which the application wrote the i-th packet, if that is a dispatch. Ask in order.
   std::uint64_t index_of(std::uint64_t i) {
     if (in_ring_) return next_index_ + i;
-    if (!packets_[i].is_dispatch()) return LaunchNotes::kNoIndex;
+    if (!packets_[i].is_dispatch()) return LaunchSlots::kNoIndex;
     for (std::uint64_t index = next_index_; index < next_index_ + proxy_.size; ++index) {
       const hsa::Packet& original = proxy_.slot(index);
       if (!original.is_written()) break;
@@ -41,7 +41,7 @@ class Batch {
       next_index_ = index + 1;
       return index;
     }
-    return LaunchNotes::kNoIndex;
+    return LaunchSlots::kNoIndex;
   }
 
   // No later call has a packet below this index.

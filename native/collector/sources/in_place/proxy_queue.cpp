@@ -64,7 +64,7 @@ void ProxyQueue::handle(const hsa::Packet* packets, std::uint64_t count, std::ui
   const hsa::Packet* end = rewrites ? queue.rewrite(batch, count) : nullptr;
   if (locked) {
     queue.handled_below_ = batch.end_index();
-    queue.notes.forget_below(queue.handled_below_);
+    queue.launches.forget_below(queue.handled_below_);
     queue.lock.unlock();
   }
   if (rewrites) return write(queue.rewritten_.data(), end - queue.rewritten_.data());

@@ -19,13 +19,13 @@ class ProxyQueue final : public WatchedQueue {
   // False if it is no intercept queue. Only before its first packet.
   bool register_handler() noexcept;
 
-  // Passes the call on, with a note of the launch. Returns the index as it was.
+  // Passes the call on, and remembers the launch. Returns the index as it was.
   template <IndexCall kCall>
   std::uint64_t move_index(const Layer& below, std::uint64_t operand, std::uint64_t expected) {
     const bool locked = kCall != IndexCall::kLoad && lock.lock();
     const std::uint64_t before = below.pass_on<kCall>(&ring, operand, expected);
     const std::uint64_t after = index_after<kCall>(before, operand, expected);
-    if (locked && in_session_ && after > before) notes.write(before, after);
+    if (locked && in_session_ && after > before) launches.write(before, after);
     if (locked) lock.unlock();
     return before;
   }

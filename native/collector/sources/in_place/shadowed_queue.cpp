@@ -94,7 +94,7 @@ void ShadowedQueue::publish(const Layer& below) noexcept {
   }
   if (in_device_memory_) __builtin_ia32_sfence();
   if (mode() != Mode::kShadowing) return;
-  notes.forget_below(index);
+  launches.forget_below(index);
   published_.store(index, std::memory_order_relaxed);
   below.store(&ring, index);
   // Never the application's value: a doorbell past the write index hangs the GPU.

@@ -108,7 +108,7 @@ std::uint64_t ShadowedQueue::move_index(const Layer& below, std::uint64_t operan
   if (mode() == Mode::kShadowing) {
     reserved_.store(after, std::memory_order_relaxed);
     if (after > before) {
-      notes.write(before, after);
+      launches.write(before, after);
       completion::expect_work();
     }
   } else {

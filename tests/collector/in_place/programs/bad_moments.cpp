@@ -79,7 +79,7 @@ void init_during_shut_down(char** arguments) {
 }
 
 // Each of 2,500 kernels that share a signal goes with its queue before it can run. That is more
-// than there are relays. Then one runs.
+// than there are forwarders. Then one runs.
 void queues_go_with_shared_signals(char** arguments) {
   OneGpu app(arguments[0]);
   void* args = app.kernarg(100);

@@ -11,23 +11,23 @@ namespace wavespan {
 
 // Its signal is null if none is left; else submit the work with it, or cancel(). Work that finished
 // before later work did is passed on before it.
-class Relay {
+class SignalForwarder {
  public:
   // Runs just before the application's signal is decremented, while `own` has the times. GPU work
   // may be waiting, so it must not block or do I/O.
   using Finished = void (*)(hsa::Signal own, hsa::Signal application, void* data);
 
   // The completion is passed on whatever becomes of the session meanwhile.
-  Relay(hsa::Signal application, Finished finished, void* data) noexcept;
+  SignalForwarder(hsa::Signal application, Finished finished, void* data) noexcept;
 
   [[nodiscard]] hsa::Signal signal() const noexcept;
   // For work that was not submitted after all: nothing is called and nothing is passed on.
   void cancel() noexcept;
 
-  // The same for the relay with this `data`, whose queue has been destroyed.
+  // The same for the forwarder with this `data`, whose queue has been destroyed.
   static void cancel_with(const void* data) noexcept;
 
-  // Whether a relay has yet to decrement the signal.
+  // Whether a forwarder has yet to decrement the signal.
   static bool will_decrement(hsa::Signal application) noexcept;
 
   // A program that has seen later work complete counts on the signals of the earlier. So call this

@@ -1,5 +1,5 @@
 // Streams share queues, so a packet may be handed to the GPU by another thread than wrote it. The
-// launching thread therefore leaves a note when it reserves slots. The queue's lock guards them.
+// launching thread therefore says which launch its slots are for. The queue's lock guards this.
 #pragma once
 
 #include <cstddef>
@@ -15,13 +15,13 @@ namespace wavespan {
 
 inline constexpr Categories kDispatchCategories = category::kKernel | category::kPcSample;
 
-class LaunchNotes {
+class LaunchSlots {
  public:
   // The index of a packet that was never in the ring.
   static constexpr std::uint64_t kNoIndex = std::uint64_t{1} << 62;
 
-  // One reservation.
-  struct Note {
+  // Consecutive slots of the ring that one thread reserved at once.
+  struct Reservation {
     std::uint64_t first_index = 0;
     std::uint64_t end_index = 0;
     bool wanted = false;  // its thread's work was to be recorded then
@@ -36,24 +36,25 @@ class LaunchNotes {
   void write(std::uint64_t first_index, std::uint64_t end_index) noexcept {
     // The application has taken a reservation back.
     while (oldest_ != end_ && at(end_ - 1).first_index >= first_index) --end_;
-    if (oldest_ == end_) oldest_ = end_ = 0;  // without backlog, one note stays in the cache
+    if (oldest_ == end_) oldest_ = end_ = 0;  // without backlog, one entry stays in the cache
     if (end_ - oldest_ > mask_ && !guarded([&] { grow(); })) return;
-    Note& note = at(end_++);
-    note.first_index = first_index;
-    note.end_index = end_index;
-    note.wanted = context::wanted(kDispatchCategories);
+    Reservation& reserved = at(end_++);
+    reserved.first_index = first_index;
+    reserved.end_index = end_index;
+    reserved.wanted = context::wanted(kDispatchCategories);
     // In place: a copy would go through the stack, and stall on its stores.
-    if (note.wanted) new (&note.launch) Launch(context::launch(end_index - first_index));
+    if (reserved.wanted) new (&reserved.launch) Launch(context::launch(end_index - first_index));
   }
 
-  // Null if the packet is not to be recorded. One without a note goes by the session's present
+  // Null if the packet is not to be recorded. One in no reservation goes by the session's present
   // state, and its launch is empty. Ask in rising order. The answer lasts until the next write().
-  [[nodiscard]] const Note* wanted_at(std::uint64_t index) noexcept {
-    static constexpr Note kUnknown;
+  [[nodiscard]] const Reservation* wanted_at(std::uint64_t index) noexcept {
+    static constexpr Reservation kUnknown;
     if (index != kNoIndex) {
       forget_below(index);
-      if (const Note& note = at(oldest_); oldest_ != end_ && note.first_index <= index) {
-        return note.wanted ? &note : nullptr;
+      if (const Reservation& reserved = at(oldest_);
+          oldest_ != end_ && reserved.first_index <= index) {
+        return reserved.wanted ? &reserved : nullptr;
       }
     }
     return context::wanted(kDispatchCategories) ? &kUnknown : nullptr;
@@ -64,21 +65,21 @@ class LaunchNotes {
   }
 
  private:
-  Note& at(std::size_t place) noexcept { return notes_[place & mask_]; }
+  Reservation& at(std::size_t place) noexcept { return reservations_[place & mask_]; }
 
   [[gnu::cold]] void grow() {
-    std::vector<Note> larger(2 * notes_.size());
+    std::vector<Reservation> larger(2 * reservations_.size());
     for (std::size_t place = oldest_; place != end_; ++place) {
       larger[place & (larger.size() - 1)] = at(place);
     }
-    notes_ = std::move(larger);
-    mask_ = notes_.size() - 1;
+    reservations_ = std::move(larger);
+    mask_ = reservations_.size() - 1;
   }
 
   std::size_t oldest_ = 0;
   std::size_t end_ = 0;
   std::size_t mask_ = 63;
-  std::vector<Note> notes_ = std::vector<Note>(mask_ + 1);
+  std::vector<Reservation> reservations_ = std::vector<Reservation>(mask_ + 1);
 };
 
 }  // namespace wavespan
