@@ -8,9 +8,10 @@ import pytest
 
 from support.csv_samples import CALL_HEADER, KERNELS, T
 from support.records import records
+from wavespan.importers import source
 from wavespan.importers.delimited import table
 from wavespan.importers.delimited.cells import integer, real
-from wavespan.pipeline import gather, source
+from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records.gpu import CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.host import Marker

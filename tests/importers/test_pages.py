@@ -8,10 +8,11 @@ import pytest
 
 from support.corpus import each_run
 from support.records import records
-from wavespan.importers import gather, query
+from wavespan.importers import query
 from wavespan.importers.database import open_database
 from wavespan.importers.pages import NULL, Pages, StoredColumn
 from wavespan.importers.source import Source
+from wavespan.pipeline import gather
 
 EDGES = [
     None,

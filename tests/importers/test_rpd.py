@@ -1,6 +1,7 @@
 from support.records import records
 from support.rocpd import T, write_tables
-from wavespan.importers import database, gather
+from wavespan.importers import database
+from wavespan.pipeline import gather
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType, Metric, Telemetry
 from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch
 from wavespan.schemas.records.host import Api, Call, Marker
