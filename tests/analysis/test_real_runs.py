@@ -7,7 +7,7 @@ import pytest
 
 import wavespan
 from support.corpus import each_run
-from wavespan.importers.kernel_names import without_kd
+from wavespan.importers.amd.kernel_names import without_kd
 
 _COUNTED_AS = {
     "dispatches": ["kernel"],

@@ -5,7 +5,7 @@ import re
 import sqlite3
 from contextlib import closing
 
-from wavespan.importers.database import quoted
+from wavespan.importers.readers.sqlite.database import quoted
 from wavespan.schemas.arrow import NUMPY_TYPES
 from wavespan.schemas.fields import fields_of
 

@@ -30,7 +30,7 @@ from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.syntax import JSON, PROTOBUF
 from wavespan.exporters.perfetto.protos import pb
 from wavespan.exporters.perfetto.timeline import Timeline
-from wavespan.importers import query
+from wavespan.importers.readers.sqlite import query
 from wavespan.pipeline import gather
 from wavespan.schemas.arrow import batch_of, take, texts_to_arrow
 from wavespan.schemas.errors import InputError

@@ -10,7 +10,7 @@ from support.records import records
 from support.trace_processor import open_trace
 from wavespan import pipeline
 from wavespan.exporters.options import ExportOptions
-from wavespan.importers.kernel_names import without_kd
+from wavespan.importers.amd.kernel_names import without_kd
 from wavespan.pipeline import gather, write
 from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch, Untimed
 from wavespan.schemas.records.host import Api, Call, Collective, Marker

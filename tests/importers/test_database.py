@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from support.records import records
 from support.rocpd import T, dispatch, recording, write_tables
-from wavespan.importers import disk_map, query
+from wavespan.importers import disk_map
+from wavespan.importers.readers.sqlite import query
 from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records.gpu import Dispatch

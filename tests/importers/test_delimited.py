@@ -8,9 +8,9 @@ import pytest
 
 from support.csv_samples import CALL_HEADER, KERNELS, T
 from support.records import records
-from wavespan.importers import source
-from wavespan.importers.delimited import table
-from wavespan.importers.delimited.cells import integer, real
+from wavespan.importers.readers import input_file
+from wavespan.importers.readers.csv import table
+from wavespan.importers.readers.csv.cells import integer, real
 from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records.gpu import CounterValue, Dispatch, Untimed
@@ -176,7 +176,7 @@ def test_a_line_has_a_limit(read):
 
 
 def test_expansion_has_a_limit(read, monkeypatch):
-    monkeypatch.setattr(source, "FREE_EXPANSION_BYTES", 1 << 20)
+    monkeypatch.setattr(input_file, "FREE_EXPANSION_BYTES", 1 << 20)
     bomb = gzip.compress(KERNELS.encode()) + gzip.compress(b"\n" * (4 << 20)) * 1000
     with pytest.raises(InputError, match="expands to over 500 times"):
         read(bomb)

@@ -5,8 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from wavespan.importers import json_stream
-from wavespan.importers.source import Source
+from wavespan.importers.readers import json_stream
+from wavespan.importers.readers.input_file import Source
 from wavespan.schemas.errors import InputError
 
 VALUES = [{"a": 'é"\\\U0001f600'}, 2**64 - 1, Decimal("-12.5"), None, [[], {}], "x" * 40, True]

@@ -8,10 +8,10 @@ import pytest
 
 from support.corpus import each_run
 from support.records import records
-from wavespan.importers import query
-from wavespan.importers.database import open_database
-from wavespan.importers.pages import NULL, Pages, StoredColumn
-from wavespan.importers.source import Source
+from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.sqlite import query
+from wavespan.importers.readers.sqlite.database import open_database
+from wavespan.importers.readers.sqlite.pages import NULL, Pages, StoredColumn
 from wavespan.pipeline import gather
 
 EDGES = [

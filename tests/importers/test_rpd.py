@@ -1,6 +1,6 @@
 from support.records import records
 from support.rocpd import T, write_tables
-from wavespan.importers import database
+from wavespan.importers.readers.sqlite import database
 from wavespan.pipeline import gather
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType, Metric, Telemetry
 from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch

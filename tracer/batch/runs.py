@@ -7,8 +7,8 @@ from pathlib import Path
 
 from wavespan.importers import find_runs
 from wavespan.importers.discovery import known_formats
-from wavespan.importers.source import Source
-from wavespan.importers.wspan import is_converted
+from wavespan.importers.formats.wspan import is_converted
+from wavespan.importers.readers.input_file import Source
 from wavespan.schemas.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""A module or folder per input format: files in, `Trace` out. `registry` lists them."""
+"""Files in, and what they say out. `registry` lists the importers, which are in `formats`."""
 
 from wavespan.importers.discovery import Run, find_runs
 from wavespan.importers.reading import read_files

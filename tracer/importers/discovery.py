@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wavespan.exporters import FORMATS
+from wavespan.importers.readers.input_file import Source
 from wavespan.importers.registry import IMPORTERS, format_of
-from wavespan.importers.source import Source
 from wavespan.schemas.errors import InputError
 
 _SPOOL_SUFFIX = ".spool"  # the folder of a capture's segments that are not packed yet

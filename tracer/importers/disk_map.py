@@ -5,7 +5,7 @@ import sqlite3
 import weakref
 from typing import Any
 
-from wavespan.importers.database import no_room
+from wavespan.importers.readers.sqlite.database import no_room
 
 _HELD_ENTRIES = 1 << 16
 _KEY_SHIFT = 1 << 63  # SQLite's integers are signed

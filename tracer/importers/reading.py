@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from wavespan.importers.discovery import Found, discover, known_formats
+from wavespan.importers.readers.input_file import Source
 from wavespan.importers.registry import IMPORTERS, importer_named
-from wavespan.importers.source import Source
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import FileSet, Trace

@@ -1,26 +1,43 @@
 """The importers, each loaded only when no earlier one has recognised a file."""
 
 import importlib
-from typing import cast
+from collections.abc import Sequence
+from typing import Protocol, cast
 
-from wavespan.importers.source import Importer, Source
+from wavespan.importers.readers.input_file import Source
+from wavespan.schemas.streams.spill import Spill
+from wavespan.schemas.trace import Trace
 
 IMPORTERS: dict[str, str] = {
     "wspan": "wavespan captures",
-    "rocpd": "rocpd",
-    "rocprofv3_json": "rocprofv3 JSON",
+    "rocprof.rocpd": "rocpd",
+    "rocprof.v3_json": "rocprofv3 JSON",
     "rpd": "rocmProfileData",
-    "rocprof_v1.events": "rocprof v1 JSON",
-    "rocprof_v1.tables": "rocprof v1 SQLite",
+    "rocprof.v1.events": "rocprof v1 JSON",
+    "rocprof.v1.tables": "rocprof v1 SQLite",
     "pytorch": "PyTorch profiler traces",
-    "rocprof_csv": "rocprofv3 and rocprof CSV",
+    "rocprof.csv": "rocprofv3 and rocprof CSV",
 }
-"""Module and format name, our own first. Of equally full copies of one run, the first is kept."""
+"""Module in `formats` and format name, our own first. Of equally full copies of one run, the first is kept."""
+
+
+class Importer(Protocol):
+    """A module that reads one format.
+
+    Each file is read, or fails, on its own. If files belong together, the module also has
+    `group(sources)`, which parts those of one folder into a list of sets.
+    """
+
+    def recognises(self, source: Source, head: bytes) -> bool:
+        """Whether the file, which starts with `head`, is of this format."""
+
+    def read(self, sources: Sequence[Source], spill: Spill) -> Trace:
+        """Read one file that it recognised, or one set."""
 
 
 def importer_named(name: str) -> Importer:
     """The module of that name."""
-    return cast("Importer", importlib.import_module(f"wavespan.importers.{name}"))
+    return cast("Importer", importlib.import_module(f"wavespan.importers.formats.{name}"))
 
 
 def format_of(source: Source, head: bytes) -> str | None:

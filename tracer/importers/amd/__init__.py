@@ -1,0 +1,1 @@
+"""The names and conventions that several profilers of AMD GPUs share."""

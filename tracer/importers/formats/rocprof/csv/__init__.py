@@ -1,0 +1,23 @@
+"""The CSV files of rocprofv3, of `rocpd convert`, and of rocprof v1 and v2."""
+
+from collections.abc import Sequence
+
+from wavespan.importers.formats.rocprof.csv.kinds import identify
+from wavespan.importers.formats.rocprof.csv.sets import group
+from wavespan.importers.readers.input_file import Source
+from wavespan.schemas.streams.spill import Spill
+from wavespan.schemas.trace import Trace
+
+__all__ = ["group", "read", "recognises"]
+
+
+def recognises(source: Source, head: bytes) -> bool:
+    """Whether the file has the header of a table that we know."""
+    return identify(source, head) is not None
+
+
+def read(sources: Sequence[Source], spill: Spill) -> Trace:
+    """Read one of the sets that `group` made."""
+    from wavespan.importers.formats.rocprof.csv.reader import read_set  # loads Arrow's CSV reader
+
+    return read_set(sources, spill)

@@ -1,0 +1,101 @@
+"""Counter tables: a row for each dispatch and counter, which repeats the dispatch."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from wavespan.importers.formats.rocprof.csv.dispatches import (
+    DISPATCH_FIELDS,
+    add_dispatches,
+    agents_of,
+    dispatch_columns,
+    resolved,
+)
+from wavespan.importers.formats.rocprof.csv.kinds import File, Kind
+from wavespan.importers.formats.rocprof.csv.process import CsvProcess, CsvSet
+from wavespan.importers.readers.csv.cells import Column, Holds
+from wavespan.importers.readers.csv.rows import Rows
+from wavespan.schemas.arrow import Array, column, with_column
+from wavespan.schemas.records.gpu import CounterValue, Dispatch
+from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
+from wavespan.schemas.streams.rewrite import rewritten
+from wavespan.schemas.trace import ProcessTrace
+
+_COLUMNS = {
+    "id": Column(("Dispatch_Id", "Correlation_Id"), Holds.ID, required=True),
+    "counter": Column(("Counter_Name",), Holds.TEXT, required=True),
+    "value": Column(("Counter_Value",), Holds.REAL, required=True),
+}
+_STORED = "dispatch."  # keeps `start` and `end` clear of the keyed table's own names
+
+
+def without_times(rows: Rows) -> Array:
+    """Where counters were collected, times that were not are blank or 0."""
+    return (rows["start"] <= 0) & (rows["end"] <= 0)
+
+
+def add_counter_values(process: CsvProcess, rows: Rows, **fields: Array | int) -> None:
+    """Add a value for each resolved row. `fields` are its name, value, dispatch and agent."""
+    timed = ~without_times(rows)
+    every = {"start": rows["start"] * timed, "end": rows["end"] * timed, **rows.pick("kernel")}
+    every |= {name: np.broadcast_to(values, rows.count) for name, values in fields.items()}
+    kept = Rows(rows.count, every, {}).where(np.isfinite(every["value"]))
+    process.catalogue.count_loss("counter_without_value", rows.count - kept.count)
+    process.add(CounterValue, kept.count, **kept.arrays)
+
+
+def _kernel_trace(of: CsvSet) -> File | None:
+    return next((f for f in of.files if f.kind is Kind.KERNELS and f.layout.first_lines), None)
+
+
+def _join_key(of: CsvSet) -> str:
+    """The kernel trace of ROCm 6.2 has no dispatch ids."""
+    kernels = _kernel_trace(of)
+    return "correlation" if kernels and "dispatchid" not in kernels.layout.columns else "id"
+
+
+def read_counters(file: File, into: CsvSet) -> None:
+    """Read the values, and the dispatches too unless the set has a kernel trace."""
+    places: dict[CsvProcess, int] = {}
+
+    def dispatches() -> Iterator[tuple[Array, Columns]]:
+        for process, given in into.owned(file, {**dispatch_columns(file), **_COLUMNS}):
+            given.arrays["name"] = given.map(process.name, "counter")
+            rows = resolved(file, process, given)
+            fields = {"dispatch": rows[_join_key(into)], "agent": agents_of(process, rows)}
+            add_counter_values(process, rows, **rows.pick("name", "value"), **fields)
+            if rows.count and not _kernel_trace(into):
+                new = rows.where(np.concatenate([[True], rows["id"][1:] != rows["id"][:-1]]))
+                place = places.setdefault(process, len(places))
+                values = {_STORED + name: new[name] for name in DISPATCH_FIELDS}
+                # Ids repeat between processes, and never reach the upper bits.
+                yield (
+                    new["id"] ^ np.uint64(place << 44),
+                    {**values, "of": np.full(new.count, place)},
+                )
+
+    for page in KeyedTable(dispatches()).pages():
+        arrays = {name.removeprefix(_STORED): values for name, values in page.items()}
+        for (place,), rows in Rows(len(page["of"]), arrays, {}).split("of"):
+            add_dispatches(list(places)[place], rows, without_times(rows))
+
+
+def with_traced_dispatches(process: ProcessTrace, of: CsvSet) -> ProcessTrace:
+    """Give counter values the ids and times of their dispatches in the kernel trace."""
+    if not (_kernel_trace(of) and CounterValue in process.events and Dispatch in process.events):
+        return process
+    key, fields = _join_key(of), {"dispatch": "id", "start": "start", "end": "end"}
+    dispatches = KeyedTable(
+        (column(batch, key), {_STORED + name: column(batch, own) for name, own in fields.items()})
+        for batch in process.batches(Dispatch, [key, *fields.values()])
+    )
+
+    def join(batch: pa.RecordBatch) -> pa.RecordBatch:
+        found, values = dispatches.lookup(column(batch, "dispatch"))
+        for name in fields:
+            unmatched = 0 if name == "dispatch" and key != "id" else column(batch, name)
+            batch = with_column(batch, name, np.where(found, values[_STORED + name], unmatched))
+        return batch
+
+    return rewritten(process, CounterValue, join, of.spill)

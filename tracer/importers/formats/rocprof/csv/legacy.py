@@ -1,0 +1,102 @@
+"""The tables of rocprof v1 and v2: a row for each dispatch, with a column for each counter."""
+
+import re
+
+import numpy as np
+
+from wavespan.importers.amd.vocabulary import direction_of
+from wavespan.importers.formats.rocprof.csv.columns import (
+    CORRELATION,
+    DISPATCH,
+    OPERATION,
+    OWNER,
+    TIMES,
+)
+from wavespan.importers.formats.rocprof.csv.counters import add_counter_values, without_times
+from wavespan.importers.formats.rocprof.csv.dispatches import (
+    add_dispatches,
+    agents_of,
+    dispatch_columns,
+    resolved,
+)
+from wavespan.importers.formats.rocprof.csv.kinds import File, Kind
+from wavespan.importers.formats.rocprof.csv.process import CsvSet
+from wavespan.importers.readers.csv.cells import Column, Holds, real
+from wavespan.importers.readers.csv.layout import Layout, simplified
+from wavespan.schemas.records.gpu import Copy, Dispatch
+
+_COLUMNS = {
+    "id": Column(("Dispatch_ID", "Index"), Holds.ID, 63),
+    "launch": Column(("DispatchNs",), Holds.TIME),
+}
+_NOT_COUNTERS = {
+    *(
+        simplified(title)
+        for column in (*DISPATCH.values(), *OWNER.values(), *_COLUMNS.values())
+        for title in column.titles
+    ),
+    *("queueindex", "wavesize", "sig", "obj", "fbar", "kernelid", "completens", "durationns"),
+    *("id", "row", "duration"),  # that people add
+}
+_COUNTER_TITLE = re.compile(r"[A-Za-z][\w\[\]. ]*")
+
+
+def _counter_titles(layout: Layout) -> list[str]:
+    """Counters have no fixed names: any other column with numbers in it is one."""
+
+    def numeric(cell: str) -> bool:
+        try:
+            return not np.isnan(real(cell, ","))
+        except ValueError:
+            return False
+
+    titles = (
+        layout.titles[place]
+        for name, place in layout.columns.items()
+        if name not in _NOT_COUNTERS and any(map(numeric, layout.first_cells(name)))
+    )
+    return sorted(filter(_COUNTER_TITLE.fullmatch, titles))
+
+
+def _counter_name(title: str) -> str:
+    """Hardware counters are spelt like `SQ_WAVES`, whatever an editor made of the header."""
+    words = title.replace("_", " ").split()
+    edited = len(words) > 1 and (title.islower() or title.istitle())
+    return "_".join(words).upper() if edited else title
+
+
+def read_dispatches(file: File, into: CsvSet) -> None:
+    """Read the main table."""
+    counters = {f"counter.{title}": title for title in _counter_titles(file.layout)}
+    columns = {name: Column((title,), Holds.REAL) for name, title in counters.items()}
+    numbered = {"dispatchid", "index"} & file.layout.columns.keys()
+    for process, given in into.owned(file, {**dispatch_columns(file), **_COLUMNS, **columns}):
+        rows = resolved(file, process, given)
+        # These profilers count from 0, which for us is no dispatch.
+        rows.arrays["id"] = rows["id"] + 1 if numbered else process.next_ids(Dispatch, rows.count)
+        rows.arrays["launch"] = (
+            rows["launch"] * (rows["launch"] > 0) * (rows["launch"] <= rows["end"])
+        )
+        add_dispatches(process, rows, without_times(rows), "launch")
+        common = {"dispatch": rows["id"], "agent": agents_of(process, rows)}
+        for name, title in counters.items():
+            counter = process.name(_counter_name(title))
+            add_counter_values(process, rows, name=counter, value=rows[name], **common)
+
+
+def read_operations(file: File, into: CsvSet) -> None:
+    """Read v2's copies and kernels as HIP and HSA saw them. They name no GPU or queue."""
+    columns = {**TIMES, **CORRELATION, **OPERATION}
+    columns["kernel"] = DISPATCH["kernel"]._replace(required=False)
+    dispatches_known = any(other.kind is Kind.LEGACY_DISPATCHES for other in into.files)
+    for process, mixed in into.owned(file, columns):
+        for (operation,), rows in mixed.split("operation"):
+            fields = rows.pick(*TIMES, *CORRELATION)
+            if "copy" in operation.lower() or "fill" in operation.lower():
+                ids, direction = process.next_ids(Copy, rows.count), direction_of(operation)
+                agent = process.agent("")
+                process.add(Copy, rows.count, **fields, id=ids, agent=agent, direction=direction)
+            elif operation in ("KernelExecution", "Task") and not dispatches_known:
+                ids, queue = process.next_ids(Dispatch, rows.count), process.queue("", 0)
+                kernels = rows.map(process.kernel, "kernel")
+                process.add(Dispatch, rows.count, **fields, id=ids, queue=queue, kernel=kernels)

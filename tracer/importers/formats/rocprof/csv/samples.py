@@ -1,0 +1,46 @@
+"""Tables of host-trap and stochastic PC samples."""
+
+from functools import partial
+
+from wavespan.importers.amd.vocabulary import frames_of, instruction_type_of, stall_reason_of
+from wavespan.importers.formats.rocprof.csv.kinds import File
+from wavespan.importers.formats.rocprof.csv.process import CsvProcess, CsvSet
+from wavespan.importers.readers.csv.cells import Column, Holds
+from wavespan.schemas.records.identity import Location
+from wavespan.schemas.records.sampling import PcSample, SamplingMethod
+
+_FIELDS = {
+    "start": Column(("Sample_Timestamp",), Holds.TIME),
+    "dispatch": Column(("Dispatch_Id",), Holds.ID),
+    "exec_mask": Column(("Exec_Mask",), Holds.SIZE),
+    "issued": Column(("Wave_Issued_Instruction",), Holds.SIZE, 1),
+    "active_waves": Column(("Wave_Count",), Holds.SIZE, 8),
+}
+_COLUMNS = {
+    **_FIELDS,
+    "instruction": Column(("Instruction",), Holds.TEXT),
+    "comment": Column(("Instruction_Comment",), Holds.TEXT),
+    "type": Column(("Instruction_Type",), Holds.TEXT),
+    "stall": Column(("Stall_Reason",), Holds.TEXT),
+}
+
+
+def _location(process: CsvProcess, instruction: str, comment: str) -> int:
+    key = instruction, frames_of(comment)
+    known = process.id_of(Location, key)
+    return known or process.intern(key, Location(instruction=key[0], frames=key[1]))
+
+
+def read_samples(file: File, into: CsvSet) -> None:
+    """Read samples. They have no address, so like instructions on one line are one location."""
+    stochastic = "stallreason" in file.layout.columns
+    for process, rows in into.owned(file, _COLUMNS):
+        process.add(
+            PcSample,
+            rows.count,
+            **rows.pick(*_FIELDS),
+            location=rows.map(partial(_location, process), "instruction", "comment"),
+            method=SamplingMethod.STOCHASTIC if stochastic else SamplingMethod.HOST_TRAP,
+            instruction_type=rows.map(instruction_type_of, "type"),
+            stall_reason=rows.map(stall_reason_of, "stall") * (rows["issued"] == 0),
+        )

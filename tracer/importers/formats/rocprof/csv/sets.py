@@ -1,0 +1,56 @@
+"""Tells which files of a folder belong together. Only their names can say."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from wavespan.importers.formats.rocprof.csv.kinds import File, Kind, identify
+from wavespan.importers.readers.input_file import Source
+
+_KIND_IN_NAME = re.compile(
+    r"(.*?)[-_. ]?(?:agent_info|counter_collection|pc_sampling_(?:host_trap|stochastic)"
+    r"|(?:kernel|memory_copy|memory_allocation|scratch_memory|regions|hcc_ops|async_copy"
+    r"|(?:hip|hsa|marker|rccl|rocdecode|rocjpeg|rocshmem|hipfile|ompt)(?:_api)?)_trace"
+    r"|^results(?=_))[-_. ]?(.*)",
+    re.IGNORECASE,
+)
+
+
+def set_name(path: Path) -> str | None:
+    """What is left of a profiler's file name without the kind; None if it was renamed."""
+    stem = re.sub(r"(\.(csv|tsv|txt))?(\.gz)?$", "", path.name, flags=re.IGNORECASE)
+    match = _KIND_IN_NAME.fullmatch(stem)
+    return "_".join(filter(None, match.groups())) if match else None
+
+
+def _role(file: File) -> tuple[Kind, str]:
+    """A set has one file for each. Calls have a file per library."""
+    by_domain = file.kind is Kind.CALLS and "domain" in file.layout.columns
+    domain = next(file.layout.first_cells("domain"), "") if by_domain else ""
+    kind = Kind.KERNELS if file.kind is Kind.LEGACY_DISPATCHES else file.kind
+    return kind, domain.partition("_")[0]
+
+
+def group(sources: Sequence[Source]) -> list[list[Source]]:
+    """The sets. Renamed files join the only set there is, if each has a role of its own in it."""
+    named: dict[str | None, list[File]] = {}
+    for file in filter(None, map(identify, sources)):
+        named.setdefault(set_name(file.source.path), []).append(file)
+    renamed, sets = named.pop(None, []), list(named.values())
+    together = [*(file for files in sets for file in files), *renamed]
+    if len(sets) <= 1 and len(set(map(_role, together))) == len(together):
+        sets = [together]
+    else:
+        sets += [[file] for file in renamed]
+    return [[file.source for file in files] for files in sets if files]
+
+
+def agents_beside(source: Source) -> File | None:
+    """The agent table of the file's set, for when the user names only some of its files."""
+    name = set_name(source.path)
+    stem = f"{name}_agent_info.csv" if name else "agent_info.csv"
+    for path in (source.path.with_name(stem), source.path.with_name(f"{stem}.gz")):
+        if name is not None and path.is_file():
+            file = identify(Source.at(path))
+            return file if file and file.kind is Kind.AGENTS else None
+    return None

@@ -1,0 +1,137 @@
+"""Dispatches, counter values, copies and memory events, which are read column by column."""
+
+import functools
+
+import numpy as np
+
+from wavespan.importers.amd.vocabulary import direction_of
+from wavespan.importers.formats.rocprof.rocpd.recording import Events, Recording
+from wavespan.importers.readers.sqlite.query import Columns, Query, or_none, picked, translated
+from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
+from wavespan.schemas.records.memory import Allocation, MemoryOperation, Scratch
+
+_SHAPE = {
+    **{f"grid_{axis}": f"grid_size_{axis}" for axis in "xyz"},
+    **{f"workgroup_{axis}": f"workgroup_size_{axis}" for axis in "xyz"},
+    "lds": "group_segment_size",
+    "scratch": "private_segment_size",
+}
+
+
+def dispatch_identity(events: Events) -> dict[str, str]:
+    """SQL for what `identify_dispatches` needs."""
+    return {
+        "id": events.table["dispatch_id"],
+        "kernel": events.table["kernel_id"],
+        "agent": events.place("agent_id"),
+        "queue": events.place("queue_id"),
+    }
+
+
+def identify_dispatches(recording: Recording, batch: Columns) -> None:
+    """Replace the database's kernel and queue ids with ours."""
+    batch["kernel"] = translated(recording.process.symbol, batch["kernel"])
+    batch["queue"] = translated(recording.process.queue, batch["agent"], batch["queue"])
+
+
+def add_dispatches(recording: Recording) -> None:
+    """Those of a counter run may have no times."""
+    events = Events(recording, "kernel_dispatch")
+    wanted = events.span() | dispatch_identity(events)
+    wanted["stream"] = or_none(events.place("stream_id"))
+    wanted |= {ours: events.table[theirs] for ours, theirs in _SHAPE.items()}
+    for batch in events.columns(wanted):
+        identify_dispatches(recording, batch)
+        batch["thread"] = translated(recording.thread, batch["thread"])
+        batch["stream"] = translated(recording.stream, batch["stream"])
+        untimed = (batch["start"] == 0) & (batch["end"] == 0)
+        recording.process.add_columns(Dispatch, batch, ~untimed)
+        recording.process.add_columns(Untimed, batch, untimed)
+
+
+def add_counter_values(recording: Recording) -> None:
+    """A value belongs to the dispatch that has the same event."""
+    if not recording.has_rows("pmc_event"):
+        return
+    process = recording.process
+    values = Query(recording.database, recording.table("pmc_event"))
+    events = Events(recording, "kernel_dispatch")
+    known = dispatch_identity(events) | {"start": events.time("start"), "end": events.time("end")}
+    known["dispatch"], known["id"] = known["id"], events.table["event_id"]
+    dispatch = values.join(events.stored(known), values.table["event_id"])
+    wanted = {name: dispatch[name] for name in ("start", "end", "dispatch", "kernel", "agent")}
+    wanted |= {"name": values.table["pmc_id"], "found": f"{dispatch['id']} IS NOT NULL"}
+
+    @functools.cache
+    def name_of(counter: int) -> int:
+        return process.name(recording.string(counter, "info_pmc", "name") or f"counter {counter}")
+
+    for batch in values.columns(wanted, {"value": values.table["value"]}):
+        found = batch["found"] != 0
+        if recording.shared_by is None:
+            process.count_unsupported("counter value of no dispatch", int((~found).sum()))
+        kept = picked(batch, found)
+        kept["name"] = translated(name_of, kept["name"])
+        kept["kernel"] = translated(process.symbol, kept["kernel"])
+        kept["agent"] = translated(process.gpu, kept["agent"])
+        process.add_columns(CounterValue, kept)
+
+
+def add_copies(recording: Recording) -> None:
+    """A copy's name gives its direction."""
+    process, events = recording.process, Events(recording, "memory_copy")
+    wanted = events.span() | {
+        "bytes": events.table["size"],
+        "source": or_none(events.table["src_agent_id"]),
+        "destination": or_none(events.table["dst_agent_id"]),
+        "stream": or_none(events.place("stream_id")),
+        "direction": events.table["name_id"],
+    }
+    for batch in events.columns(wanted):
+        for end in ("source", "destination"):
+            batch[end] = translated(process.agent, batch[end])
+        batch["agent"] = translated(process.copy_agent, batch["source"], batch["destination"])
+        batch["thread"] = translated(recording.thread, batch["thread"])
+        batch["stream"] = translated(recording.stream, batch["stream"])
+        batch["direction"] = translated(
+            lambda name: direction_of(recording.string(name)), batch["direction"]
+        )
+        process.add_columns(Copy, batch)
+
+
+def _operation_sql(kind: str, level: str) -> str:
+    def either(virtual: MemoryOperation, real: MemoryOperation) -> str:
+        return f"CASE {level} WHEN 'VIRTUAL' THEN {virtual:d} ELSE {real:d} END"
+
+    taken = either(MemoryOperation.VIRTUAL_ALLOCATE, MemoryOperation.ALLOCATE)
+    freed = either(MemoryOperation.VIRTUAL_FREE, MemoryOperation.FREE)
+    return (
+        f"CASE {kind} WHEN 'ALLOC' THEN {taken} WHEN 'REALLOC' THEN {taken} "
+        f"WHEN 'FREE' THEN {freed} WHEN 'RECLAIM' THEN {MemoryOperation.RECLAIM:d} END"
+    )
+
+
+def add_memory_events(recording: Recording) -> None:
+    """Allocations and scratch memory share a table."""
+    process, events = recording.process, Events(recording, "memory_allocate")
+    row = events.table
+    wanted = events.span() | {
+        "address": row["address"],
+        "bytes": row["size"],
+        "agent": or_none(events.place("agent_id")),
+        "queue": events.place("queue_id"),
+        "operation": _operation_sql(row["type"], row["level"]),
+        "is_scratch": f"{row['level']} = 'SCRATCH'",
+        "flags": f"CASE WHEN json_valid({row['extdata']}) "
+        f"THEN json_extract({row['extdata']}, '$.flags') END",
+    }
+    for batch in events.columns(wanted):
+        scratch = batch["is_scratch"] != 0
+        queued = scratch & (batch["agent"] >= 0)
+        queues = translated(process.queue, batch["agent"][queued], batch["queue"][queued])
+        batch["queue"] = np.zeros_like(batch["queue"])
+        batch["queue"][queued] = queues
+        batch["agent"] = translated(process.agent, batch["agent"])
+        batch["thread"] = translated(recording.thread, batch["thread"])
+        process.add_columns(Allocation, batch, ~scratch)
+        process.add_columns(Scratch, batch, scratch)

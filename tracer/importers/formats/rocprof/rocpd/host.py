@@ -1,0 +1,110 @@
+"""Calls, markers and driver events. All are in `region`, or in `sample` if they have no length."""
+
+import functools
+
+import numpy as np
+
+from wavespan.importers.amd.functions import SIZE_ARGUMENTS, api_of_function, marker_style_of
+from wavespan.importers.amd.vocabulary import api_of, is_collective, is_marker
+from wavespan.importers.formats.rocprof.rocpd.recording import Events, Recording
+from wavespan.importers.formats.rocprof.sdk.kfd import kfd_event, unwrapped
+from wavespan.importers.readers.sqlite.query import Query, picked, translated
+from wavespan.importers.readers.values import Fields, fields, integer, text
+from wavespan.schemas.records.host import Call, Collective, Marker
+
+_CALL, _MARKER, _KFD = range(3)
+
+
+def _sort_of(category: str) -> int:
+    if is_marker(category.removeprefix("rocm_")):
+        return _MARKER
+    return _KFD if "KFD" in category.upper() else _CALL
+
+
+def _sizes(recording: Recording) -> str:
+    """A table of the calls' bytes, by event."""
+    arguments = Query(recording.database, recording.table("arg"))
+    row = arguments.table
+    arguments.where(f"{row['name']} IN {SIZE_ARGUMENTS}")
+    arguments.where(f"CAST({row['value']} AS INTEGER) > 0")
+    return arguments.stored({"id": row["event_id"], "bytes": row["value"]})
+
+
+class _HostTable:
+    def __init__(self, recording: Recording, table: str) -> None:
+        self._recording = recording
+        self._process = recording.process
+        self._table = table
+        self._string = functools.lru_cache(4096)(recording.string)
+
+    def _category(self, number: int) -> str:
+        if self._recording.table("info_category"):
+            return self._string(number, "info_category", "name")
+        return self._string(number)
+
+    def _query(self) -> tuple[Events, dict[str, str]]:
+        events = Events(self._recording, self._table)
+        wanted = {"name": events.place("name_id"), "category": events.event["category_id"]}
+        return events, events.span() | wanted
+
+    def _function(self, name: int, category: int) -> int:
+        return self._process.name(self._string(name) or self._category(category))
+
+    def _api(self, name: int, category: int) -> int:
+        domain = self._category(category).removeprefix("rocm_")  # rocprof-sys writes the prefix
+        return api_of(domain) or api_of_function(self._string(name))
+
+    def add_calls(self, sizes: str) -> set[int]:
+        """Add the calls, and return the categories of the other rows."""
+        events, wanted = self._query()
+        wanted["bytes"] = events.join(sizes, events.table["event_id"])["bytes"]
+        others: set[int] = set()
+        for rows in events.columns(wanted):
+            calls = translated(lambda n: _sort_of(self._category(n)), rows["category"]) == _CALL
+            others.update(np.unique(rows["category"][~calls]).tolist())
+            batch = picked(rows, calls)
+            moves = translated(lambda n: is_collective(self._string(n)), batch["name"]) != 0
+            batch["api"] = translated(self._api, batch["name"], batch["category"])
+            batch["name"] = translated(self._function, batch["name"], batch["category"])
+            batch["thread"] = translated(self._recording.thread, batch["thread"])
+            self._process.add_columns(Call, batch, ~moves)
+            self._process.add_columns(Collective, batch, moves)
+        return others
+
+    def add_others(self, categories: set[int]) -> None:
+        """Add the rows of these categories, whose details are JSON."""
+        events, wanted = self._query()
+        events.where(f"{wanted['category']} IN ({', '.join(map(str, categories))})")
+        wanted["name"] = events.linked("string", wanted["name"])["string"]
+        self._process.add_each(events.rows(**wanted, data=events.event["extdata"]), self._add_other)
+
+    def _add_other(self, row: Fields) -> None:
+        start, end = integer(row["start"]), integer(row["end"])
+        name, data = text(row["name"]), fields(row["data"])
+        category = self._category(row["category"])
+        if _sort_of(category) == _KFD:
+            operation = name if "KFD_" in name else category
+            self._process.append(kfd_event(self._process, operation, start, end, unwrapped(data)))
+            return
+        function, message = name, text(data.get("message")) or name
+        if message.startswith("roctx") and not function.startswith(("roctx", "MARKER")):
+            function, message = message, function  # as schema 4 has them
+        self._process.append(
+            Marker(
+                start=start,
+                end=end,
+                id=integer(row["correlation"]),
+                text=message,
+                thread=self._recording.thread(integer(row["thread"])),
+                style=marker_style_of(function),
+            )
+        )
+
+
+def add_host_events(recording: Recording) -> None:
+    """Add all that happened on the host."""
+    sizes = _sizes(recording)
+    for name in ("region", "sample"):
+        table = _HostTable(recording, name)
+        if others := table.add_calls(sizes):
+            table.add_others(others)

@@ -1,0 +1,190 @@
+"""One process's tables in a rocpd database, behind one face for all schema versions."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+from wavespan.importers.formats.rocprof.sdk.process import SdkProcess, program_name
+from wavespan.importers.readers.sqlite.database import Database, quoted
+from wavespan.importers.readers.sqlite.query import MISSING, Query, Table
+from wavespan.importers.readers.values import Fields, fields, integer, small, text
+from wavespan.schemas import launchers
+from wavespan.schemas.records.identity import Process, Thread
+from wavespan.schemas.streams.spill import Spill
+
+_ANCHOR_TABLE = re.compile(r"rocpd_(?:kernel_dispatch|info_process)(.*)", re.DOTALL)
+_UNREAD_TABLES = ("graph_launch", "hip_event")
+
+
+class Events(Query):
+    """A table of events. Schema 4 moves their times and places into tables of their own."""
+
+    def __init__(self, recording: "Recording", name: str) -> None:
+        super().__init__(recording.database, recording.table(name))
+        self._recording = recording
+        if recording.shared_by is not None:
+            self.where(f"{self.place('pid')} = {recording.shared_by}")
+
+    def linked(self, name: str, key: str) -> Table:
+        """The row of one of the recording's tables that the SQL `key` refers to."""
+        return self.join(self._recording.table(name), key)
+
+    @functools.cached_property
+    def event(self) -> Table:
+        """Its row in `event`, whose `stack_id` is what other formats call the correlation id."""
+        return self.linked("event", self.table["event_id"])
+
+    @functools.cached_property
+    def _track(self) -> Table:
+        return self.linked("track", self.table["track_id"])
+
+    def place(self, column: str) -> str:
+        """SQL for `pid`, `tid`, `agent_id`, `queue_id` or `stream_id`."""
+        return self.table[column] if column in self.table else self._track[column]
+
+    def time(self, column: str) -> str:
+        """SQL for `start`, `end` or `timestamp`."""
+        if column in self.table:
+            return self.table[column]
+        return self.linked("timestamp", self.table[f"{column}_id"])["value"]
+
+    def span(self) -> dict[str, str]:
+        """SQL for the fields that most records have. A row of `sample` is an instant."""
+        start = self.time("start")
+        if start == MISSING:
+            start = end = self.time("timestamp")
+        else:
+            end = self.time("end")
+        return {
+            "start": start,
+            "end": end,
+            "thread": self.place("tid"),
+            "correlation": self.event["stack_id"],
+        }
+
+
+class Recording:
+    """A set of tables, and the process that is built from it."""
+
+    def __init__(
+        self, database: Database, tables: dict[str, str], row: Fields, shared: bool, spill: Spill
+    ) -> None:
+        self.database = database
+        self._tables = tables
+        self.shared_by = small(row.get("id")) if shared else None  # if others are in them too
+        self._threads: dict[int, int] = {}
+        self.process = SdkProcess(self._process_of(row), spill)
+        self._describe()
+
+    def table(self, name: str) -> str:
+        """The full name of a table; empty if there is none."""
+        return self._tables.get(name, "")
+
+    def rows(self, name: str, without: tuple[str, ...] = ()) -> Iterator[Fields]:
+        """The rows of a small table."""
+        return self.database.rows(self.table(name), without)
+
+    def has_rows(self, name: str) -> bool:
+        """Whether the table exists and is not empty."""
+        return self.database.has_rows(self.table(name))
+
+    @property
+    def version(self) -> str:
+        """Of the schema."""
+        tagged = (row for row in self.rows("metadata") if row.get("tag") == "schema_version")
+        return next((text(row.get("value"))[:20] for row in tagged), "(unknown)")
+
+    def has_times(self) -> bool:
+        """Whether the times are in a place that is known."""
+        return all(
+            Events(self, name).time("start") != MISSING
+            for name in ("kernel_dispatch", "region")
+            if self.has_rows(name)
+        )
+
+    def string(self, number: int, table: str = "string", column: str = "string") -> str:
+        """A text by its id."""
+        return self.database.text(self.table(table), number, column)
+
+    def thread(self, number: int) -> int:
+        """The operating system's id for a thread that records refer to."""
+        return self._threads.get(number, number)
+
+    def stream(self, number: int) -> int:
+        """The id of a stream; -1 stands for none."""
+        return self.process.stream(number) if number >= 0 else 0
+
+    def _process_of(self, row: Fields) -> Process:
+        nodes = list(self.rows("info_node"))
+        own = [node for node in nodes if node.get("id") == row.get("nid")] or nodes or [{}]
+        # The environment may hold secrets. Nothing but this one number is taken from it.
+        environment = fields(row.get("environment"))
+        ranks = (small(environment.get(name), -1) for name in launchers.RANK)
+        return Process(
+            pid=small(row.get("pid")),
+            parent_pid=small(row.get("ppid")),
+            rank=next((rank for rank in ranks if rank >= 0), -1),
+            name=program_name(text(row.get("command"))),
+            command=text(row.get("command")),
+            host=text(own[0].get("hostname")),
+            source="rocpd",
+        )
+
+    def _describe(self) -> None:
+        self.process.add_each(self.rows("info_agent"), self._describe_agent)
+        self.process.add_each(self.rows("info_thread"), self._describe_thread)
+        # Only samples need a symbol's address, which is among its bulky `extdata`.
+        without = () if self.has_rows("gpu_pc_sample") else ("extdata",)
+        self.process.add_each(self.rows("info_kernel_symbol", without), self._describe_symbol)
+        for name in _UNREAD_TABLES:
+            events = Events(self, name)
+            for row in events.rows(count="count(*)"):
+                self.process.count_unsupported(name, row["count"])
+
+    def _describe_agent(self, row: Fields) -> None:
+        details = fields(row.get("extdata"))
+        given = {key: value for key, value in row.items() if value is not None and key != "uuid"}
+        self.process.describe_agent(integer(row["id"]), {**details, **given})
+
+    def _describe_thread(self, row: Fields) -> None:
+        thread = self._threads[integer(row["id"])] = small(row.get("tid"), small(row["id"]))
+        if row.get("name") and self.shared_by in (None, row.get("pid")):
+            self.process.catalogue.add(Thread(thread, text(row["name"])))
+
+    def _describe_symbol(self, row: Fields) -> None:
+        symbol = {**fields(row.get("extdata")), **row}
+        self.process.describe_symbol(integer(row["id"]), symbol, text(row.get("display_name")))
+
+
+def _rows_of_guid(database: Database, table: str, guid: str) -> str:
+    columns = database.columns(table)
+    if "guid" not in columns or "id" not in columns:
+        return table
+    listed = ", ".join(map(quoted, columns))
+    return database.temporary(f"SELECT {listed} FROM {quoted(table)} WHERE guid = ?", guid)
+
+
+def _table_sets(database: Database) -> Iterator[dict[str, str]]:
+    """Merging keeps each recording's tables under its suffix, or pools their rows by `guid`."""
+    anchors = filter(None, map(_ANCHOR_TABLE.fullmatch, database.tables))
+    for suffix in dict.fromkeys(anchor[1] for anchor in anchors):
+        tables = {
+            name.removeprefix("rocpd_").removesuffix(suffix): name
+            for name in database.tables
+            if name.startswith("rocpd_") and name.endswith(suffix)
+        }
+        processes = database.rows(tables.get("info_process", ""))
+        guids = dict.fromkeys(text(row.get("guid")) for row in processes)
+        if len(guids) < 2:
+            yield tables
+            continue
+        for guid in guids:
+            yield {name: _rows_of_guid(database, table, guid) for name, table in tables.items()}
+
+
+def recordings_in(database: Database, spill: Spill) -> Iterator[Recording]:
+    """One for each process."""
+    for tables in _table_sets(database):
+        rows = list(database.rows(tables.get("info_process", ""))) or [{}]
+        for row in rows:
+            yield Recording(database, tables, row, len(rows) > 1, spill)

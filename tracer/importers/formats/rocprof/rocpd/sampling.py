@@ -1,0 +1,79 @@
+"""PC samples. Their hardware ids are packed in blobs, whose layout the database describes."""
+
+from collections import defaultdict
+from typing import Literal
+
+from wavespan.importers.formats.rocprof.rocpd.gpu import dispatch_identity, identify_dispatches
+from wavespan.importers.formats.rocprof.rocpd.recording import Events, Recording
+from wavespan.importers.formats.rocprof.sdk.samples import Samples
+from wavespan.importers.readers.sqlite.query import Query
+from wavespan.importers.readers.values import Fields, integer, small, text
+
+_COLUMNS = (
+    *("dispatch_id", "code_object_id", "code_object_offset", "exec_mask"),
+    *("wave_issued", "wave_count", "inst_type", "stall_reason"),
+)
+_LARGEST_FIELD = 8  # bytes
+
+
+class _Blobs:
+    def __init__(self, recording: Recording) -> None:
+        self._orders: dict[object, Literal["big", "little"]] = {
+            row.get("id"): "big" if row.get("byte_order") == "big" else "little"
+            for row in recording.rows("info_blob_schema")
+        }
+        self._fields: dict[object, dict[str, slice]] = defaultdict(dict)
+        for row in recording.rows("info_blob_field"):
+            first, size = small(row.get("offset")), min(small(row.get("size")), _LARGEST_FIELD)
+            self._fields[row.get("schema_id")][text(row.get("name"))] = slice(first, first + size)
+
+    def unpacked(self, schema: object, blob: bytes) -> Fields:
+        order = self._orders.get(schema, "little")
+        return {name: int.from_bytes(blob[at], order) for name, at in self._fields[schema].items()}
+
+
+def _enter_dispatches(recording: Recording, samples: Samples) -> None:
+    events = Events(recording, "kernel_dispatch")
+    for batch in events.columns(dispatch_identity(events)):
+        identify_dispatches(recording, batch)
+        columns = (batch[name].tolist() for name in ("id", "kernel", "queue"))
+        for dispatch, kernel, queue in zip(*columns, strict=True):
+            samples.dispatches[dispatch] = kernel, queue
+
+
+def add_samples(recording: Recording) -> None:
+    """Instructions' texts are there only if rocpd's own tools have disassembled them."""
+    if not recording.has_rows("gpu_pc_sample"):
+        return
+    process, blobs = recording.process, _Blobs(recording)
+    samples = Samples(process)
+    _enter_dispatches(recording, samples)
+    process.add_each(
+        recording.rows("info_code_object"),
+        lambda row: process.describe_code_object(
+            integer(row["id"]), integer(row.get("agent_id"), -1), integer(row.get("load_delta"))
+        ),
+    )
+    texts = {
+        (row.get("code_object_id"), row.get("code_object_offset")): {
+            key: row.get(key) for key in ("instruction", "comment")
+        }
+        for row in recording.rows("disassembly_data")
+    }
+
+    events = Events(recording, "gpu_pc_sample")
+    if "blob_event_id" in events.table:
+        packed = events.linked("blob_event", events.table["blob_event_id"])
+    else:
+        stored = Query(recording.database, recording.table("blob_event"))
+        by_event = {"id": stored.table["event_id"], "row": stored.table["rowid"]}
+        index = events.join(stored.stored(by_event), events.table["event_id"])
+        packed = events.join(recording.table("blob_event"), index["row"], "rowid")
+    wanted = {name: events.table[name] for name in _COLUMNS}
+    wanted |= {"schema": packed["schema_id"], "blob": packed["blob"]}
+
+    def add(row: Fields) -> None:
+        code = texts.get((row["code_object_id"], row["code_object_offset"]), {})
+        samples.add({**row, **blobs.unpacked(row["schema"], row["blob"] or b""), **code})
+
+    process.add_each(events.rows(timestamp=events.time("timestamp"), **wanted), add)

@@ -1,0 +1,50 @@
+"""The JSON trace, in Chrome's format. Its pids are tracks, which metadata events name."""
+
+import re
+from collections.abc import Sequence
+
+from wavespan.importers.builder import file_by_file, read_each, trace_of
+from wavespan.importers.formats.rocprof.v1.records import TRACKS, Records
+from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.json_stream import JsonStream, text_of, walk
+from wavespan.importers.readers.values import Fields, fields, integer, scaled, text
+from wavespan.schemas.streams.spill import Spill
+from wavespan.schemas.trace import Trace
+
+_SIGNATURE = re.compile(r'"BeginNs"\s*:|"name"\s*:\s*"CPU H\w\w API"')
+
+group = file_by_file
+
+
+def recognises(source: Source, head: bytes) -> bool:
+    """By the names of its tracks and times."""
+    start = text_of(head)
+    return '"traceEvents"' in start and bool(_SIGNATURE.search(start))
+
+
+def _read_file(source: Source, spill: Spill) -> Trace:
+    records, tracks = Records(spill), dict(TRACKS)
+
+    def add_event(event: Fields) -> None:
+        arguments = fields(event.get("args"))
+        if event.get("name") == "process_name":
+            tracks[integer(event["pid"])] = text(arguments["name"])
+        elif event.get("ph") == "X":
+            row = {"Name": event.get("name"), "tid": event.get("tid"), **arguments}
+            if "BeginNs" not in row:  # `ts` and `dur` are rounded to whole microseconds
+                row["BeginNs"] = scaled(event["ts"], 3)
+                row["EndNs"] = row["BeginNs"] + scaled(event["dur"], 3)
+            records.add(tracks.get(integer(event["pid"]), "GPU"), row)
+
+    def visit(stream: JsonStream) -> None:
+        for key in stream.members():
+            if key == "traceEvents":
+                records.process.add_each(stream.values(), add_event)
+
+    broken = walk(source, visit)
+    return trace_of(source, [records.process], broken)
+
+
+def read(sources: Sequence[Source], spill: Spill) -> Trace:
+    """Read each file as one process."""
+    return read_each(_read_file, sources, spill)

@@ -1,0 +1,99 @@
+"""Our own captures: `.wspan` files, and the spools of processes that are not packed yet."""
+
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from wavespan.capture import spool
+from wavespan.capture.archive import Archive
+from wavespan.capture.assembly import Assembly, enter_damage
+from wavespan.capture.reader import CaptureReader
+from wavespan.importers.readers.input_file import Source
+from wavespan.schemas.errors import InputError
+from wavespan.schemas.streams.spill import Spill
+from wavespan.schemas.trace import Trace
+from wavespan.schemas.wspan.blocks import MAGIC
+
+
+def _in_spool(path: Path) -> bool:
+    return path.parent.suffix == spool.SUFFIX
+
+
+def _archive_of(source: Source) -> Path:
+    return source.path.parent.with_suffix(".wspan") if _in_spool(source.path) else source.path
+
+
+def recognises(source: Source, head: bytes) -> bool:
+    """A file whose start is damaged is known by its name and a later block."""
+    named = source.path.name.endswith((".wspan", ".wspan.gz"))
+    return _in_spool(source.path) or head.startswith(MAGIC) or (named and MAGIC in head)
+
+
+def group(sources: Sequence[Source]) -> list[list[Source]]:
+    """A process's `.wspan` and its spool belong together."""
+    by_archive: dict[Path, list[Source]] = defaultdict(list)
+    for source in sources:
+        by_archive[_archive_of(source)].append(source)
+    return list(by_archive.values())
+
+
+def is_converted(source: Source) -> bool:
+    """Whether `convert` wrote the file, so that its original may lie beside it."""
+    if source.gzipped or _in_spool(source.path):
+        return False
+    first = Archive(source.path).first_section()
+    return first is not None and first.is_converted
+
+
+def _read_file(archive: Archive, spill: Spill, hold_open: bool = False) -> Trace:
+    assemblies: dict[int, Assembly] = defaultdict(lambda: Assembly(spill))
+    for block, _ in archive.advance(hold_open):
+        assemblies[len(archive.sections) - 1].add_block(block)
+    if not archive.sections:
+        raise InputError(f"{archive.name} has no intact block. Copy or record it again.")
+    trace = Trace()
+    for index, section in enumerate(archive.sections):
+        is_last = section is archive.sections[-1]
+        if not section.ended or (is_last and section.layout.description.get("following")):
+            # At least the closing block is missing, so that counts as one.
+            rows = archive.rows_after_end if is_last else 0
+            section.catalogue.count_loss("capture_cut_short", max(rows, 1))
+            section.catalogue.note(
+                f"{archive.name.name} is cut short, or was copied without its {spool.SUFFIX} "
+                "folder. What it holds was read; an unknown number of later records is missing."
+            )
+        enter_damage(section.catalogue, section, archive.name.name)
+        trace.processes.append(assemblies[index].finish(section.catalogue))
+    return trace
+
+
+def _read_capture(sources: Sequence[Source], spill: Spill) -> Trace:
+    path = _archive_of(sources[0])
+    reader = CaptureReader(path)
+    if path.suffix == ".wspan" and reader.spool.exists():
+        process = reader.read(spill)
+        return Trace([process] if process else [])
+    if _in_spool(sources[0].path) and not path.exists():
+        return Trace()  # just beginning, or the process died before it had recorded anything
+    if sources[0].gzipped and not _in_spool(sources[0].path):
+        with sources[0].open() as zipped, tempfile.NamedTemporaryFile() as copy:
+            shutil.copyfileobj(zipped, copy)
+            copy.flush()
+            return _read_file(Archive(Path(copy.name), path), spill, hold_open=True)
+    return _read_file(Archive(path), spill)
+
+
+def read(sources: Sequence[Source], spill: Spill) -> Trace:
+    """Each process's catalogue is read now, and its packed events when they are needed."""
+    trace = Trace()
+    for together in group(sources):
+        try:
+            trace.extend(_read_capture(together, spill))
+        except OSError as error:
+            raise InputError(
+                f"cannot read {error.filename or together[0].path}: {error.strerror}. "
+                "Copy the whole capture folder."
+            ) from error
+    return trace

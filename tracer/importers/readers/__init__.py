@@ -1,0 +1,1 @@
+"""Reads CSV, JSON and SQLite files, whichever program wrote them."""

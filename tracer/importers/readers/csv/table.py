@@ -1,0 +1,230 @@
+"""Streams a table's rows.
+
+Arrow parses each block of lines. A block that it refuses, or may have misread, is parsed again line
+by line: that is slower, knows more spellings, and can name the line that is wrong.
+"""
+
+import codecs
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from wavespan.importers.readers.csv.cells import BLANK_TIME, Column, Holds, integer, real
+from wavespan.importers.readers.csv.layout import Layout, simplified
+from wavespan.importers.readers.csv.lines import LineSplitter
+from wavespan.importers.readers.csv.rows import Rows
+from wavespan.importers.readers.input_file import Source
+from wavespan.schemas.arrow import Array, column
+from wavespan.schemas.errors import InputError
+
+LONGEST_LINE_BYTES = 16 << 20
+MOST_LINES_IN_A_ROW = 200
+_BLOCK_BYTES = 2 << 20
+_TEXTS = (Holds.TEXT, Holds.FREE_TEXT)
+_ARROW_TYPES = {
+    Holds.REAL: pa.float64(),
+    **dict.fromkeys(_TEXTS, pa.dictionary(pa.int32(), pa.binary())),
+}
+_CURE = "Use the file as the profiler wrote it, or correct that line."
+
+
+def _decoded(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+class Table:
+    """One file. What could not be read of it gathers in `losses` and `notes`."""
+
+    def __init__(self, source: Source, layout: Layout, columns: Mapping[str, Column]) -> None:
+        self.losses: Counter[str] = Counter()
+        self.notes: list[str] = []
+        self._source, self._layout, self._columns = source, layout, columns
+        self._places: dict[str, int] = {}
+        for name, wanted in columns.items():
+            places = (layout.columns.get(simplified(title)) for title in wanted.titles)
+            if (place := next((at for at in places if at is not None), None)) is not None:
+                self._places[name] = place
+            elif wanted.required:
+                raise self._error(layout.header_line, f"the column {wanted.titles[0]} is missing")
+        free = (at for name, at in self._places.items() if columns[name].holds is Holds.FREE_TEXT)
+        self._splitter = LineSplitter(layout, max(self._places.values()) + 1, next(free, None))
+        self._line = layout.header_line + 1  # the next to be parsed
+
+    def _error(self, line: int, fault: str) -> InputError:
+        return InputError(f"{self._source.path}, line {line}: {fault}. {_CURE}")
+
+    def _blocks(self) -> Iterator[bytes]:
+        """The file as UTF-8, in pieces that end anywhere."""
+        encoding = self._layout.encoding
+        decoder = codecs.getincrementaldecoder(encoding)("replace")
+        with self._source.open() as file:
+            while data := file.read(_BLOCK_BYTES):
+                if encoding != "utf-8":
+                    data = decoder.decode(data).encode()
+                yield data if self._layout.newline == "\n" else data.replace(b"\r", b"\n")
+
+    def __iter__(self) -> Iterator[Rows]:
+        rest, skipped = b"", self._layout.header_line
+        for block in self._blocks():
+            data = rest + block
+            if skipped:  # the header lies in the first block
+                data, skipped = b"".join(data.split(b"\n", skipped)[skipped:]), 0
+            if len(data) > LONGEST_LINE_BYTES and b"\n" not in data[len(rest) : LONGEST_LINE_BYTES]:
+                limit = LONGEST_LINE_BYTES >> 20
+                raise self._error(self._line, f"it is longer than the limit of {limit} MiB")
+            whole = data.rfind(b"\n") + 1
+            rest = data[whole:]
+            if rows := self._parse_fast(data, whole):
+                self._line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+            else:
+                rows, unfinished = self._parse_lines(_decoded(data[:whole]))
+                rest = unfinished.encode() + rest
+            yield from self._possible(rows)
+        if rest:
+            yield from self._possible(self._parse_last(_decoded(rest)))
+
+    def _parse_fast(self, data: bytes, length: int) -> Rows | None:
+        if data.isspace():
+            return self._rows([])
+        if self._layout.padded or not length:
+            return None
+        types = {
+            str(place): _ARROW_TYPES.get(self._columns[name].holds, pa.uint64())
+            for name, place in self._places.items()
+        }
+        names = list(map(str, range(len(self._layout.titles))))
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(pa.py_buffer(data).slice(0, length)),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=length, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=self._layout.delimiter),
+                pyarrow.csv.ConvertOptions(
+                    column_types=types, include_columns=list(types), null_values=[]
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        batches = table.to_batches()
+        if len(batches) != 1:
+            return None
+        arrays, texts = {}, {}
+        for name, place in self._places.items():
+            values = batches[0].column(str(place))
+            if self._columns[name].holds not in _TEXTS:
+                arrays[name] = column(batches[0], str(place))
+                continue
+            arrays[name] = np.frombuffer(values.indices.buffers()[1], np.int32, len(values))
+            texts[name] = list(map(_decoded, values.dictionary.to_pylist()))
+            if any('"' in text for text in texts[name]):
+                return None  # perhaps not escaped, in which case Arrow has dropped some
+        for name in arrays:
+            if self._columns[name].holds is Holds.TIME:
+                arrays[name] = np.maximum(arrays[name].view(np.int64), 0)
+        return Rows(table.num_rows, arrays, texts)
+
+    def _value(self, name: str, cell: str) -> Any:
+        """A cell's value; None for an id that is out of range."""
+        holds = self._columns[name].holds
+        if holds in _TEXTS:
+            return cell.strip() if self._layout.padded else cell
+        try:
+            if holds is Holds.REAL:
+                return real(cell, self._layout.delimiter)
+            plain = cell.isascii() and cell.isdigit() and len(cell) < 40
+            value = int(cell) if plain else integer(cell, self._layout.delimiter)
+        except ValueError as error:
+            title = self._layout.titles[self._places[name]]
+            raise self._error(self._line, f"{title} {cell[:40]!r} {error}") from None
+        if holds is Holds.TIME:
+            return BLANK_TIME if value is None else value if 0 <= value < 1 << 63 else 0
+        if value is None or 0 <= value < 1 << 64:
+            return value or 0
+        return None if holds is Holds.ID else 0
+
+    def _record(self, cells: list[str]) -> list[Any] | None:
+        """A row's values; None if there is nothing to keep."""
+        if not cells:
+            return None
+        values = [self._value(name, cells[place]) for name, place in self._places.items()]
+        if None in values:
+            self.losses["impossible_value"] += 1
+            return None
+        return values
+
+    def _parse_lines(self, text: str) -> tuple[Rows, str]:
+        """The rows, and the lines of a last one that goes on in the next block."""
+        records, begun = [], list[str]()
+        for line in text.split("\n")[:-1]:
+            begun.append(line.rstrip("\r"))
+            row = "\n".join(begun)
+            cells = self._splitter.split(row)
+            if cells is not None and not (len(begun) > 1 and self._splitter.split(begun[-1])):
+                records.append(self._record(cells))
+                self._line += len(begun)
+                begun = []
+            elif (
+                cells is not None  # a broken row would swallow the whole one after it
+                or len(begun) >= MOST_LINES_IN_A_ROW
+                or not self._splitter.may_continue(row)
+            ):
+                count = len(self._layout.titles)
+                raise self._error(self._line, f"it does not have the header's {count} columns")
+        return self._rows(records), "".join(f"{line}\n" for line in begun)
+
+    def _parse_last(self, text: str) -> Rows:
+        """A last row without a line end is whole if it looks so, and else was cut."""
+        cells = self._splitter.split(text.rstrip("\r"))
+        if cells is not None and "\0" not in text and not self._ends_early(cells):
+            return self._rows([self._record(cells)])
+        self.losses["cut_line"] += 1
+        self.notes.append(
+            f"{self._source.path}, line {self._line}: the file ends in the middle of this row, "
+            "which is left out. The profiler was stopped, or the copy is incomplete."
+        )
+        return self._rows([])
+
+    def _ends_early(self, cells: list[str]) -> bool:
+        """Whether the last cell is only the start of a value: empty, or short for a time."""
+        times = [at for name, at in self._places.items() if self._columns[name].holds is Holds.TIME]
+        last = len(cells) - 1
+        if last in times:
+            return any(len(cells[last]) < len(cells[at]) for at in times if cells[at].isdigit())
+        return last in self._places.values() and not cells[last]
+
+    def _rows(self, records: list[list[Any] | None]) -> Rows:
+        kept = [record for record in records if record]
+        arrays, texts = {}, {}
+        for index, name in enumerate(self._places):
+            values, holds = [record[index] for record in kept], self._columns[name].holds
+            if holds in _TEXTS:
+                codes: dict[str, int] = {}
+                values = [codes.setdefault(value, len(codes)) for value in values]
+                texts[name] = list(codes)
+            dtype = {Holds.TIME: np.int64, Holds.REAL: np.float64}.get(holds, np.uint64)
+            arrays[name] = np.array(values, dtype)
+        return Rows(len(kept), arrays, texts)
+
+    def _possible(self, rows: Rows) -> Iterator[Rows]:
+        """Add the columns that the file lacks, and deal with values too big for their fields."""
+        good: Array = np.ones(rows.count, np.bool_)
+        for name, wanted in self._columns.items():
+            if name not in self._places:
+                blank = {Holds.TIME: BLANK_TIME, Holds.REAL: math.nan}.get(wanted.holds, 0)
+                rows.arrays[name] = np.full(rows.count, blank)
+                if wanted.holds in _TEXTS:
+                    rows.texts[name] = [""]
+            elif wanted.holds is Holds.TEXT:  # spaces that an editor left
+                rows.texts[name] = [text.strip() for text in rows.texts[name]]
+            elif wanted.bits < 64 and rows.count and int(rows[name].max()) >> wanted.bits:
+                fits = rows[name] < 1 << wanted.bits
+                if wanted.holds is Holds.ID:
+                    good &= fits
+                rows.arrays[name] = rows[name] * fits
+        self.losses["impossible_value"] += rows.count - int(good.sum())
+        if good.any():
+            yield rows.where(good)

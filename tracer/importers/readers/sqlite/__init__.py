@@ -1,0 +1,1 @@
+"""Reads SQLite files, in columns where they are big."""

@@ -1,0 +1,176 @@
+"""Reads big SQLite tables as NumPy columns, tolerating missing tables and columns."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from wavespan.importers.readers.sqlite.database import Database, quoted
+from wavespan.importers.readers.sqlite.pages import NULL, Pages, StoredColumn
+from wavespan.schemas.arrow import Array
+from wavespan.schemas.streams.ordering import BATCH_ROWS
+
+MISSING = "NULL"
+_LAST_ROWID = (1 << 63) - 1
+
+Columns = dict[str, Array]
+
+
+class Table:
+    """A table in a query. Indexing it gives SQL for a column, which is NULL if there is none."""
+
+    def __init__(self, alias: str, columns: list[str]) -> None:
+        self._sql = {name: f"{alias}.{quoted(name)}" for name in columns}
+        if columns:
+            self._sql["rowid"] = f"{alias}.rowid"
+
+    def __getitem__(self, column: str) -> str:
+        return self._sql.get(column, MISSING)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self._sql
+
+
+def or_none(sql: str) -> str:
+    """SQL that gives -1 for NULL, where 0 is a valid id."""
+    return f"ifnull({sql}, -1)"
+
+
+class Query:
+    """One table's rows, each with the rows that it refers to."""
+
+    def __init__(self, database: Database, table: str) -> None:
+        self._database = database
+        self._name = table
+        self._joins: list[str] = []
+        self._conditions: list[str] = []
+        self._stored: dict[str, tuple[StoredColumn, int]] = {}  # by SQL, with the value for NULL
+        self.table = Table("t", database.columns(table))
+        self._locate(table, self.table, None)
+
+    def _locate(self, name: str, table: Table, key: StoredColumn | None) -> None:
+        for column in self._database.columns(name):
+            self._stored[table[column]] = StoredColumn(name, column, key), 0
+            self._stored[or_none(table[column])] = StoredColumn(name, column, key), -1
+
+    def join(self, table: str, key: str, column: str = "id") -> Table:
+        """The row of `table` whose `column` equals the SQL `key`."""
+        alias = f"j{len(self._joins)}"
+        joined = Table(alias, [] if key == MISSING else self._database.columns(table))
+        if column not in joined:
+            return Table(alias, [])
+        # Without `+`, a key of another declared type rules out any index: hours, for a big table.
+        self._joins.append(f"LEFT JOIN {quoted(table)} {alias} ON {joined[column]} = +{key}")
+        if column == "id" and key in self._stored:
+            self._locate(table, joined, self._stored[key][0])
+        return joined
+
+    def where(self, condition: str) -> None:
+        """Leave out the rows that do not meet an SQL condition."""
+        self._conditions.append(f"({condition})")
+
+    def _statement(self, selected: str, *conditions: str) -> str:
+        where = " AND ".join([*self._conditions, *conditions]) or "1"
+        joins = " ".join(self._joins)
+        return f"SELECT {selected} FROM {quoted(self._name)} t {joins} WHERE {where}"
+
+    def stored(self, expressions: Mapping[str, str]) -> str:
+        """A temporary table of these columns, with one row for each value of the first, `id`."""
+        if "rowid" not in self.table:
+            return ""
+        selected = ", ".join(f"{sql} AS {quoted(name)}" for name, sql in expressions.items())
+        return self._database.temporary(self._statement(selected) + " GROUP BY 1")
+
+    def rows(self, **expressions: str) -> Iterator[dict[str, Any]]:
+        """Row by row, for records that hold text."""
+        if "rowid" in self.table:
+            for row in self._database.execute(self._statement(", ".join(expressions.values()))):
+                yield dict(zip(expressions, row, strict=True))
+
+    def columns(
+        self, integers: Mapping[str, str], reals: Mapping[str, str] | None = None
+    ) -> Iterator[Columns]:
+        """Batch by batch, as int64 or float64. NULL is 0."""
+        ranges = list(self._ranges())
+        stored = {name: self._stored[sql] for name, sql in integers.items() if sql in self._stored}
+        direct = len(ranges) > 1 and not self._conditions
+        pages = Pages(self._database, self._name, (column for column, _ in stored.values()))
+        for first, last in ranges:
+            found = pages.read(first, last, BATCH_ROWS) if direct else {}
+            batch = {
+                name: np.where(found[column] == NULL, default, found[column])
+                for name, (column, default) in stored.items()
+                if column in found
+            }
+            if batch:
+                zeros = np.zeros_like(next(iter(batch.values())))
+                batch |= {name: zeros for name, sql in integers.items() if sql == MISSING}
+            rest = {name: sql for name, sql in integers.items() if name not in batch}
+            if rest or reals:
+                selected = self._select(rest, reals or {}, first, last)
+                if len({len(values) for values in (batch | selected).values()}) > 1:
+                    selected = self._select(integers, reals or {}, first, last)  # a join repeats
+                batch |= selected
+            if len(next(iter(batch.values()))):
+                yield batch
+
+    def _select(
+        self, integers: Mapping[str, str], reals: Mapping[str, str], first: int, last: int
+    ) -> Columns:
+        """SQLite joins each column into one text for NumPy, sparing a Python object per cell."""
+        texts = {name: f"CAST(ifnull({sql}, 0) AS INTEGER)" for name, sql in integers.items()}
+        # Without `quote`, SQLite rounds to 15 digits.
+        texts |= {name: f"quote(CAST(ifnull({sql}, 0) AS REAL))" for name, sql in reals.items()}
+        selected = ", ".join(f"CAST(group_concat({sql}) AS BLOB)" for sql in texts.values())
+        statement = self._statement(selected, "t.rowid BETWEEN ? AND ?")
+        joined = self._database.execute(statement, first, last).fetchone()
+        return {
+            # Dropping zero bytes turns a UTF-16 database's digits into ASCII.
+            name: np.fromstring(
+                (text or b"").replace(b"\0", b""),
+                np.float64 if name in reals else np.int64,
+                sep=",",
+            )
+            for name, text in zip(texts, joined, strict=True)
+        }
+
+    def _ranges(self) -> Iterator[tuple[int, int]]:
+        if not self._database.has_rows(self._name):
+            return
+        following = (
+            f"SELECT rowid FROM {quoted(self._name)} WHERE rowid >= ? "
+            f"ORDER BY rowid LIMIT 1 OFFSET {BATCH_ROWS}"
+        )
+        first = -_LAST_ROWID
+        # The ids of a damaged table need not rise.
+        while (row := self._database.execute(following, first).fetchone()) and row[0] > first:
+            yield first, row[0] - 1
+            first = row[0]
+        yield first, _LAST_ROWID
+
+
+def picked(batch: Columns, mask: Array) -> Columns:
+    """The rows of a mask."""
+    return dict(batch) if mask.all() else {name: column[mask] for name, column in batch.items()}
+
+
+def translated(translate: Callable[..., int], *keys: Array) -> Array:
+    """`translate` of each row's keys. It is called once for each distinct combination."""
+    rows = len(keys[0])
+    codes = np.zeros(rows, np.int64)
+    if not rows:
+        return codes
+    for key in keys:
+        low = int(key.min())
+        span = int(key.max()) - low + 1
+        if span > rows:
+            key, low, span = np.unique(key, return_inverse=True)[1], 0, rows  # noqa: PLW2901
+        codes = codes * span + (key - low)
+        if codes.max() > 4 * rows:
+            codes = np.unique(codes, return_inverse=True)[1]
+    example = np.full(codes.max() + 1, -1)
+    example[codes] = np.arange(rows)
+    used = example >= 0
+    results = np.zeros(len(example), np.int64)
+    results[used] = list(map(translate, *(key[example[used]].tolist() for key in keys)))
+    return results[codes]
