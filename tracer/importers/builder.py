@@ -1,6 +1,6 @@
 """What the JSON and SQLite importers add to `ProcessBuilder`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,9 @@ from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record, fields_of
 from wavespan.schemas.records.gpu import Copy
 from wavespan.schemas.records.identity import Agent, Kernel, Queue, Stream
-from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 UNNAMED_KERNEL = "(unnamed kernel)"
-
-
-def file_by_file(sources: Sequence[Source]) -> list[list[Source]]:
-    """The `group` of a format whose files each stand alone."""
-    return [[source] for source in sources]
 
 
 class ImportedProcess(ProcessBuilder):
@@ -106,14 +100,4 @@ def trace_of(
     if broken:
         trace.input_notes.append(f"Read in part: {broken}")
         trace.input_losses["damaged_file"] += 1
-    return trace
-
-
-def read_each(
-    read_file: Callable[[Source, Spill], Trace], sources: Sequence[Source], spill: Spill
-) -> Trace:
-    """The files' traces as one."""
-    trace = Trace()
-    for source in sources:
-        trace.extend(read_file(source, spill))
     return trace

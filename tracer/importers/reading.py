@@ -16,7 +16,10 @@ _Outcome = FileSet | InputError
 def _attempt(importer: str, sources: Sequence[Source], spill: Spill) -> _Outcome:
     module = importer_named(importer)
     try:
-        trace = module.read(sources, spill)
+        if hasattr(module, "read_set"):
+            trace = module.read_set(sources, spill)
+        else:
+            trace = module.read(sources[0], spill)
         converted = hasattr(module, "is_converted") and module.is_converted(sources[0])
     except InputError as error:
         return error

@@ -1,7 +1,6 @@
 """The importers, each loaded only when no earlier one has recognised a file."""
 
 import importlib
-from collections.abc import Sequence
 from typing import Protocol, cast
 
 from wavespan.importers.readers.input_file import Source
@@ -18,21 +17,22 @@ IMPORTERS: dict[str, str] = {
     "pytorch": "PyTorch profiler traces",
     "rocprof.csv": "rocprofv3 and rocprof CSV",
 }
-"""Module in `formats` and format name, our own first. Of equally full copies of one run, the first is kept."""
+"""Module and format name, our own first. Of equally full copies of one run, the first is kept."""
 
 
 class Importer(Protocol):
     """A module that reads one format.
 
-    Each file is read, or fails, on its own. If files belong together, the module also has
-    `group(sources)`, which parts those of one folder into a list of sets.
+    Each file is read, or fails, on its own. If files belong together, the module has two functions
+    in place of `read`: `group(files)` parts those of one folder into a list of sets, and
+    `read_set(files, spill)` reads one of them.
     """
 
     def recognises(self, source: Source, head: bytes) -> bool:
         """Whether the file, which starts with `head`, is of this format."""
 
-    def read(self, sources: Sequence[Source], spill: Spill) -> Trace:
-        """Read one file that it recognised, or one set."""
+    def read(self, source: Source, spill: Spill) -> Trace:
+        """Read a file that it recognised."""
 
 
 def importer_named(name: str) -> Importer:

@@ -3,11 +3,11 @@
 import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from wavespan.importers.amd.functions import takes_grid_in_items
-from wavespan.importers.builder import ImportedProcess, file_by_file, read_each, trace_of
+from wavespan.importers.builder import ImportedProcess, trace_of
 from wavespan.importers.disk_map import DiskMap
 from wavespan.importers.readers.input_file import Source
 from wavespan.importers.readers.json_stream import JsonStream, text_of, walk
@@ -53,8 +53,6 @@ _DIRECTIONS = {
 _MOST_DETAILS = 1 << 16  # names stay in memory, and dynamic shapes have no end
 _LARGEST_WORKGROUP = 1024
 _EARLIEST_UNIX_NS = 10**18  # 2001; before PyTorch 2.3, times were Unix times
-
-group = file_by_file
 
 
 def recognises(source: Source, head: bytes) -> bool:
@@ -263,12 +261,8 @@ def _size(arguments: Fields) -> int:
         return 0
 
 
-def _read_file(source: Source, spill: Spill) -> Trace:
+def read(source: Source, spill: Spill) -> Trace:
+    """Read the file as one process."""
     file = _File(spill)
     broken = walk(source, file.read)
     return trace_of(source, [file.finish()], broken)
-
-
-def read(sources: Sequence[Source], spill: Spill) -> Trace:
-    """Read each file as one process."""
-    return read_each(_read_file, sources, spill)

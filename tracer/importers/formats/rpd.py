@@ -2,14 +2,14 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from wavespan.importers.amd.databases import family_of
 from wavespan.importers.amd.functions import api_of_function, takes_grid_in_items
 from wavespan.importers.amd.vocabulary import api_of, direction_of, is_collective, kfd_event_of
-from wavespan.importers.builder import ImportedProcess, file_by_file, read_each, trace_of
+from wavespan.importers.builder import ImportedProcess, trace_of
 from wavespan.importers.readers.input_file import Source
 from wavespan.importers.readers.sqlite.database import Database, open_database
 from wavespan.importers.readers.sqlite.query import Columns, Query, or_none, picked, translated
@@ -34,8 +34,6 @@ _METRICS = {  # with the factor to our unit
     "power": (Metric.POWER, 1.0),
     "temp": (Metric.TEMPERATURE_EDGE, 1.0),
 }
-
-group = file_by_file
 
 
 def recognises(source: Source, head: bytes) -> bool:
@@ -244,7 +242,8 @@ class _File:
         )
 
 
-def _read_file(source: Source, spill: Spill) -> Trace:
+def read(source: Source, spill: Spill) -> Trace:
+    """Read the file's processes."""
     with open_database(source) as database:
         file = _File(database, spill)
         file.add_calls()
@@ -253,8 +252,3 @@ def _read_file(source: Source, spill: Spill) -> Trace:
         file.add_counter_values()
         file.add_readings()
     return trace_of(source, file.processes.values())
-
-
-def read(sources: Sequence[Source], spill: Spill) -> Trace:
-    """Read each file's processes."""
-    return read_each(_read_file, sources, spill)

@@ -85,15 +85,12 @@ def _read_capture(sources: Sequence[Source], spill: Spill) -> Trace:
     return _read_file(Archive(path), spill)
 
 
-def read(sources: Sequence[Source], spill: Spill) -> Trace:
+def read_set(sources: Sequence[Source], spill: Spill) -> Trace:
     """Each process's catalogue is read now, and its packed events when they are needed."""
-    trace = Trace()
-    for together in group(sources):
-        try:
-            trace.extend(_read_capture(together, spill))
-        except OSError as error:
-            raise InputError(
-                f"cannot read {error.filename or together[0].path}: {error.strerror}. "
-                "Copy the whole capture folder."
-            ) from error
-    return trace
+    try:
+        return _read_capture(sources, spill)
+    except OSError as error:
+        raise InputError(
+            f"cannot read {error.filename or sources[0].path}: {error.strerror}. "
+            "Copy the whole capture folder."
+        ) from error

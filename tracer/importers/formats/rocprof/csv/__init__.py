@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from wavespan.importers.formats.rocprof.csv.kinds import identify
+from wavespan.importers.formats.rocprof.csv.kinds import File, identify
 from wavespan.importers.formats.rocprof.csv.sets import group
 from wavespan.importers.readers.input_file import Source
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
-__all__ = ["group", "read", "recognises"]
+__all__ = ["group", "read_set", "recognises"]
 
 
 def recognises(source: Source, head: bytes) -> bool:
@@ -16,8 +16,8 @@ def recognises(source: Source, head: bytes) -> bool:
     return identify(source, head) is not None
 
 
-def read(sources: Sequence[Source], spill: Spill) -> Trace:
+def read_set(files: Sequence[File], spill: Spill) -> Trace:
     """Read one of the sets that `group` made."""
-    from wavespan.importers.formats.rocprof.csv.reader import read_set  # loads Arrow's CSV reader
+    from wavespan.importers.formats.rocprof.csv import reader  # loads Arrow's CSV reader
 
-    return read_set(sources, spill)
+    return reader.read_set(files, spill)

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from wavespan.importers.readers.csv.layout import Layout, find_layout
 from wavespan.importers.readers.input_file import Source
@@ -53,10 +53,10 @@ _SIGNATURES = (
 )
 
 
-class File(NamedTuple):
+@dataclass(frozen=True)
+class File(Source):
     """A recognised table."""
 
-    source: Source
     layout: Layout
     kind: Kind
 
@@ -70,4 +70,4 @@ def identify(source: Source, head: bytes | None = None) -> File | None:
     """What table the file holds, if any."""
     layout = find_layout(source.head() if head is None else head, _kind_of)
     kind = _kind_of(layout.columns) if layout else None
-    return File(source, layout, kind) if layout and kind else None
+    return File(source.path, source.gzipped, layout, kind) if layout and kind else None

@@ -124,7 +124,7 @@ class CsvSet:
 
     def rows(self, file: File, columns: Mapping[str, Column]) -> Iterator[Rows]:
         """Stream a file's rows, with the columns that name their process."""
-        table = Table(file.source, file.layout, {**OWNER, **columns})
+        table = Table(file, file.layout, {**OWNER, **columns})
         yield from table
         self.trace.extend(Trace([], table.notes, table.losses))
 

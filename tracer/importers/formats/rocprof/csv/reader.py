@@ -7,18 +7,17 @@ from wavespan.importers.formats.rocprof.csv.agents import read_agents
 from wavespan.importers.formats.rocprof.csv.calls import read_calls
 from wavespan.importers.formats.rocprof.csv.counters import read_counters, with_traced_dispatches
 from wavespan.importers.formats.rocprof.csv.dispatches import read_kernels
-from wavespan.importers.formats.rocprof.csv.kinds import File, Kind, identify
+from wavespan.importers.formats.rocprof.csv.kinds import File, Kind
 from wavespan.importers.formats.rocprof.csv.process import CsvSet
 from wavespan.importers.formats.rocprof.csv.samples import read_samples
 from wavespan.importers.formats.rocprof.csv.sets import agents_beside, set_name
-from wavespan.importers.readers.input_file import Source
 from wavespan.schemas.records.identity import Process
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 
 def _pass_over(file: File, into: CsvSet) -> None:
-    into.trace.input_notes.append(f"Passed over {file.source.path}: this table is not supported.")
+    into.trace.input_notes.append(f"Passed over {file.path}: this table is not supported.")
 
 
 _READERS: dict[Kind, Callable[[File, CsvSet], None]] = {
@@ -40,7 +39,7 @@ def _process_of(files: Sequence[File]) -> Process:
     """The files' prefix is the pid, unless the user chose a name."""
     old = any(file.kind in (Kind.LEGACY_DISPATCHES, Kind.LEGACY_OPERATIONS) for file in files)
     process = Process(source="rocprof-csv" if old else "rocprofv3-csv")
-    prefix = next(filter(None, (set_name(file.source.path) for file in files)), "")
+    prefix = next(filter(None, (set_name(file.path) for file in files)), "")
     if prefix.isascii() and prefix.isdigit() and len(prefix) < 8:
         process.pid = int(prefix)
     else:
@@ -48,11 +47,11 @@ def _process_of(files: Sequence[File]) -> Process:
     return process
 
 
-def read_set(sources: Sequence[Source], spill: Spill) -> Trace:
+def read_set(given: Sequence[File], spill: Spill) -> Trace:
     """Read files that belong together."""
-    files = list(filter(None, map(identify, sources)))
+    files = list(given)
     if all(file.kind is not Kind.AGENTS for file in files):
-        files += filter(None, [agents_beside(sources[0])])
+        files += filter(None, [agents_beside(given[0].path)])
     files.sort(key=lambda file: file.kind)
     into = CsvSet(files, _process_of(files), spill)
     for file in files:

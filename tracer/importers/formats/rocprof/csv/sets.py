@@ -31,25 +31,25 @@ def _role(file: File) -> tuple[Kind, str]:
     return kind, domain.partition("_")[0]
 
 
-def group(sources: Sequence[Source]) -> list[list[Source]]:
+def group(sources: Sequence[Source]) -> list[list[File]]:
     """The sets. Renamed files join the only set there is, if each has a role of its own in it."""
     named: dict[str | None, list[File]] = {}
     for file in filter(None, map(identify, sources)):
-        named.setdefault(set_name(file.source.path), []).append(file)
+        named.setdefault(set_name(file.path), []).append(file)
     renamed, sets = named.pop(None, []), list(named.values())
     together = [*(file for files in sets for file in files), *renamed]
     if len(sets) <= 1 and len(set(map(_role, together))) == len(together):
         sets = [together]
     else:
         sets += [[file] for file in renamed]
-    return [[file.source for file in files] for files in sets if files]
+    return [files for files in sets if files]
 
 
-def agents_beside(source: Source) -> File | None:
+def agents_beside(given: Path) -> File | None:
     """The agent table of the file's set, for when the user names only some of its files."""
-    name = set_name(source.path)
+    name = set_name(given)
     stem = f"{name}_agent_info.csv" if name else "agent_info.csv"
-    for path in (source.path.with_name(stem), source.path.with_name(f"{stem}.gz")):
+    for path in (given.with_name(stem), given.with_name(f"{stem}.gz")):
         if name is not None and path.is_file():
             file = identify(Source.at(path))
             return file if file and file.kind is Kind.AGENTS else None

@@ -1,9 +1,7 @@
 """rocpd, the SQLite output of rocprofv3: schema 3.x and 4.x, of one process or merged."""
 
-from collections.abc import Sequence
-
 from wavespan.importers.amd.databases import family_of
-from wavespan.importers.builder import file_by_file, read_each, trace_of
+from wavespan.importers.builder import trace_of
 from wavespan.importers.formats.rocprof.rocpd import gpu, host, sampling
 from wavespan.importers.formats.rocprof.rocpd.recording import recordings_in
 from wavespan.importers.readers.input_file import Source
@@ -12,15 +10,14 @@ from wavespan.schemas.errors import InputError
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
-group = file_by_file
-
 
 def recognises(source: Source, head: bytes) -> bool:
     """By its tables."""
     return family_of(source, head) == "rocpd"
 
 
-def _read_file(source: Source, spill: Spill) -> Trace:
+def read(source: Source, spill: Spill) -> Trace:
+    """Read the database's processes."""
     processes = []
     with open_database(source) as database:
         for recording in recordings_in(database, spill):
@@ -37,8 +34,3 @@ def _read_file(source: Source, spill: Spill) -> Trace:
             sampling.add_samples(recording)
             processes.append(recording.process)
     return trace_of(source, processes)
-
-
-def read(sources: Sequence[Source], spill: Spill) -> Trace:
-    """Read each database's processes."""
-    return read_each(_read_file, sources, spill)

@@ -1,9 +1,8 @@
 """The JSON trace, in Chrome's format. Its pids are tracks, which metadata events name."""
 
 import re
-from collections.abc import Sequence
 
-from wavespan.importers.builder import file_by_file, read_each, trace_of
+from wavespan.importers.builder import trace_of
 from wavespan.importers.formats.rocprof.v1.records import TRACKS, Records
 from wavespan.importers.readers.input_file import Source
 from wavespan.importers.readers.json_stream import JsonStream, text_of, walk
@@ -13,8 +12,6 @@ from wavespan.schemas.trace import Trace
 
 _SIGNATURE = re.compile(r'"BeginNs"\s*:|"name"\s*:\s*"CPU H\w\w API"')
 
-group = file_by_file
-
 
 def recognises(source: Source, head: bytes) -> bool:
     """By the names of its tracks and times."""
@@ -22,7 +19,8 @@ def recognises(source: Source, head: bytes) -> bool:
     return '"traceEvents"' in start and bool(_SIGNATURE.search(start))
 
 
-def _read_file(source: Source, spill: Spill) -> Trace:
+def read(source: Source, spill: Spill) -> Trace:
+    """Read the file as one process."""
     records, tracks = Records(spill), dict(TRACKS)
 
     def add_event(event: Fields) -> None:
@@ -43,8 +41,3 @@ def _read_file(source: Source, spill: Spill) -> Trace:
 
     broken = walk(source, visit)
     return trace_of(source, [records.process], broken)
-
-
-def read(sources: Sequence[Source], spill: Spill) -> Trace:
-    """Read each file as one process."""
-    return read_each(_read_file, sources, spill)

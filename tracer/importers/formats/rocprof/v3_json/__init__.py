@@ -1,9 +1,8 @@
 """rocprofv3's JSON output: an entry per process, with tables first and then records."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from wavespan.importers.builder import file_by_file, read_each, trace_of
+from wavespan.importers.builder import trace_of
 from wavespan.importers.formats.rocprof.sdk.process import program_name
 from wavespan.importers.formats.rocprof.v3_json.records import Records
 from wavespan.importers.readers.input_file import Source
@@ -19,8 +18,6 @@ _NEEDS = {
     "pc_sample_host_trap": _TABLES | {"code_objects", "kernel_dispatch"},
     "pc_sample_stochastic": _TABLES | {"code_objects", "kernel_dispatch"},
 }
-
-group = file_by_file
 
 
 def recognises(source: Source, head: bytes) -> bool:
@@ -79,7 +76,8 @@ class _Entry:
         process.host = text(fields(metadata.get("node")).get("hostname"))
 
 
-def _read_file(source: Source, spill: Spill) -> Trace:
+def read(source: Source, spill: Spill) -> Trace:
+    """Read the file's processes."""
     entries: list[_Entry] = []
 
     def visit(stream: JsonStream) -> None:
@@ -96,8 +94,3 @@ def _read_file(source: Source, spill: Spill) -> Trace:
         if any(entry.waiting for entry in entries):
             walk(source, visit)
     return trace_of(source, (entry.records.finish() for entry in entries), broken)
-
-
-def read(sources: Sequence[Source], spill: Spill) -> Trace:
-    """Read each file's processes."""
-    return read_each(_read_file, sources, spill)
