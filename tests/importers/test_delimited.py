@@ -9,7 +9,7 @@ import pytest
 from support.csv_samples import CALL_HEADER, KERNELS, T
 from support.records import records
 from wavespan.importers.readers import input_file
-from wavespan.importers.readers.csv import table
+from wavespan.importers.readers.csv import reader
 from wavespan.importers.readers.csv.cells import integer, real
 from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
@@ -160,7 +160,7 @@ def test_rows_may_straddle_blocks_at_any_byte(read, monkeypatch):
     texts = ["plain", "two\nlines, 1,2,3,4,5", 'a "quote"', "é" * 40] * 3
     rows = "".join(f'"MARKER","{text}",70,70,1,{T + n},{T + n}\n' for n, text in enumerate(texts))
     for size in range(100, 170):
-        monkeypatch.setattr(table, "_BLOCK_BYTES", size)
+        monkeypatch.setattr(reader, "_BLOCK_BYTES", size)
         assert [row.text for row in records(read(CALL_HEADER + rows), Marker)] == texts
         with pytest.raises(InputError, match="line 17: Thread_Id 'x'"):
             read(f"{CALL_HEADER}{rows}MARKER,m,70,x,1,{T},{T}\n")
@@ -172,7 +172,7 @@ def test_a_line_has_a_limit(read):
 
     assert len(records(read(with_name(5 << 20)), Dispatch)[1].kernel.name) == 5 << 20
     with pytest.raises(InputError, match="line 2: it is longer than the limit of 16 MiB"):
-        read(with_name(table.LONGEST_LINE_BYTES))
+        read(with_name(reader.LONGEST_LINE_BYTES))
 
 
 def test_expansion_has_a_limit(read, monkeypatch):

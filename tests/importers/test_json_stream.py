@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from wavespan.importers.readers import json_stream
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
 
 VALUES = [{"a": 'é"\\\U0001f600'}, 2**64 - 1, Decimal("-12.5"), None, [[], {}], "x" * 40, True]
@@ -28,7 +28,7 @@ def read(tmp_path):
                 if key == "keep":
                     values.extend(stream.values())
 
-        return values, json_stream.walk(Source.at(tmp_path / "a.json"), visit)
+        return values, json_stream.walk(InputFile.at(tmp_path / "a.json"), visit)
 
     return read
 
@@ -91,7 +91,7 @@ def test_memory_does_not_grow_with_a_one_line_file(tmp_path):
         counts.extend(sum(1 for _ in stream.values()) for key in stream.members() if key == "keep")
 
     tracemalloc.start()
-    json_stream.walk(Source.at(tmp_path / "a.json"), visit)
+    json_stream.walk(InputFile.at(tmp_path / "a.json"), visit)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert counts == [5000]

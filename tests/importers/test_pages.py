@@ -8,10 +8,10 @@ import pytest
 
 from support.corpus import each_run
 from support.records import records
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.sqlite import query
 from wavespan.importers.readers.sqlite.database import open_database
-from wavespan.importers.readers.sqlite.pages import NULL, Pages, StoredColumn
+from wavespan.importers.readers.sqlite.pages import NULL, PageReader, StoredColumn
 from wavespan.pipeline import gather
 
 EDGES = [
@@ -39,14 +39,14 @@ def database_with(path, page_size=512, then=""):
             database.execute("INSERT INTO a VALUES (?, ?, ?, ?, ?)", (*row, other))
             database.execute("INSERT INTO b VALUES (?, ?)", (dice.choice(EDGES), number))
         database.executescript(f"DELETE FROM a WHERE id % 7 = 0; {then}")
-    return Source(path, gzipped=False)
+    return InputFile(path, gzipped=False)
 
 
 @pytest.mark.parametrize("page_size", [512, 4096, 65536])
 def test_it_reads_what_sqlite_reads(tmp_path, page_size):
     with open_database(database_with(tmp_path / "a.db", page_size)) as database:
         for first, last in [(-5000, 5000), (-20, 30), (1500, 2**62)]:
-            found = Pages(database, "a", COLUMNS).read(first, last, 2000)
+            found = PageReader(database, "a", COLUMNS).read(first, last, 2000)
             columns = ([None if v == NULL else v for v in found[c].tolist()] for c in COLUMNS)
             assert list(zip(*columns, strict=True)) == list(database.execute(SELECT, first, last))
 
@@ -63,7 +63,7 @@ def test_it_reads_what_sqlite_reads(tmp_path, page_size):
 def test_it_leaves_the_unusual_to_sqlite(tmp_path, monkeypatch, change):
     monkeypatch.setattr(query, "BATCH_ROWS", 50)
     with open_database(database_with(tmp_path / "a.db", then=change)) as database:
-        assert Pages(database, "a", COLUMNS).read(-5000, 5000, 2000) == {}
+        assert PageReader(database, "a", COLUMNS).read(-5000, 5000, 2000) == {}
         table = query.Query(database, "a")
         batches = table.columns({"n": query.or_none(table.table["n"])})
         expected = database.execute("SELECT CAST(ifnull(n, -1) AS INTEGER) FROM a")
@@ -72,7 +72,7 @@ def test_it_leaves_the_unusual_to_sqlite(tmp_path, monkeypatch, change):
 
 def test_it_never_writes_beyond_its_room(tmp_path):
     with open_database(database_with(tmp_path / "a.db")) as database:
-        assert Pages(database, "a", COLUMNS).read(-5000, 5000, 10) == {}
+        assert PageReader(database, "a", COLUMNS).read(-5000, 5000, 10) == {}
 
 
 @each_run("rocpd", "rpd", where=lambda run: 0 < run.expected["dispatches"] < 5000)

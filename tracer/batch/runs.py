@@ -8,7 +8,7 @@ from pathlib import Path
 from wavespan.importers import find_runs
 from wavespan.importers.discovery import known_formats
 from wavespan.importers.formats.wspan import is_converted
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
 
 
@@ -24,7 +24,7 @@ class NamedRun:
 def _is_own_output(path: Path, output: Path) -> bool:
     if path.suffix == ".wspan" and output in path.parents:
         with contextlib.suppress(InputError, OSError):
-            return is_converted(Source.at(path))
+            return is_converted(InputFile.at(path))
     return False
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from wavespan.importers.amd.kernel_names import kernel_named
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.values import MALFORMED, small
 from wavespan.schemas.arrow import NUMPY_TYPES, Array, with_column
 from wavespan.schemas.builder import ProcessBuilder
@@ -85,7 +85,7 @@ class ImportedProcess(ProcessBuilder):
 
 
 def trace_of(
-    source: Source, processes: Iterable[ImportedProcess], broken: InputError | None = None
+    file: InputFile, processes: Iterable[ImportedProcess], broken: InputError | None = None
 ) -> Trace:
     """A file's trace. If the file `broken` off, what came before is kept, if there is any."""
     trace = Trace([process.finish() for process in processes])
@@ -94,7 +94,7 @@ def trace_of(
             raise broken
         if count := trace.losses.get("malformed_record"):
             raise InputError(
-                f"{source.path}: none of its {count} records has sound times and ids. "
+                f"{file.path}: none of its {count} records has sound times and ids. "
                 "Use the file as the profiler wrote it."
             )
     if broken:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wavespan.exporters import FORMATS
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.registry import IMPORTERS, format_of
 from wavespan.schemas.errors import InputError
 
@@ -24,7 +24,7 @@ _STATISTICS = re.compile(rb"TotalDurationNs|Duration \(Nsec\)|DURATION \(nsec\)"
 
 
 @dataclass(frozen=True)
-class Run:
+class RunFiles:
     """The files of one folder, with those of its counter passes: what `read_files` takes."""
 
     folder: Path
@@ -32,10 +32,12 @@ class Run:
 
 
 @dataclass
-class Found:
+class Findings:
     """What a search turned up."""
 
-    sources: dict[tuple[Path, str], list[Source]] = field(default_factory=dict)  # folder, importer
+    inputs: dict[tuple[Path, str], list[InputFile]] = field(
+        default_factory=dict
+    )  # folder, importer
     damaged: dict[Path, str] = field(default_factory=dict)  # with the message
     passed_over: dict[Path, str] = field(default_factory=dict)  # with what it is
 
@@ -67,7 +69,7 @@ def _other_results(path: Path, head: bytes) -> bool:
 
 class _Search:
     def __init__(self) -> None:
-        self.found = Found()
+        self.found = Findings()
         self._seen: set[tuple[int, int]] = set()
 
     def _first_visit(self, path: Path) -> bool:
@@ -113,9 +115,9 @@ class _Search:
         try:
             if not self._first_visit(path):
                 return
-            source = Source.at(path)
-            head = source.head()
-            importer = format_of(source, head)
+            file = InputFile.at(path)
+            head = file.head()
+            importer = format_of(file, head)
         except FileNotFoundError:
             return
         except InputError as error:
@@ -123,7 +125,7 @@ class _Search:
                 self.found.damaged[path] = str(error)
             return
         if importer:
-            self.found.sources.setdefault((_capture_of(path).parent, importer), []).append(source)
+            self.found.inputs.setdefault((_capture_of(path).parent, importer), []).append(file)
         elif kind := _derived_kind(path, head):
             self.found.passed_over[path] = kind
         elif not head and path.with_suffix(_SPOOL_SUFFIX).is_dir():
@@ -147,12 +149,12 @@ def _candidates(entries: list[Path]) -> Iterator[Path]:
 
 def _same_start(first: Path, second: Path) -> bool:
     try:
-        return second.is_file() and Source.at(first).head() == Source.at(second).head()
+        return second.is_file() and InputFile.at(first).head() == InputFile.at(second).head()
     except InputError:
         return False
 
 
-def discover(paths: Iterable[Path]) -> Found:
+def discover(paths: Iterable[Path]) -> Findings:
     """Search the paths. A file that is reached twice, by any name, is listed once."""
     search = _Search()
     for path in paths:
@@ -168,16 +170,16 @@ def _run_folder(folder: Path, root: Path) -> Path:
     return folder
 
 
-def find_runs(root: str | os.PathLike[str]) -> list[Run]:
+def find_runs(root: str | os.PathLike[str]) -> list[RunFiles]:
     """The runs below `root`, by folder. Only the start of each file is read.
 
     Damaged files are listed too, so that reading the run reports them.
     """
     found = discover([Path(root)])
-    paths = [source.path for sources in found.sources.values() for source in sources]
+    paths = [file.path for inputs in found.inputs.values() for file in inputs]
     files: dict[Path, list[Path]] = {}
     for path in sorted([*paths, *found.damaged]):
         # A spool's files come and go, so the spool itself is listed.
         listed = path if _capture_of(path) == path else path.parent
         files.setdefault(_run_folder(listed.parent, Path(root)), []).append(listed)
-    return [Run(folder, tuple(dict.fromkeys(files[folder]))) for folder in sorted(files)]
+    return [RunFiles(folder, tuple(dict.fromkeys(files[folder]))) for folder in sorted(files)]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from wavespan.importers.discovery import Found, discover, known_formats
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.discovery import Findings, discover, known_formats
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.registry import IMPORTERS, importer_named
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.streams.spill import Spill
@@ -13,28 +13,26 @@ from wavespan.schemas.trace import FileSet, Trace
 _Outcome = FileSet | InputError
 
 
-def _attempt(importer: str, sources: Sequence[Source], spill: Spill) -> _Outcome:
+def _attempt(importer: str, files: Sequence[InputFile], spill: Spill) -> _Outcome:
     module = importer_named(importer)
     try:
         if hasattr(module, "read_set"):
-            trace = module.read_set(sources, spill)
+            trace = module.read_set(files, spill)
         else:
-            trace = module.read(sources[0], spill)
-        converted = hasattr(module, "is_converted") and module.is_converted(sources[0])
+            trace = module.read(files[0], spill)
+        converted = hasattr(module, "is_converted") and module.is_converted(files[0])
     except InputError as error:
         return error
-    return FileSet(
-        [source.path for source in sources], trace, list(IMPORTERS).index(importer), converted
-    )
+    return FileSet([file.path for file in files], trace, list(IMPORTERS).index(importer), converted)
 
 
-def _read_folder(importer: str, sources: Sequence[Source], spill: Spill) -> Iterator[_Outcome]:
+def _read_folder(importer: str, files: Sequence[InputFile], spill: Spill) -> Iterator[_Outcome]:
     module = importer_named(importer)
-    sets = module.group(sources) if hasattr(module, "group") else [[file] for file in sources]
+    sets = module.group(files) if hasattr(module, "group") else [[file] for file in files]
     return (_attempt(importer, files, spill) for files in sets)
 
 
-def _nothing_read(paths: Sequence[Path], found: Found, failures: Sequence[str]) -> InputError:
+def _nothing_read(paths: Sequence[Path], found: Findings, failures: Sequence[str]) -> InputError:
     if failures:
         more = f" {len(failures) - 1} more cannot be read either." if len(failures) > 1 else ""
         return InputError(failures[0] + more)
@@ -57,8 +55,8 @@ def read_files(paths: Iterable[Path], spill: Spill) -> list[FileSet]:
     found = discover(given)
     outcomes = [
         outcome
-        for (_, importer), sources in found.sources.items()
-        for outcome in _read_folder(importer, sources, spill)
+        for (_, importer), files in found.inputs.items()
+        for outcome in _read_folder(importer, files, spill)
     ]
     sets = [outcome for outcome in outcomes if isinstance(outcome, FileSet)]
     failures = [str(outcome) for outcome in outcomes if isinstance(outcome, InputError)]
@@ -69,6 +67,6 @@ def read_files(paths: Iterable[Path], spill: Spill) -> list[FileSet]:
     left_out = Trace(input_notes=[f"Left out: {failure}" for failure in failures])
     left_out.input_losses["unreadable_file"] += len(failures)
     read = {path for each in sets for path in each.paths}
-    unread = (source.path for sources in found.sources.values() for source in sources)
+    unread = (file.path for files in found.inputs.values() for file in files)
     protected = [*(path for path in unread if path not in read), *found.damaged]
     return [*sets, FileSet([*protected, *filter(Path.is_file, given)], left_out)]

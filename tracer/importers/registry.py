@@ -3,7 +3,7 @@
 import importlib
 from typing import Protocol, cast
 
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
@@ -28,10 +28,10 @@ class Importer(Protocol):
     `read_set(files, spill)` reads one of them.
     """
 
-    def recognises(self, source: Source, head: bytes) -> bool:
+    def recognises(self, file: InputFile, head: bytes) -> bool:
         """Whether the file, which starts with `head`, is of this format."""
 
-    def read(self, source: Source, spill: Spill) -> Trace:
+    def read(self, file: InputFile, spill: Spill) -> Trace:
         """Read a file that it recognised."""
 
 
@@ -40,6 +40,6 @@ def importer_named(name: str) -> Importer:
     return cast("Importer", importlib.import_module(f"wavespan.importers.formats.{name}"))
 
 
-def format_of(source: Source, head: bytes) -> str | None:
+def format_of(file: InputFile, head: bytes) -> str | None:
     """The name of the importer that reads this file."""
-    return next((name for name in IMPORTERS if importer_named(name).recognises(source, head)), None)
+    return next((name for name in IMPORTERS if importer_named(name).recognises(file, head)), None)

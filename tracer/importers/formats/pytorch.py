@@ -9,7 +9,7 @@ from typing import Any
 from wavespan.importers.amd.functions import takes_grid_in_items
 from wavespan.importers.builder import ImportedProcess, trace_of
 from wavespan.importers.disk_map import DiskMap
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.json_stream import JsonStream, text_of, walk
 from wavespan.importers.readers.values import (
     MALFORMED,
@@ -55,7 +55,7 @@ _LARGEST_WORKGROUP = 1024
 _EARLIEST_UNIX_NS = 10**18  # 2001; before PyTorch 2.3, times were Unix times
 
 
-def recognises(source: Source, head: bytes) -> bool:
+def recognises(file: InputFile, head: bytes) -> bool:
     """By the keys that only Kineto writes. Metadata may push the events beyond the head."""
     start = text_of(head)
     framed = '"traceEvents"' in start or (
@@ -88,7 +88,7 @@ def _detail(arguments: Fields) -> str:
     return json.dumps(shapes, default=str) if shapes and any(shapes) else ""
 
 
-class _File:
+class _KinetoTrace:
     def __init__(self, spill: Spill) -> None:
         self.process = ImportedProcess(Process(source="pytorch"), spill)
         self._metadata: dict[str, Any] = {}
@@ -261,8 +261,8 @@ def _size(arguments: Fields) -> int:
         return 0
 
 
-def read(source: Source, spill: Spill) -> Trace:
+def read(file: InputFile, spill: Spill) -> Trace:
     """Read the file as one process."""
-    file = _File(spill)
-    broken = walk(source, file.read)
-    return trace_of(source, [file.finish()], broken)
+    kineto = _KinetoTrace(spill)
+    broken = walk(file, kineto.read)
+    return trace_of(file, [kineto.finish()], broken)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from wavespan.importers.amd.databases import family_of
+from wavespan.importers.amd.databases import profiler_of
 from wavespan.importers.amd.functions import api_of_function, takes_grid_in_items
 from wavespan.importers.amd.vocabulary import api_of, direction_of, is_collective, kfd_event_of
 from wavespan.importers.builder import ImportedProcess, trace_of
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.sqlite.database import Database, open_database
 from wavespan.importers.readers.sqlite.query import Columns, Query, or_none, picked, translated
 from wavespan.importers.readers.values import MALFORMED, Fields, integer, small, text
@@ -36,9 +36,9 @@ _METRICS = {  # with the factor to our unit
 }
 
 
-def recognises(source: Source, head: bytes) -> bool:
+def recognises(file: InputFile, head: bytes) -> bool:
     """By its tables."""
-    return family_of(source, head) == "rpd"
+    return profiler_of(file, head) == "rpd"
 
 
 def _stream_number(handle: str) -> int:
@@ -48,7 +48,7 @@ def _stream_number(handle: str) -> int:
         return -1
 
 
-class _File:
+class _RpdTables:
     def __init__(self, database: Database, spill: Spill) -> None:
         self._database = database
         self._spill = spill
@@ -242,13 +242,13 @@ class _File:
         )
 
 
-def read(source: Source, spill: Spill) -> Trace:
+def read(file: InputFile, spill: Spill) -> Trace:
     """Read the file's processes."""
-    with open_database(source) as database:
-        file = _File(database, spill)
-        file.add_calls()
-        file.add_markers()
-        file.add_operations()
-        file.add_counter_values()
-        file.add_readings()
-    return trace_of(source, file.processes.values())
+    with open_database(file) as database:
+        tables = _RpdTables(database, spill)
+        tables.add_calls()
+        tables.add_markers()
+        tables.add_operations()
+        tables.add_counter_values()
+        tables.add_readings()
+    return trace_of(file, tables.processes.values())

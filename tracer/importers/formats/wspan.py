@@ -10,7 +10,7 @@ from wavespan.capture import spool
 from wavespan.capture.archive import Archive
 from wavespan.capture.assembly import Assembly, enter_damage
 from wavespan.capture.reader import CaptureReader
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
@@ -21,29 +21,29 @@ def _in_spool(path: Path) -> bool:
     return path.parent.suffix == spool.SUFFIX
 
 
-def _archive_of(source: Source) -> Path:
-    return source.path.parent.with_suffix(".wspan") if _in_spool(source.path) else source.path
+def _archive_of(file: InputFile) -> Path:
+    return file.path.parent.with_suffix(".wspan") if _in_spool(file.path) else file.path
 
 
-def recognises(source: Source, head: bytes) -> bool:
+def recognises(file: InputFile, head: bytes) -> bool:
     """A file whose start is damaged is known by its name and a later block."""
-    named = source.path.name.endswith((".wspan", ".wspan.gz"))
-    return _in_spool(source.path) or head.startswith(MAGIC) or (named and MAGIC in head)
+    named = file.path.name.endswith((".wspan", ".wspan.gz"))
+    return _in_spool(file.path) or head.startswith(MAGIC) or (named and MAGIC in head)
 
 
-def group(sources: Sequence[Source]) -> list[list[Source]]:
+def group(files: Sequence[InputFile]) -> list[list[InputFile]]:
     """A process's `.wspan` and its spool belong together."""
-    by_archive: dict[Path, list[Source]] = defaultdict(list)
-    for source in sources:
-        by_archive[_archive_of(source)].append(source)
+    by_archive: dict[Path, list[InputFile]] = defaultdict(list)
+    for file in files:
+        by_archive[_archive_of(file)].append(file)
     return list(by_archive.values())
 
 
-def is_converted(source: Source) -> bool:
+def is_converted(file: InputFile) -> bool:
     """Whether `convert` wrote the file, so that its original may lie beside it."""
-    if source.gzipped or _in_spool(source.path):
+    if file.gzipped or _in_spool(file.path):
         return False
-    first = Archive(source.path).first_section()
+    first = Archive(file.path).first_section()
     return first is not None and first.is_converted
 
 
@@ -69,28 +69,28 @@ def _read_file(archive: Archive, spill: Spill, hold_open: bool = False) -> Trace
     return trace
 
 
-def _read_capture(sources: Sequence[Source], spill: Spill) -> Trace:
-    path = _archive_of(sources[0])
+def _read_capture(files: Sequence[InputFile], spill: Spill) -> Trace:
+    path = _archive_of(files[0])
     reader = CaptureReader(path)
     if path.suffix == ".wspan" and reader.spool.exists():
         process = reader.read(spill)
         return Trace([process] if process else [])
-    if _in_spool(sources[0].path) and not path.exists():
+    if _in_spool(files[0].path) and not path.exists():
         return Trace()  # just beginning, or the process died before it had recorded anything
-    if sources[0].gzipped and not _in_spool(sources[0].path):
-        with sources[0].open() as zipped, tempfile.NamedTemporaryFile() as copy:
+    if files[0].gzipped and not _in_spool(files[0].path):
+        with files[0].open() as zipped, tempfile.NamedTemporaryFile() as copy:
             shutil.copyfileobj(zipped, copy)
             copy.flush()
             return _read_file(Archive(Path(copy.name), path), spill, hold_open=True)
     return _read_file(Archive(path), spill)
 
 
-def read_set(sources: Sequence[Source], spill: Spill) -> Trace:
+def read_set(files: Sequence[InputFile], spill: Spill) -> Trace:
     """Each process's catalogue is read now, and its packed events when they are needed."""
     try:
-        return _read_capture(sources, spill)
+        return _read_capture(files, spill)
     except OSError as error:
         raise InputError(
-            f"cannot read {error.filename or sources[0].path}: {error.strerror}. "
+            f"cannot read {error.filename or files[0].path}: {error.strerror}. "
             "Copy the whole capture folder."
         ) from error

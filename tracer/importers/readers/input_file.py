@@ -44,14 +44,14 @@ def _opened(path: Path, gzipped: bool) -> Iterator[BinaryIO]:
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """A file, gzipped or not."""
 
     path: Path
     gzipped: bool
 
     @classmethod
-    def at(cls, path: Path) -> "Source":
+    def at(cls, path: Path) -> "InputFile":
         """Tell by its content whether the file is gzipped."""
         with _opened(path, gzipped=False) as file:
             return cls(path, file.read(2) == b"\x1f\x8b")

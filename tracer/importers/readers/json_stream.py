@@ -9,9 +9,10 @@ import decimal
 import json
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
 
 LONGEST_VALUE = 64 << 20  # characters of one record or string; real ones reach about 1 MB
@@ -61,9 +62,9 @@ def text_of(head: bytes) -> str:
 class JsonStream:
     """A position in a JSON text. A member or element that the caller does not read is skipped."""
 
-    def __init__(self, source: Source, file: BinaryIO) -> None:
-        self._path = source.path
-        self._text = _Text(file)
+    def __init__(self, path: Path, opened: BinaryIO) -> None:
+        self._path = path
+        self._text = _Text(opened)
         self._window = ""
         self._at = 0
         self._passed = 0  # characters before the window
@@ -221,10 +222,10 @@ class JsonStream:
         )
 
 
-def walk(source: Source, visit: Callable[[JsonStream], None]) -> BrokenOffError | None:
+def walk(file: InputFile, visit: Callable[[JsonStream], None]) -> BrokenOffError | None:
     """Have `visit` read the file. If it breaks off, the reason is returned."""
-    with source.open() as file:
-        stream = JsonStream(source, file)
+    with file.open() as opened:
+        stream = JsonStream(file.path, opened)
         try:
             visit(stream)
             stream.expect_end()

@@ -27,7 +27,7 @@ class Holds(enum.Enum):
     FREE_TEXT = enum.auto()  # may hold quotes that are not escaped
 
 
-class Column(NamedTuple):
+class CsvColumn(NamedTuple):
     """A column to read. If the file lacks it, and it is not required, all its cells are blank."""
 
     titles: tuple[str, ...]  # the first that the file has

@@ -25,7 +25,7 @@ def simplified(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     """How a table is written."""
 
     encoding: str
@@ -61,7 +61,7 @@ def _cells(line: str, delimiter: str) -> tuple[str, ...]:
     return tuple(cell.strip() for cell in cells)
 
 
-def find_layout(head: bytes, is_header: Callable[[Collection[str]], object]) -> Layout | None:
+def find_layout(head: bytes, is_header: Callable[[Collection[str]], object]) -> CsvLayout | None:
     """The layout of the first line whose simplified titles `is_header` accepts."""
     encoding = _encoding(head)
     text = head.decode(encoding, "replace").removeprefix("\ufeff")
@@ -76,5 +76,5 @@ def find_layout(head: bytes, is_header: Callable[[Collection[str]], object]) -> 
         if is_header(columns):
             padded = f"{delimiter} " in line or f" {delimiter}" in line
             data = tuple(filter(DIGIT.search, lines[number:]))
-            return Layout(encoding, newline, delimiter, number, titles, columns, padded, data)
+            return CsvLayout(encoding, newline, delimiter, number, titles, columns, padded, data)
     return None

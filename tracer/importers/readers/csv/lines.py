@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from wavespan.importers.readers.csv.layout import DIGIT, Layout
+from wavespan.importers.readers.csv.layout import DIGIT, CsvLayout
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 
@@ -11,7 +11,7 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 class LineSplitter:
     """Knows proper CSV, and rocprofv3's, which puts texts in quotes without escaping theirs."""
 
-    def __init__(self, layout: Layout, needed: int, free_text: int | None) -> None:
+    def __init__(self, layout: CsvLayout, needed: int, free_text: int | None) -> None:
         """`needed` is the least number of cells, and `free_text` the place of such a text."""
         self._delimiter = delimiter = layout.delimiter
         self._width, self._needed, self._free_text = len(layout.titles), needed, free_text

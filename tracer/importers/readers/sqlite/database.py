@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.values import small, text
 from wavespan.schemas.errors import InputError, OutputError
 
@@ -94,9 +94,9 @@ def _journals(path: Path) -> list[Path]:
     return [journal for journal in beside if journal.is_file() and journal.stat().st_size]
 
 
-def _copy(source: Source, target: Path) -> None:
-    with source.open() as file:
-        while data := file.read(_COPY_BYTES):
+def _copy(file: InputFile, target: Path) -> None:
+    with file.open() as opened:
+        while data := opened.read(_COPY_BYTES):
             try:
                 with target.open("ab") as output:
                     output.write(data)
@@ -105,22 +105,22 @@ def _copy(source: Source, target: Path) -> None:
 
 
 @contextlib.contextmanager
-def _located(source: Source) -> Iterator[tuple[Path, bool]]:
+def _located(file: InputFile) -> Iterator[tuple[Path, bool]]:
     """What to open, and whether it has a journal.
 
     SQLite cannot apply a journal without writing, so it gets a copy.
     """
-    path = source.path.resolve()
+    path = file.path.resolve()
     journals = _journals(path)
-    if not source.gzipped and not journals:
+    if not file.gzipped and not journals:
         yield path, False
         return
     folder = Path(tempfile.mkdtemp(prefix="wavespan-"))
     try:
-        _copy(source, folder / "input")
+        _copy(file, folder / "input")
         for journal in journals:
             suffix = journal.name.removeprefix(path.name)
-            _copy(Source(journal, gzipped=False), folder / f"input{suffix}")
+            _copy(InputFile(journal, gzipped=False), folder / f"input{suffix}")
         yield folder / "input", bool(journals)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -134,11 +134,11 @@ def _connect(path: Path, writable: bool) -> sqlite3.Connection:
 
 
 @contextlib.contextmanager
-def open_database(source: Source) -> Iterator[Database]:
+def open_database(file: InputFile) -> Iterator[Database]:
     """The database, with SQLite's errors turned into ours."""
     try:
         with (
-            _located(source) as (path, journalled),
+            _located(file) as (path, journalled),
             contextlib.closing(_connect(path, journalled)) as link,
         ):
             link.execute("PRAGMA trusted_schema = OFF")
@@ -148,6 +148,6 @@ def open_database(source: Source) -> Iterator[Database]:
         if "disk is full" in str(error):
             raise no_room(error) from error
         raise InputError(
-            f"{source.path}: the database is cut or damaged ({error}). "
+            f"{file.path}: the database is cut or damaged ({error}). "
             "Copy it again, or salvage it with the `.recover` command of `sqlite3`."
         ) from error

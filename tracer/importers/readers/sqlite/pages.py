@@ -24,7 +24,7 @@ class StoredColumn(NamedTuple):
     key: "StoredColumn | None"  # holds the row's id; None in the table that is scanned
 
 
-class Pages:
+class PageReader:
     """Reads one table's columns, and those that it refers to by id."""
 
     def __init__(self, database: Database, table: str, columns: Iterable[StoredColumn]) -> None:

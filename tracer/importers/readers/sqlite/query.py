@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wavespan.importers.readers.sqlite.database import Database, quoted
-from wavespan.importers.readers.sqlite.pages import NULL, Pages, StoredColumn
+from wavespan.importers.readers.sqlite.pages import NULL, PageReader, StoredColumn
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.streams.ordering import BATCH_ROWS
 
@@ -16,7 +16,7 @@ _LAST_ROWID = (1 << 63) - 1
 Columns = dict[str, Array]
 
 
-class Table:
+class TableAlias:
     """A table in a query. Indexing it gives SQL for a column, which is NULL if there is none."""
 
     def __init__(self, alias: str, columns: list[str]) -> None:
@@ -45,20 +45,20 @@ class Query:
         self._joins: list[str] = []
         self._conditions: list[str] = []
         self._stored: dict[str, tuple[StoredColumn, int]] = {}  # by SQL, with the value for NULL
-        self.table = Table("t", database.columns(table))
+        self.table = TableAlias("t", database.columns(table))
         self._locate(table, self.table, None)
 
-    def _locate(self, name: str, table: Table, key: StoredColumn | None) -> None:
+    def _locate(self, name: str, table: TableAlias, key: StoredColumn | None) -> None:
         for column in self._database.columns(name):
             self._stored[table[column]] = StoredColumn(name, column, key), 0
             self._stored[or_none(table[column])] = StoredColumn(name, column, key), -1
 
-    def join(self, table: str, key: str, column: str = "id") -> Table:
+    def join(self, table: str, key: str, column: str = "id") -> TableAlias:
         """The row of `table` whose `column` equals the SQL `key`."""
         alias = f"j{len(self._joins)}"
-        joined = Table(alias, [] if key == MISSING else self._database.columns(table))
+        joined = TableAlias(alias, [] if key == MISSING else self._database.columns(table))
         if column not in joined:
-            return Table(alias, [])
+            return TableAlias(alias, [])
         # Without `+`, a key of another declared type rules out any index: hours, for a big table.
         self._joins.append(f"LEFT JOIN {quoted(table)} {alias} ON {joined[column]} = +{key}")
         if column == "id" and key in self._stored:
@@ -94,7 +94,7 @@ class Query:
         ranges = list(self._ranges())
         stored = {name: self._stored[sql] for name, sql in integers.items() if sql in self._stored}
         direct = len(ranges) > 1 and not self._conditions
-        pages = Pages(self._database, self._name, (column for column, _ in stored.values()))
+        pages = PageReader(self._database, self._name, (column for column, _ in stored.values()))
         for first, last in ranges:
             found = pages.read(first, last, BATCH_ROWS) if direct else {}
             batch = {

@@ -1,26 +1,26 @@
 """The agent table."""
 
 from wavespan.importers.amd.vocabulary import pci_address
-from wavespan.importers.formats.rocprof.csv.kinds import File
+from wavespan.importers.formats.rocprof.csv.headers import CsvFile
 from wavespan.importers.formats.rocprof.csv.process import CsvSet
-from wavespan.importers.readers.csv.cells import Column, Holds
+from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 from wavespan.schemas.records.identity import Agent, Device
 
 _COLUMNS = {
-    "node": Column(("Node_Id",), Holds.ID, 31),
-    "logical": Column(("Logical_Node_Id", "Node_Id"), Holds.ID, 31),
-    "type": Column(("Agent_Type",), Holds.TEXT),
-    "name": Column(("Name",), Holds.TEXT),
-    "product": Column(("Product_Name",), Holds.TEXT),
-    "domain": Column(("Domain",), Holds.SIZE, 32),
-    "location": Column(("Location_Id",), Holds.SIZE, 32),
-    "driver_id": Column(("Gpu_Id",), Holds.SIZE, 32),
-    "compute_units": Column(("Cu_Count",), Holds.SIZE, 32),
-    "wave_size": Column(("Wave_Front_Size",), Holds.SIZE, 32),
+    "node": CsvColumn(("Node_Id",), Holds.ID, 31),
+    "logical": CsvColumn(("Logical_Node_Id", "Node_Id"), Holds.ID, 31),
+    "type": CsvColumn(("Agent_Type",), Holds.TEXT),
+    "name": CsvColumn(("Name",), Holds.TEXT),
+    "product": CsvColumn(("Product_Name",), Holds.TEXT),
+    "domain": CsvColumn(("Domain",), Holds.SIZE, 32),
+    "location": CsvColumn(("Location_Id",), Holds.SIZE, 32),
+    "driver_id": CsvColumn(("Gpu_Id",), Holds.SIZE, 32),
+    "compute_units": CsvColumn(("Cu_Count",), Holds.SIZE, 32),
+    "wave_size": CsvColumn(("Wave_Front_Size",), Holds.SIZE, 32),
 }
 
 
-def read_agents(file: File, into: CsvSet) -> None:
+def read_agents(file: CsvFile, into: CsvSet) -> None:
     """List the agents, for the processes that the other tables bring."""
     for rows in into.rows(file, _COLUMNS):
         for cells, _ in rows.split("guid", *_COLUMNS):

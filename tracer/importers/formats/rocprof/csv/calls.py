@@ -2,9 +2,9 @@
 
 from wavespan.importers.amd.vocabulary import api_of, is_collective, is_marker, kfd_event_of
 from wavespan.importers.formats.rocprof.csv.columns import CORRELATION, THREAD, TIMES
-from wavespan.importers.formats.rocprof.csv.kinds import File
+from wavespan.importers.formats.rocprof.csv.headers import CsvFile
 from wavespan.importers.formats.rocprof.csv.process import CsvProcess, CsvSet
-from wavespan.importers.readers.csv.cells import Column, Holds
+from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 from wavespan.importers.readers.csv.rows import Rows
 from wavespan.schemas.records.driver import KfdEvent
 from wavespan.schemas.records.host import Call, Collective, Marker
@@ -12,8 +12,8 @@ from wavespan.schemas.records.host import Call, Collective, Marker
 _FIELDS = {**TIMES, **THREAD, **CORRELATION}
 _COLUMNS = {
     **_FIELDS,
-    "domain": Column(("Domain",), Holds.TEXT, required=True),
-    "function": Column(("Function",), Holds.FREE_TEXT, required=True),
+    "domain": CsvColumn(("Domain",), Holds.TEXT, required=True),
+    "function": CsvColumn(("Function",), Holds.FREE_TEXT, required=True),
 }
 
 
@@ -27,7 +27,7 @@ def _add_calls(process: CsvProcess, domain: str, rows: Rows) -> None:
         process.add(Collective, collectives.count, **collectives.pick(*_FIELDS, "name"))
 
 
-def read_calls(file: File, into: CsvSet) -> None:
+def read_calls(file: CsvFile, into: CsvSet) -> None:
     """Read a table with any mix of domains."""
     for process, mixed in into.owned(file, _COLUMNS):
         for (domain,), rows in mixed.split("domain"):

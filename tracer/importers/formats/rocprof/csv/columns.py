@@ -1,36 +1,36 @@
 """Columns that several tables have, under the titles of every version."""
 
-from wavespan.importers.readers.csv.cells import Column, Holds
+from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 
 OWNER = {
-    "guid": Column(("Guid",), Holds.TEXT),
-    "pid": Column(("Process_Id", "PID"), Holds.ID, 32),
+    "guid": CsvColumn(("Guid",), Holds.TEXT),
+    "pid": CsvColumn(("Process_Id", "PID"), Holds.ID, 32),
 }
 _START = ("Start_Timestamp", "BeginNs")
 _END = ("End_Timestamp", "EndNs", "Stop_Timestamp")
 TIMES = {
-    "start": Column(_START, Holds.TIME, required=True),
-    "end": Column(_END, Holds.TIME, required=True),
+    "start": CsvColumn(_START, Holds.TIME, required=True),
+    "end": CsvColumn(_END, Holds.TIME, required=True),
 }
-OPTIONAL_TIMES = {"start": Column(_START, Holds.TIME), "end": Column(_END, Holds.TIME)}
-CORRELATION = {"correlation": Column(("Correlation_Id",), Holds.ID)}
-THREAD = {"thread": Column(("Thread_Id", "TID"), Holds.ID, 32)}
-STREAM = {"stream": Column(("Stream_Id",), Holds.ID)}
-AGENT = {"agent": Column(("Agent_Id", "GPU_ID"), Holds.TEXT)}
-QUEUE = {"queue": Column(("Queue_Id",), Holds.ID)}
-OPERATION = {"operation": Column(("Operation",), Holds.TEXT, required=True)}
+OPTIONAL_TIMES = {"start": CsvColumn(_START, Holds.TIME), "end": CsvColumn(_END, Holds.TIME)}
+CORRELATION = {"correlation": CsvColumn(("Correlation_Id",), Holds.ID)}
+THREAD = {"thread": CsvColumn(("Thread_Id", "TID"), Holds.ID, 32)}
+STREAM = {"stream": CsvColumn(("Stream_Id",), Holds.ID)}
+AGENT = {"agent": CsvColumn(("Agent_Id", "GPU_ID"), Holds.TEXT)}
+QUEUE = {"queue": CsvColumn(("Queue_Id",), Holds.ID)}
+OPERATION = {"operation": CsvColumn(("Operation",), Holds.TEXT, required=True)}
 
 SHAPE = {  # where a table has only the product of the three sizes, that stands for x
-    "grid_x": Column(("Grid_Size_X", "Grid_Size", "GRD"), Holds.SIZE, 32),
-    "grid_y": Column(("Grid_Size_Y",), Holds.SIZE, 32),
-    "grid_z": Column(("Grid_Size_Z",), Holds.SIZE, 32),
-    "workgroup_x": Column(("Workgroup_Size_X", "Workgroup_Size", "WGR"), Holds.SIZE, 16),
-    "workgroup_y": Column(("Workgroup_Size_Y",), Holds.SIZE, 16),
-    "workgroup_z": Column(("Workgroup_Size_Z",), Holds.SIZE, 16),
-    "lds": Column(
+    "grid_x": CsvColumn(("Grid_Size_X", "Grid_Size", "GRD"), Holds.SIZE, 32),
+    "grid_y": CsvColumn(("Grid_Size_Y",), Holds.SIZE, 32),
+    "grid_z": CsvColumn(("Grid_Size_Z",), Holds.SIZE, 32),
+    "workgroup_x": CsvColumn(("Workgroup_Size_X", "Workgroup_Size", "WGR"), Holds.SIZE, 16),
+    "workgroup_y": CsvColumn(("Workgroup_Size_Y",), Holds.SIZE, 16),
+    "workgroup_z": CsvColumn(("Workgroup_Size_Z",), Holds.SIZE, 16),
+    "lds": CsvColumn(
         ("LDS_Block_Size", "Group_Segment_Size", "LDS_Per_Workgroup", "LDS"), Holds.SIZE, 32
     ),
-    "scratch": Column(
+    "scratch": CsvColumn(
         ("Scratch_Size", "Private_Segment_Size", "Scratch_Per_Workitem", "SCR"), Holds.SIZE, 32
     ),
 }
@@ -42,9 +42,9 @@ DISPATCH = {
     **AGENT,
     **QUEUE,
     **SHAPE,
-    "id": Column(("Dispatch_Id",), Holds.ID),
-    "kernel": Column(("Kernel_Name",), Holds.FREE_TEXT, required=True),
-    "vgprs": Column(("VGPR_Count", "Arch_VGPR", "VGPR"), Holds.SIZE, 32),
-    "agprs": Column(("Accum_VGPR_Count", "Accum_VGPR"), Holds.SIZE, 32),
-    "sgprs": Column(("SGPR_Count", "SGPR"), Holds.SIZE, 32),
+    "id": CsvColumn(("Dispatch_Id",), Holds.ID),
+    "kernel": CsvColumn(("Kernel_Name",), Holds.FREE_TEXT, required=True),
+    "vgprs": CsvColumn(("VGPR_Count", "Arch_VGPR", "VGPR"), Holds.SIZE, 32),
+    "agprs": CsvColumn(("Accum_VGPR_Count", "Accum_VGPR"), Holds.SIZE, 32),
+    "sgprs": CsvColumn(("SGPR_Count", "SGPR"), Holds.SIZE, 32),
 }

@@ -12,9 +12,9 @@ from wavespan.importers.formats.rocprof.csv.dispatches import (
     dispatch_columns,
     resolved,
 )
-from wavespan.importers.formats.rocprof.csv.kinds import File, Kind
+from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType
 from wavespan.importers.formats.rocprof.csv.process import CsvProcess, CsvSet
-from wavespan.importers.readers.csv.cells import Column, Holds
+from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 from wavespan.importers.readers.csv.rows import Rows
 from wavespan.schemas.arrow import Array, column, with_column
 from wavespan.schemas.records.gpu import CounterValue, Dispatch
@@ -23,9 +23,9 @@ from wavespan.schemas.streams.rewrite import rewritten
 from wavespan.schemas.trace import ProcessTrace
 
 _COLUMNS = {
-    "id": Column(("Dispatch_Id", "Correlation_Id"), Holds.ID, required=True),
-    "counter": Column(("Counter_Name",), Holds.TEXT, required=True),
-    "value": Column(("Counter_Value",), Holds.REAL, required=True),
+    "id": CsvColumn(("Dispatch_Id", "Correlation_Id"), Holds.ID, required=True),
+    "counter": CsvColumn(("Counter_Name",), Holds.TEXT, required=True),
+    "value": CsvColumn(("Counter_Value",), Holds.REAL, required=True),
 }
 _STORED = "dispatch."  # keeps `start` and `end` clear of the keyed table's own names
 
@@ -45,8 +45,8 @@ def add_counter_values(process: CsvProcess, rows: Rows, **fields: Array | int) -
     process.add(CounterValue, kept.count, **kept.arrays)
 
 
-def _kernel_trace(of: CsvSet) -> File | None:
-    return next((f for f in of.files if f.kind is Kind.KERNELS and f.layout.first_lines), None)
+def _kernel_trace(of: CsvSet) -> CsvFile | None:
+    return next((f for f in of.files if f.type is TableType.KERNELS and f.layout.first_lines), None)
 
 
 def _join_key(of: CsvSet) -> str:
@@ -55,7 +55,7 @@ def _join_key(of: CsvSet) -> str:
     return "correlation" if kernels and "dispatchid" not in kernels.layout.columns else "id"
 
 
-def read_counters(file: File, into: CsvSet) -> None:
+def read_counters(file: CsvFile, into: CsvSet) -> None:
     """Read the values, and the dispatches too unless the set has a kernel trace."""
     places: dict[CsvProcess, int] = {}
 

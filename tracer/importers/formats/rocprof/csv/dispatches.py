@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from wavespan.importers.formats.rocprof.csv.columns import DISPATCH, SHAPE, TIMES
-from wavespan.importers.formats.rocprof.csv.kinds import File
+from wavespan.importers.formats.rocprof.csv.headers import CsvFile
 from wavespan.importers.formats.rocprof.csv.process import CsvProcess, CsvSet
-from wavespan.importers.readers.csv.cells import BLANK_TIME, Column
+from wavespan.importers.readers.csv.cells import BLANK_TIME, CsvColumn
 from wavespan.importers.readers.csv.rows import Rows
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.records.gpu import Dispatch, Untimed
@@ -25,13 +25,13 @@ DISPATCH_FIELDS = (
 )
 
 
-def dispatch_columns(file: File) -> Mapping[str, Column]:
+def dispatch_columns(file: CsvFile) -> Mapping[str, CsvColumn]:
     """A table may have no times, but not one without the other."""
     timed = {"starttimestamp", "endtimestamp", "beginns", "endns"} & file.layout.columns.keys()
     return {**DISPATCH, **TIMES} if timed else DISPATCH
 
 
-def resolved(file: File, process: CsvProcess, rows: Rows) -> Rows:
+def resolved(file: CsvFile, process: CsvProcess, rows: Rows) -> Rows:
     """The rows with our ids for their queue, kernel and stream."""
     rows = process.possible(rows, queue=rows.map(process.queue, "agent", "queue"))
     own = {
@@ -58,7 +58,7 @@ def add_dispatches(process: CsvProcess, rows: Rows, untimed: Array, *more: str) 
         process.add(Untimed, others.count, **others.pick(*DISPATCH_FIELDS) | {"start": 0, "end": 0})
 
 
-def read_kernels(file: File, into: CsvSet) -> None:
+def read_kernels(file: CsvFile, into: CsvSet) -> None:
     """Read a kernel trace."""
     for process, given in into.owned(file, dispatch_columns(file)):
         rows = resolved(file, process, given)

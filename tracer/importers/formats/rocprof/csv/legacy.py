@@ -19,15 +19,15 @@ from wavespan.importers.formats.rocprof.csv.dispatches import (
     dispatch_columns,
     resolved,
 )
-from wavespan.importers.formats.rocprof.csv.kinds import File, Kind
+from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType
 from wavespan.importers.formats.rocprof.csv.process import CsvSet
-from wavespan.importers.readers.csv.cells import Column, Holds, real
-from wavespan.importers.readers.csv.layout import Layout, simplified
+from wavespan.importers.readers.csv.cells import CsvColumn, Holds, real
+from wavespan.importers.readers.csv.layout import CsvLayout, simplified
 from wavespan.schemas.records.gpu import Copy, Dispatch
 
 _COLUMNS = {
-    "id": Column(("Dispatch_ID", "Index"), Holds.ID, 63),
-    "launch": Column(("DispatchNs",), Holds.TIME),
+    "id": CsvColumn(("Dispatch_ID", "Index"), Holds.ID, 63),
+    "launch": CsvColumn(("DispatchNs",), Holds.TIME),
 }
 _NOT_COUNTERS = {
     *(
@@ -41,7 +41,7 @@ _NOT_COUNTERS = {
 _COUNTER_TITLE = re.compile(r"[A-Za-z][\w\[\]. ]*")
 
 
-def _counter_titles(layout: Layout) -> list[str]:
+def _counter_titles(layout: CsvLayout) -> list[str]:
     """Counters have no fixed names: any other column with numbers in it is one."""
 
     def numeric(cell: str) -> bool:
@@ -65,10 +65,10 @@ def _counter_name(title: str) -> str:
     return "_".join(words).upper() if edited else title
 
 
-def read_dispatches(file: File, into: CsvSet) -> None:
+def read_dispatches(file: CsvFile, into: CsvSet) -> None:
     """Read the main table."""
     counters = {f"counter.{title}": title for title in _counter_titles(file.layout)}
-    columns = {name: Column((title,), Holds.REAL) for name, title in counters.items()}
+    columns = {name: CsvColumn((title,), Holds.REAL) for name, title in counters.items()}
     numbered = {"dispatchid", "index"} & file.layout.columns.keys()
     for process, given in into.owned(file, {**dispatch_columns(file), **_COLUMNS, **columns}):
         rows = resolved(file, process, given)
@@ -84,11 +84,11 @@ def read_dispatches(file: File, into: CsvSet) -> None:
             add_counter_values(process, rows, name=counter, value=rows[name], **common)
 
 
-def read_operations(file: File, into: CsvSet) -> None:
+def read_operations(file: CsvFile, into: CsvSet) -> None:
     """Read v2's copies and kernels as HIP and HSA saw them. They name no GPU or queue."""
     columns = {**TIMES, **CORRELATION, **OPERATION}
     columns["kernel"] = DISPATCH["kernel"]._replace(required=False)
-    dispatches_known = any(other.kind is Kind.LEGACY_DISPATCHES for other in into.files)
+    dispatches_known = any(other.type is TableType.LEGACY_DISPATCHES for other in into.files)
     for process, mixed in into.owned(file, columns):
         for (operation,), rows in mixed.split("operation"):
             fields = rows.pick(*TIMES, *CORRELATION)

@@ -15,27 +15,32 @@ from wavespan.importers.formats.rocprof.csv.columns import (
     TIMES,
 )
 from wavespan.importers.formats.rocprof.csv.dispatches import agents_of
-from wavespan.importers.formats.rocprof.csv.kinds import File, Kind
+from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType
 from wavespan.importers.formats.rocprof.csv.process import CsvProcess, CsvSet
-from wavespan.importers.readers.csv.cells import Column, Holds
+from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 from wavespan.schemas.records.gpu import Copy, Direction
 from wavespan.schemas.records.identity import Device
 from wavespan.schemas.records.memory import Allocation, MemoryOperation, Scratch
 
-_BYTES = {"bytes": Column(("Allocation_Size", "Bytes"), Holds.SIZE)}
+_BYTES = {"bytes": CsvColumn(("Allocation_Size", "Bytes"), Holds.SIZE)}
 _COPY_FIELDS = {**TIMES, **CORRELATION, **THREAD, **_BYTES}
 _COPY_COLUMNS = {
     **_COPY_FIELDS,
     **STREAM,
-    "direction": Column(("Direction",), Holds.TEXT),
-    "source": Column(("Source_Agent_Id",), Holds.TEXT),
-    "destination": Column(("Destination_Agent_Id",), Holds.TEXT),
+    "direction": CsvColumn(("Direction",), Holds.TEXT),
+    "source": CsvColumn(("Source_Agent_Id",), Holds.TEXT),
+    "destination": CsvColumn(("Destination_Agent_Id",), Holds.TEXT),
 }
 _ALLOCATION_FIELDS = {
     **_COPY_FIELDS,
-    "address": Column(("Address", "Starting_Address"), Holds.ID),
+    "address": CsvColumn(("Address", "Starting_Address"), Holds.ID),
 }
-_SCRATCH_FIELDS = {**TIMES, **THREAD, **_BYTES, "flags": Column(("Alloc_Flags",), Holds.SIZE, 32)}
+_SCRATCH_FIELDS = {
+    **TIMES,
+    **THREAD,
+    **_BYTES,
+    "flags": CsvColumn(("Alloc_Flags",), Holds.SIZE, 32),
+}
 _DEVICES = {"HOST": Device.CPU, "DEVICE": Device.GPU}
 
 
@@ -43,7 +48,7 @@ def _copy_agent(process: CsvProcess, side: int, direction: str, label: str) -> i
     return process.agent(label, _DEVICES.get(direction_of(direction).name.split("_")[side]))
 
 
-def read_copies(file: File, into: CsvSet) -> None:
+def read_copies(file: CsvFile, into: CsvSet) -> None:
     """Read a memory copy trace. rocprofv3 writes no sizes."""
     for process, given in into.owned(file, _COPY_COLUMNS):
         rows = process.possible(
@@ -70,9 +75,9 @@ def _allocation_agent(process: CsvProcess, operation: str, label: str) -> int:
     return 0 if freeing or not label.strip('" ') else process.agent(label, None)
 
 
-def read_allocations(file: File, into: CsvSet) -> None:
+def read_allocations(file: CsvFile, into: CsvSet) -> None:
     """Read a memory allocation trace."""
-    scratch_known = any(other.kind is Kind.SCRATCH for other in into.files)
+    scratch_known = any(other.type is TableType.SCRATCH for other in into.files)
     for process, mixed in into.owned(file, {**_ALLOCATION_FIELDS, **OPERATION, **AGENT}):
         # `rocpd convert` lists scratch memory here too.
         scratch = mixed.map(lambda name: "SCRATCH" in name.upper(), "operation") != 0
@@ -84,7 +89,7 @@ def read_allocations(file: File, into: CsvSet) -> None:
         process.add(Allocation, rows.count, **fields, operation=operations)
 
 
-def read_scratch(file: File, into: CsvSet) -> None:
+def read_scratch(file: CsvFile, into: CsvSet) -> None:
     """Read a scratch memory trace."""
     for process, given in into.owned(file, {**_SCRATCH_FIELDS, **OPERATION, **AGENT, **QUEUE}):
         rows = process.possible(given, queue=given.map(process.queue, "agent", "queue"))

@@ -8,10 +8,10 @@ import numpy as np
 
 from wavespan.importers.amd.kernel_names import kernel_named, without_kd
 from wavespan.importers.formats.rocprof.csv.columns import OWNER
-from wavespan.importers.formats.rocprof.csv.kinds import File
-from wavespan.importers.readers.csv.cells import Column
+from wavespan.importers.formats.rocprof.csv.headers import CsvFile
+from wavespan.importers.readers.csv.cells import CsvColumn
+from wavespan.importers.readers.csv.reader import CsvReader
 from wavespan.importers.readers.csv.rows import Rows
-from wavespan.importers.readers.csv.table import Table
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.fields import Record
@@ -81,7 +81,7 @@ class CsvProcess(ProcessBuilder):
         key = name, registers
         return self.id_of(Kernel, key) or self.intern(key, kernel_named(name, *registers))
 
-    def streams(self, file: File, rows: Rows) -> Array | int:
+    def streams(self, file: CsvFile, rows: Rows) -> Array | int:
         """The rows' streams. Number 0 is a stream too, so a table without the column has none."""
         return rows.map(self.stream, "stream") if "streamid" in file.layout.columns else 0
 
@@ -102,7 +102,7 @@ class CsvProcess(ProcessBuilder):
 class CsvSet:
     """Hands each row to its process."""
 
-    def __init__(self, files: Sequence[File], template: Process, spill: Spill) -> None:
+    def __init__(self, files: Sequence[CsvFile], template: Process, spill: Spill) -> None:
         self.files, self.spill = files, spill
         self.trace = Trace()  # for notes and losses that belong to no process
         self.agents: dict[str, dict[int, Agent]] = {}  # by guid, and then by logical node
@@ -122,13 +122,15 @@ class CsvSet:
             catalogue.process = dataclasses.replace(catalogue.process, pid=pid)
         return self.processes[key]
 
-    def rows(self, file: File, columns: Mapping[str, Column]) -> Iterator[Rows]:
+    def rows(self, file: CsvFile, columns: Mapping[str, CsvColumn]) -> Iterator[Rows]:
         """Stream a file's rows, with the columns that name their process."""
-        table = Table(file, file.layout, {**OWNER, **columns})
+        table = CsvReader(file, file.layout, {**OWNER, **columns})
         yield from table
         self.trace.extend(Trace([], table.notes, table.losses))
 
-    def owned(self, file: File, columns: Mapping[str, Column]) -> Iterator[tuple[CsvProcess, Rows]]:
+    def owned(
+        self, file: CsvFile, columns: Mapping[str, CsvColumn]
+    ) -> Iterator[tuple[CsvProcess, Rows]]:
         """Stream a file's rows, process by process."""
         for rows in self.rows(file, columns):
             for owner, own in rows.split(*OWNER):

@@ -3,25 +3,25 @@
 from functools import partial
 
 from wavespan.importers.amd.vocabulary import frames_of, instruction_type_of, stall_reason_of
-from wavespan.importers.formats.rocprof.csv.kinds import File
+from wavespan.importers.formats.rocprof.csv.headers import CsvFile
 from wavespan.importers.formats.rocprof.csv.process import CsvProcess, CsvSet
-from wavespan.importers.readers.csv.cells import Column, Holds
+from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 from wavespan.schemas.records.identity import Location
 from wavespan.schemas.records.sampling import PcSample, SamplingMethod
 
 _FIELDS = {
-    "start": Column(("Sample_Timestamp",), Holds.TIME),
-    "dispatch": Column(("Dispatch_Id",), Holds.ID),
-    "exec_mask": Column(("Exec_Mask",), Holds.SIZE),
-    "issued": Column(("Wave_Issued_Instruction",), Holds.SIZE, 1),
-    "active_waves": Column(("Wave_Count",), Holds.SIZE, 8),
+    "start": CsvColumn(("Sample_Timestamp",), Holds.TIME),
+    "dispatch": CsvColumn(("Dispatch_Id",), Holds.ID),
+    "exec_mask": CsvColumn(("Exec_Mask",), Holds.SIZE),
+    "issued": CsvColumn(("Wave_Issued_Instruction",), Holds.SIZE, 1),
+    "active_waves": CsvColumn(("Wave_Count",), Holds.SIZE, 8),
 }
 _COLUMNS = {
     **_FIELDS,
-    "instruction": Column(("Instruction",), Holds.TEXT),
-    "comment": Column(("Instruction_Comment",), Holds.TEXT),
-    "type": Column(("Instruction_Type",), Holds.TEXT),
-    "stall": Column(("Stall_Reason",), Holds.TEXT),
+    "instruction": CsvColumn(("Instruction",), Holds.TEXT),
+    "comment": CsvColumn(("Instruction_Comment",), Holds.TEXT),
+    "type": CsvColumn(("Instruction_Type",), Holds.TEXT),
+    "stall": CsvColumn(("Stall_Reason",), Holds.TEXT),
 }
 
 
@@ -31,7 +31,7 @@ def _location(process: CsvProcess, instruction: str, comment: str) -> int:
     return known or process.intern(key, Location(instruction=key[0], frames=key[1]))
 
 
-def read_samples(file: File, into: CsvSet) -> None:
+def read_samples(file: CsvFile, into: CsvSet) -> None:
     """Read samples. They have no address, so like instructions on one line are one location."""
     stochastic = "stallreason" in file.layout.columns
     for process, rows in into.owned(file, _COLUMNS):

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from wavespan.importers.formats.rocprof.csv.kinds import File, Kind, identify
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType, identify
+from wavespan.importers.readers.input_file import InputFile
 
-_KIND_IN_NAME = re.compile(
+_TYPE_IN_NAME = re.compile(
     r"(.*?)[-_. ]?(?:agent_info|counter_collection|pc_sampling_(?:host_trap|stochastic)"
     r"|(?:kernel|memory_copy|memory_allocation|scratch_memory|regions|hcc_ops|async_copy"
     r"|(?:hip|hsa|marker|rccl|rocdecode|rocjpeg|rocshmem|hipfile|ompt)(?:_api)?)_trace"
@@ -17,24 +17,24 @@ _KIND_IN_NAME = re.compile(
 
 
 def set_name(path: Path) -> str | None:
-    """What is left of a profiler's file name without the kind; None if it was renamed."""
+    """What is left of a profiler's file name without the table's type; None if it was renamed."""
     stem = re.sub(r"(\.(csv|tsv|txt))?(\.gz)?$", "", path.name, flags=re.IGNORECASE)
-    match = _KIND_IN_NAME.fullmatch(stem)
+    match = _TYPE_IN_NAME.fullmatch(stem)
     return "_".join(filter(None, match.groups())) if match else None
 
 
-def _role(file: File) -> tuple[Kind, str]:
+def _role(file: CsvFile) -> tuple[TableType, str]:
     """A set has one file for each. Calls have a file per library."""
-    by_domain = file.kind is Kind.CALLS and "domain" in file.layout.columns
+    by_domain = file.type is TableType.CALLS and "domain" in file.layout.columns
     domain = next(file.layout.first_cells("domain"), "") if by_domain else ""
-    kind = Kind.KERNELS if file.kind is Kind.LEGACY_DISPATCHES else file.kind
-    return kind, domain.partition("_")[0]
+    table = TableType.KERNELS if file.type is TableType.LEGACY_DISPATCHES else file.type
+    return table, domain.partition("_")[0]
 
 
-def group(sources: Sequence[Source]) -> list[list[File]]:
+def group(files: Sequence[InputFile]) -> list[list[CsvFile]]:
     """The sets. Renamed files join the only set there is, if each has a role of its own in it."""
-    named: dict[str | None, list[File]] = {}
-    for file in filter(None, map(identify, sources)):
+    named: dict[str | None, list[CsvFile]] = {}
+    for file in filter(None, map(identify, files)):
         named.setdefault(set_name(file.path), []).append(file)
     renamed, sets = named.pop(None, []), list(named.values())
     together = [*(file for files in sets for file in files), *renamed]
@@ -45,12 +45,12 @@ def group(sources: Sequence[Source]) -> list[list[File]]:
     return [files for files in sets if files]
 
 
-def agents_beside(given: Path) -> File | None:
+def agents_beside(given: Path) -> CsvFile | None:
     """The agent table of the file's set, for when the user names only some of its files."""
     name = set_name(given)
     stem = f"{name}_agent_info.csv" if name else "agent_info.csv"
     for path in (given.with_name(stem), given.with_name(f"{stem}.gz")):
         if name is not None and path.is_file():
-            file = identify(Source.at(path))
-            return file if file and file.kind is Kind.AGENTS else None
+            file = identify(InputFile.at(path))
+            return file if file and file.type is TableType.AGENTS else None
     return None

@@ -1,36 +1,36 @@
 """rocpd, the SQLite output of rocprofv3: schema 3.x and 4.x, of one process or merged."""
 
-from wavespan.importers.amd.databases import family_of
+from wavespan.importers.amd.databases import profiler_of
 from wavespan.importers.builder import trace_of
 from wavespan.importers.formats.rocprof.rocpd import gpu, host, sampling
-from wavespan.importers.formats.rocprof.rocpd.recording import recordings_in
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.formats.rocprof.rocpd.tables import processes_in
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.sqlite.database import open_database
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 
-def recognises(source: Source, head: bytes) -> bool:
+def recognises(file: InputFile, head: bytes) -> bool:
     """By its tables."""
-    return family_of(source, head) == "rocpd"
+    return profiler_of(file, head) == "rocpd"
 
 
-def read(source: Source, spill: Spill) -> Trace:
+def read(file: InputFile, spill: Spill) -> Trace:
     """Read the database's processes."""
     processes = []
-    with open_database(source) as database:
-        for recording in recordings_in(database, spill):
-            if not recording.has_times():
+    with open_database(file) as database:
+        for tables in processes_in(database, spill):
+            if not tables.has_times():
                 raise InputError(
-                    f"{source.path}: rocpd schema {recording.version} keeps its times where this "
+                    f"{file.path}: rocpd schema {tables.version} keeps its times where this "
                     "wavespan does not look. Upgrade wavespan, or use `rocpd convert -f csv`."
                 )
-            gpu.add_dispatches(recording)
-            gpu.add_counter_values(recording)
-            gpu.add_copies(recording)
-            gpu.add_memory_events(recording)
-            host.add_host_events(recording)
-            sampling.add_samples(recording)
-            processes.append(recording.process)
-    return trace_of(source, processes)
+            gpu.add_dispatches(tables)
+            gpu.add_counter_values(tables)
+            gpu.add_copies(tables)
+            gpu.add_memory_events(tables)
+            host.add_host_events(tables)
+            sampling.add_samples(tables)
+            processes.append(tables.process)
+    return trace_of(file, processes)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from wavespan.importers.amd.vocabulary import direction_of
-from wavespan.importers.formats.rocprof.rocpd.recording import Events, Recording
+from wavespan.importers.formats.rocprof.rocpd.tables import EventQuery, ProcessTables
 from wavespan.importers.readers.sqlite.query import Columns, Query, or_none, picked, translated
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.memory import Allocation, MemoryOperation, Scratch
@@ -18,7 +18,7 @@ _SHAPE = {
 }
 
 
-def dispatch_identity(events: Events) -> dict[str, str]:
+def dispatch_identity(events: EventQuery) -> dict[str, str]:
     """SQL for what `identify_dispatches` needs."""
     return {
         "id": events.table["dispatch_id"],
@@ -28,34 +28,34 @@ def dispatch_identity(events: Events) -> dict[str, str]:
     }
 
 
-def identify_dispatches(recording: Recording, batch: Columns) -> None:
+def identify_dispatches(tables: ProcessTables, batch: Columns) -> None:
     """Replace the database's kernel and queue ids with ours."""
-    batch["kernel"] = translated(recording.process.symbol, batch["kernel"])
-    batch["queue"] = translated(recording.process.queue, batch["agent"], batch["queue"])
+    batch["kernel"] = translated(tables.process.symbol, batch["kernel"])
+    batch["queue"] = translated(tables.process.queue, batch["agent"], batch["queue"])
 
 
-def add_dispatches(recording: Recording) -> None:
+def add_dispatches(tables: ProcessTables) -> None:
     """Those of a counter run may have no times."""
-    events = Events(recording, "kernel_dispatch")
+    events = EventQuery(tables, "kernel_dispatch")
     wanted = events.span() | dispatch_identity(events)
     wanted["stream"] = or_none(events.place("stream_id"))
     wanted |= {ours: events.table[theirs] for ours, theirs in _SHAPE.items()}
     for batch in events.columns(wanted):
-        identify_dispatches(recording, batch)
-        batch["thread"] = translated(recording.thread, batch["thread"])
-        batch["stream"] = translated(recording.stream, batch["stream"])
+        identify_dispatches(tables, batch)
+        batch["thread"] = translated(tables.thread, batch["thread"])
+        batch["stream"] = translated(tables.stream, batch["stream"])
         untimed = (batch["start"] == 0) & (batch["end"] == 0)
-        recording.process.add_columns(Dispatch, batch, ~untimed)
-        recording.process.add_columns(Untimed, batch, untimed)
+        tables.process.add_columns(Dispatch, batch, ~untimed)
+        tables.process.add_columns(Untimed, batch, untimed)
 
 
-def add_counter_values(recording: Recording) -> None:
+def add_counter_values(tables: ProcessTables) -> None:
     """A value belongs to the dispatch that has the same event."""
-    if not recording.has_rows("pmc_event"):
+    if not tables.has_rows("pmc_event"):
         return
-    process = recording.process
-    values = Query(recording.database, recording.table("pmc_event"))
-    events = Events(recording, "kernel_dispatch")
+    process = tables.process
+    values = Query(tables.database, tables.table("pmc_event"))
+    events = EventQuery(tables, "kernel_dispatch")
     known = dispatch_identity(events) | {"start": events.time("start"), "end": events.time("end")}
     known["dispatch"], known["id"] = known["id"], events.table["event_id"]
     dispatch = values.join(events.stored(known), values.table["event_id"])
@@ -64,11 +64,11 @@ def add_counter_values(recording: Recording) -> None:
 
     @functools.cache
     def name_of(counter: int) -> int:
-        return process.name(recording.string(counter, "info_pmc", "name") or f"counter {counter}")
+        return process.name(tables.string(counter, "info_pmc", "name") or f"counter {counter}")
 
     for batch in values.columns(wanted, {"value": values.table["value"]}):
         found = batch["found"] != 0
-        if recording.shared_by is None:
+        if tables.shared_by is None:
             process.count_unsupported("counter value of no dispatch", int((~found).sum()))
         kept = picked(batch, found)
         kept["name"] = translated(name_of, kept["name"])
@@ -77,9 +77,9 @@ def add_counter_values(recording: Recording) -> None:
         process.add_columns(CounterValue, kept)
 
 
-def add_copies(recording: Recording) -> None:
+def add_copies(tables: ProcessTables) -> None:
     """A copy's name gives its direction."""
-    process, events = recording.process, Events(recording, "memory_copy")
+    process, events = tables.process, EventQuery(tables, "memory_copy")
     wanted = events.span() | {
         "bytes": events.table["size"],
         "source": or_none(events.table["src_agent_id"]),
@@ -91,10 +91,10 @@ def add_copies(recording: Recording) -> None:
         for end in ("source", "destination"):
             batch[end] = translated(process.agent, batch[end])
         batch["agent"] = translated(process.copy_agent, batch["source"], batch["destination"])
-        batch["thread"] = translated(recording.thread, batch["thread"])
-        batch["stream"] = translated(recording.stream, batch["stream"])
+        batch["thread"] = translated(tables.thread, batch["thread"])
+        batch["stream"] = translated(tables.stream, batch["stream"])
         batch["direction"] = translated(
-            lambda name: direction_of(recording.string(name)), batch["direction"]
+            lambda name: direction_of(tables.string(name)), batch["direction"]
         )
         process.add_columns(Copy, batch)
 
@@ -111,9 +111,9 @@ def _operation_sql(kind: str, level: str) -> str:
     )
 
 
-def add_memory_events(recording: Recording) -> None:
+def add_memory_events(tables: ProcessTables) -> None:
     """Allocations and scratch memory share a table."""
-    process, events = recording.process, Events(recording, "memory_allocate")
+    process, events = tables.process, EventQuery(tables, "memory_allocate")
     row = events.table
     wanted = events.span() | {
         "address": row["address"],
@@ -132,6 +132,6 @@ def add_memory_events(recording: Recording) -> None:
         batch["queue"] = np.zeros_like(batch["queue"])
         batch["queue"][queued] = queues
         batch["agent"] = translated(process.agent, batch["agent"])
-        batch["thread"] = translated(recording.thread, batch["thread"])
+        batch["thread"] = translated(tables.thread, batch["thread"])
         process.add_columns(Allocation, batch, ~scratch)
         process.add_columns(Scratch, batch, scratch)

@@ -6,7 +6,7 @@ import numpy as np
 
 from wavespan.importers.amd.functions import SIZE_ARGUMENTS, api_of_function, marker_style_of
 from wavespan.importers.amd.vocabulary import api_of, is_collective, is_marker
-from wavespan.importers.formats.rocprof.rocpd.recording import Events, Recording
+from wavespan.importers.formats.rocprof.rocpd.tables import EventQuery, ProcessTables
 from wavespan.importers.formats.rocprof.sdk.kfd import kfd_event, unwrapped
 from wavespan.importers.readers.sqlite.query import Query, picked, translated
 from wavespan.importers.readers.values import Fields, fields, integer, text
@@ -21,9 +21,9 @@ def _sort_of(category: str) -> int:
     return _KFD if "KFD" in category.upper() else _CALL
 
 
-def _sizes(recording: Recording) -> str:
+def _sizes(tables: ProcessTables) -> str:
     """A table of the calls' bytes, by event."""
-    arguments = Query(recording.database, recording.table("arg"))
+    arguments = Query(tables.database, tables.table("arg"))
     row = arguments.table
     arguments.where(f"{row['name']} IN {SIZE_ARGUMENTS}")
     arguments.where(f"CAST({row['value']} AS INTEGER) > 0")
@@ -31,19 +31,19 @@ def _sizes(recording: Recording) -> str:
 
 
 class _HostTable:
-    def __init__(self, recording: Recording, table: str) -> None:
-        self._recording = recording
-        self._process = recording.process
+    def __init__(self, tables: ProcessTables, table: str) -> None:
+        self._tables = tables
+        self._process = tables.process
         self._table = table
-        self._string = functools.lru_cache(4096)(recording.string)
+        self._string = functools.lru_cache(4096)(tables.string)
 
     def _category(self, number: int) -> str:
-        if self._recording.table("info_category"):
+        if self._tables.table("info_category"):
             return self._string(number, "info_category", "name")
         return self._string(number)
 
-    def _query(self) -> tuple[Events, dict[str, str]]:
-        events = Events(self._recording, self._table)
+    def _query(self) -> tuple[EventQuery, dict[str, str]]:
+        events = EventQuery(self._tables, self._table)
         wanted = {"name": events.place("name_id"), "category": events.event["category_id"]}
         return events, events.span() | wanted
 
@@ -66,7 +66,7 @@ class _HostTable:
             moves = translated(lambda n: is_collective(self._string(n)), batch["name"]) != 0
             batch["api"] = translated(self._api, batch["name"], batch["category"])
             batch["name"] = translated(self._function, batch["name"], batch["category"])
-            batch["thread"] = translated(self._recording.thread, batch["thread"])
+            batch["thread"] = translated(self._tables.thread, batch["thread"])
             self._process.add_columns(Call, batch, ~moves)
             self._process.add_columns(Collective, batch, moves)
         return others
@@ -95,16 +95,16 @@ class _HostTable:
                 end=end,
                 id=integer(row["correlation"]),
                 text=message,
-                thread=self._recording.thread(integer(row["thread"])),
+                thread=self._tables.thread(integer(row["thread"])),
                 style=marker_style_of(function),
             )
         )
 
 
-def add_host_events(recording: Recording) -> None:
+def add_host_events(tables: ProcessTables) -> None:
     """Add all that happened on the host."""
-    sizes = _sizes(recording)
+    sizes = _sizes(tables)
     for name in ("region", "sample"):
-        table = _HostTable(recording, name)
+        table = _HostTable(tables, name)
         if others := table.add_calls(sizes):
             table.add_others(others)

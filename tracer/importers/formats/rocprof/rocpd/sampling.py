@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Literal
 
 from wavespan.importers.formats.rocprof.rocpd.gpu import dispatch_identity, identify_dispatches
-from wavespan.importers.formats.rocprof.rocpd.recording import Events, Recording
-from wavespan.importers.formats.rocprof.sdk.samples import Samples
+from wavespan.importers.formats.rocprof.rocpd.tables import EventQuery, ProcessTables
+from wavespan.importers.formats.rocprof.sdk.samples import SdkSamples
 from wavespan.importers.readers.sqlite.query import Query
 from wavespan.importers.readers.values import Fields, integer, small, text
 
@@ -17,13 +17,13 @@ _LARGEST_FIELD = 8  # bytes
 
 
 class _Blobs:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, tables: ProcessTables) -> None:
         self._orders: dict[object, Literal["big", "little"]] = {
             row.get("id"): "big" if row.get("byte_order") == "big" else "little"
-            for row in recording.rows("info_blob_schema")
+            for row in tables.rows("info_blob_schema")
         }
         self._fields: dict[object, dict[str, slice]] = defaultdict(dict)
-        for row in recording.rows("info_blob_field"):
+        for row in tables.rows("info_blob_field"):
             first, size = small(row.get("offset")), min(small(row.get("size")), _LARGEST_FIELD)
             self._fields[row.get("schema_id")][text(row.get("name"))] = slice(first, first + size)
 
@@ -32,24 +32,24 @@ class _Blobs:
         return {name: int.from_bytes(blob[at], order) for name, at in self._fields[schema].items()}
 
 
-def _enter_dispatches(recording: Recording, samples: Samples) -> None:
-    events = Events(recording, "kernel_dispatch")
+def _enter_dispatches(tables: ProcessTables, samples: SdkSamples) -> None:
+    events = EventQuery(tables, "kernel_dispatch")
     for batch in events.columns(dispatch_identity(events)):
-        identify_dispatches(recording, batch)
+        identify_dispatches(tables, batch)
         columns = (batch[name].tolist() for name in ("id", "kernel", "queue"))
         for dispatch, kernel, queue in zip(*columns, strict=True):
             samples.dispatches[dispatch] = kernel, queue
 
 
-def add_samples(recording: Recording) -> None:
+def add_samples(tables: ProcessTables) -> None:
     """Instructions' texts are there only if rocpd's own tools have disassembled them."""
-    if not recording.has_rows("gpu_pc_sample"):
+    if not tables.has_rows("gpu_pc_sample"):
         return
-    process, blobs = recording.process, _Blobs(recording)
-    samples = Samples(process)
-    _enter_dispatches(recording, samples)
+    process, blobs = tables.process, _Blobs(tables)
+    samples = SdkSamples(process)
+    _enter_dispatches(tables, samples)
     process.add_each(
-        recording.rows("info_code_object"),
+        tables.rows("info_code_object"),
         lambda row: process.describe_code_object(
             integer(row["id"]), integer(row.get("agent_id"), -1), integer(row.get("load_delta"))
         ),
@@ -58,17 +58,17 @@ def add_samples(recording: Recording) -> None:
         (row.get("code_object_id"), row.get("code_object_offset")): {
             key: row.get(key) for key in ("instruction", "comment")
         }
-        for row in recording.rows("disassembly_data")
+        for row in tables.rows("disassembly_data")
     }
 
-    events = Events(recording, "gpu_pc_sample")
+    events = EventQuery(tables, "gpu_pc_sample")
     if "blob_event_id" in events.table:
         packed = events.linked("blob_event", events.table["blob_event_id"])
     else:
-        stored = Query(recording.database, recording.table("blob_event"))
+        stored = Query(tables.database, tables.table("blob_event"))
         by_event = {"id": stored.table["event_id"], "row": stored.table["rowid"]}
         index = events.join(stored.stored(by_event), events.table["event_id"])
-        packed = events.join(recording.table("blob_event"), index["row"], "rowid")
+        packed = events.join(tables.table("blob_event"), index["row"], "rowid")
     wanted = {name: events.table[name] for name in _COLUMNS}
     wanted |= {"schema": packed["schema_id"], "blob": packed["blob"]}
 

@@ -52,7 +52,7 @@ def _add_stochastic_fields(sample: PcSample, record: Fields) -> None:
         sample.stall_reason = StallReason(small(reason)) if known else stall_reason_of(text(reason))
 
 
-class Samples:
+class SdkSamples:
     """Adds a process's samples. Its dispatches must have been entered before."""
 
     def __init__(self, process: SdkProcess) -> None:

@@ -3,8 +3,8 @@
 import re
 
 from wavespan.importers.builder import trace_of
-from wavespan.importers.formats.rocprof.v1.records import TRACKS, Records
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.formats.rocprof.v1.records import TRACKS, TrackRecords
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.json_stream import JsonStream, text_of, walk
 from wavespan.importers.readers.values import Fields, fields, integer, scaled, text
 from wavespan.schemas.streams.spill import Spill
@@ -13,15 +13,15 @@ from wavespan.schemas.trace import Trace
 _SIGNATURE = re.compile(r'"BeginNs"\s*:|"name"\s*:\s*"CPU H\w\w API"')
 
 
-def recognises(source: Source, head: bytes) -> bool:
+def recognises(file: InputFile, head: bytes) -> bool:
     """By the names of its tracks and times."""
     start = text_of(head)
     return '"traceEvents"' in start and bool(_SIGNATURE.search(start))
 
 
-def read(source: Source, spill: Spill) -> Trace:
+def read(file: InputFile, spill: Spill) -> Trace:
     """Read the file as one process."""
-    records, tracks = Records(spill), dict(TRACKS)
+    records, tracks = TrackRecords(spill), dict(TRACKS)
 
     def add_event(event: Fields) -> None:
         arguments = fields(event.get("args"))
@@ -39,5 +39,5 @@ def read(source: Source, spill: Spill) -> Trace:
             if key == "traceEvents":
                 records.process.add_each(stream.values(), add_event)
 
-    broken = walk(source, visit)
-    return trace_of(source, [records.process], broken)
+    broken = walk(file, visit)
+    return trace_of(file, [records.process], broken)

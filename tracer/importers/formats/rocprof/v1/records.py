@@ -23,7 +23,7 @@ _NOT_COUNTERS = re.compile(
 _LARGEST_WORKGROUP = 1024
 
 
-class Records:
+class TrackRecords:
     """A file's one process."""
 
     def __init__(self, spill: Spill) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 from wavespan.importers.builder import trace_of
 from wavespan.importers.formats.rocprof.sdk.process import program_name
-from wavespan.importers.formats.rocprof.v3_json.records import Records
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.formats.rocprof.v3_json.records import EntryRecords
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.json_stream import JsonStream, text_of, walk
 from wavespan.importers.readers.values import fields, small, text
 from wavespan.schemas.streams.spill import Spill
@@ -20,16 +20,16 @@ _NEEDS = {
 }
 
 
-def recognises(source: Source, head: bytes) -> bool:
+def recognises(file: InputFile, head: bytes) -> bool:
     """By its one key."""
     return f'"{_ROOT}"' in text_of(head)
 
 
-class _Entry:
+class _ProcessEntry:
     """One process's entry. Records that precede what they refer to wait for a further pass."""
 
     def __init__(self, spill: Spill) -> None:
-        self.records = Records(spill)
+        self.records = EntryRecords(spill)
         self.waiting: set[str] = set()
         self._read: set[str] = set()
         self._passes = 0
@@ -76,9 +76,9 @@ class _Entry:
         process.host = text(fields(metadata.get("node")).get("hostname"))
 
 
-def read(source: Source, spill: Spill) -> Trace:
+def read(file: InputFile, spill: Spill) -> Trace:
     """Read the file's processes."""
-    entries: list[_Entry] = []
+    entries: list[_ProcessEntry] = []
 
     def visit(stream: JsonStream) -> None:
         for key in stream.members():
@@ -86,11 +86,11 @@ def read(source: Source, spill: Spill) -> Trace:
                 # A lone entry may have been taken out of its array.
                 for index, _ in enumerate(stream.elements() if stream.peek() == "[" else [None]):
                     if index == len(entries):
-                        entries.append(_Entry(spill))
+                        entries.append(_ProcessEntry(spill))
                     entries[index].read(stream)
 
-    broken = walk(source, visit)
+    broken = walk(file, visit)
     for _ in range(2):  # samples may wait for dispatches, which wait for tables
         if any(entry.waiting for entry in entries):
-            walk(source, visit)
-    return trace_of(source, (entry.records.finish() for entry in entries), broken)
+            walk(file, visit)
+    return trace_of(file, (entry.records.finish() for entry in entries), broken)

@@ -15,7 +15,7 @@ from wavespan.importers.amd.vocabulary import (
 from wavespan.importers.disk_map import DiskMap
 from wavespan.importers.formats.rocprof.sdk.kfd import kfd_event, unwrapped
 from wavespan.importers.formats.rocprof.sdk.process import SdkProcess
-from wavespan.importers.formats.rocprof.sdk.samples import Samples
+from wavespan.importers.formats.rocprof.sdk.samples import SdkSamples
 from wavespan.importers.readers.values import Fields, fields, integer, small, text
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.host import Call, Collective, Marker
@@ -45,12 +45,12 @@ def _size_argument(record: Fields) -> int:
     return 0
 
 
-class Records:
+class EntryRecords:
     """Takes each array of an entry by its key."""
 
     def __init__(self, spill: Spill) -> None:
         self.process = SdkProcess(Process(source="rocprofv3-json"), spill)
-        self._samples = Samples(self.process)
+        self._samples = SdkSamples(self.process)
         self._operations: list[list[str]] = []  # by kind and operation
         self._counters: dict[int, str] = {}
         self._marker_texts = DiskMap()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from wavespan.importers.formats.rocprof.sdk.process import SdkProcess, program_name
 from wavespan.importers.readers.sqlite.database import Database, quoted
-from wavespan.importers.readers.sqlite.query import MISSING, Query, Table
+from wavespan.importers.readers.sqlite.query import MISSING, Query, TableAlias
 from wavespan.importers.readers.values import Fields, fields, integer, small, text
 from wavespan.schemas import launchers
 from wavespan.schemas.records.identity import Process, Thread
@@ -16,26 +16,26 @@ _ANCHOR_TABLE = re.compile(r"rocpd_(?:kernel_dispatch|info_process)(.*)", re.DOT
 _UNREAD_TABLES = ("graph_launch", "hip_event")
 
 
-class Events(Query):
+class EventQuery(Query):
     """A table of events. Schema 4 moves their times and places into tables of their own."""
 
-    def __init__(self, recording: "Recording", name: str) -> None:
-        super().__init__(recording.database, recording.table(name))
-        self._recording = recording
-        if recording.shared_by is not None:
-            self.where(f"{self.place('pid')} = {recording.shared_by}")
+    def __init__(self, tables: "ProcessTables", name: str) -> None:
+        super().__init__(tables.database, tables.table(name))
+        self._tables = tables
+        if tables.shared_by is not None:
+            self.where(f"{self.place('pid')} = {tables.shared_by}")
 
-    def linked(self, name: str, key: str) -> Table:
-        """The row of one of the recording's tables that the SQL `key` refers to."""
-        return self.join(self._recording.table(name), key)
+    def linked(self, name: str, key: str) -> TableAlias:
+        """The row of one of the process's tables that the SQL `key` refers to."""
+        return self.join(self._tables.table(name), key)
 
     @functools.cached_property
-    def event(self) -> Table:
+    def event(self) -> TableAlias:
         """Its row in `event`, whose `stack_id` is what other formats call the correlation id."""
         return self.linked("event", self.table["event_id"])
 
     @functools.cached_property
-    def _track(self) -> Table:
+    def _track(self) -> TableAlias:
         return self.linked("track", self.table["track_id"])
 
     def place(self, column: str) -> str:
@@ -63,14 +63,14 @@ class Events(Query):
         }
 
 
-class Recording:
+class ProcessTables:
     """A set of tables, and the process that is built from it."""
 
     def __init__(
-        self, database: Database, tables: dict[str, str], row: Fields, shared: bool, spill: Spill
+        self, database: Database, names: dict[str, str], row: Fields, shared: bool, spill: Spill
     ) -> None:
         self.database = database
-        self._tables = tables
+        self._names = names
         self.shared_by = small(row.get("id")) if shared else None  # if others are in them too
         self._threads: dict[int, int] = {}
         self.process = SdkProcess(self._process_of(row), spill)
@@ -78,7 +78,7 @@ class Recording:
 
     def table(self, name: str) -> str:
         """The full name of a table; empty if there is none."""
-        return self._tables.get(name, "")
+        return self._names.get(name, "")
 
     def rows(self, name: str, without: tuple[str, ...] = ()) -> Iterator[Fields]:
         """The rows of a small table."""
@@ -97,7 +97,7 @@ class Recording:
     def has_times(self) -> bool:
         """Whether the times are in a place that is known."""
         return all(
-            Events(self, name).time("start") != MISSING
+            EventQuery(self, name).time("start") != MISSING
             for name in ("kernel_dispatch", "region")
             if self.has_rows(name)
         )
@@ -137,7 +137,7 @@ class Recording:
         without = () if self.has_rows("gpu_pc_sample") else ("extdata",)
         self.process.add_each(self.rows("info_kernel_symbol", without), self._describe_symbol)
         for name in _UNREAD_TABLES:
-            events = Events(self, name)
+            events = EventQuery(self, name)
             for row in events.rows(count="count(*)"):
                 self.process.count_unsupported(name, row["count"])
 
@@ -165,7 +165,7 @@ def _rows_of_guid(database: Database, table: str, guid: str) -> str:
 
 
 def _table_sets(database: Database) -> Iterator[dict[str, str]]:
-    """Merging keeps each recording's tables under its suffix, or pools their rows by `guid`."""
+    """Merging keeps each process's tables under its suffix, or pools their rows by `guid`."""
     anchors = filter(None, map(_ANCHOR_TABLE.fullmatch, database.tables))
     for suffix in dict.fromkeys(anchor[1] for anchor in anchors):
         tables = {
@@ -182,9 +182,9 @@ def _table_sets(database: Database) -> Iterator[dict[str, str]]:
             yield {name: _rows_of_guid(database, table, guid) for name, table in tables.items()}
 
 
-def recordings_in(database: Database, spill: Spill) -> Iterator[Recording]:
+def processes_in(database: Database, spill: Spill) -> Iterator[ProcessTables]:
     """One for each process."""
-    for tables in _table_sets(database):
-        rows = list(database.rows(tables.get("info_process", ""))) or [{}]
+    for names in _table_sets(database):
+        rows = list(database.rows(names.get("info_process", ""))) or [{}]
         for row in rows:
-            yield Recording(database, tables, row, len(rows) > 1, spill)
+            yield ProcessTables(database, names, row, len(rows) > 1, spill)

@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from wavespan.importers.readers.csv.cells import BLANK_TIME, Column, Holds, integer, real
-from wavespan.importers.readers.csv.layout import Layout, simplified
+from wavespan.importers.readers.csv.cells import BLANK_TIME, CsvColumn, Holds, integer, real
+from wavespan.importers.readers.csv.layout import CsvLayout, simplified
 from wavespan.importers.readers.csv.lines import LineSplitter
 from wavespan.importers.readers.csv.rows import Rows
-from wavespan.importers.readers.input_file import Source
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.errors import InputError
 
@@ -37,13 +37,15 @@ def _decoded(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-class Table:
+class CsvReader:
     """One file. What could not be read of it gathers in `losses` and `notes`."""
 
-    def __init__(self, source: Source, layout: Layout, columns: Mapping[str, Column]) -> None:
+    def __init__(
+        self, file: InputFile, layout: CsvLayout, columns: Mapping[str, CsvColumn]
+    ) -> None:
         self.losses: Counter[str] = Counter()
         self.notes: list[str] = []
-        self._source, self._layout, self._columns = source, layout, columns
+        self._file, self._layout, self._columns = file, layout, columns
         self._places: dict[str, int] = {}
         for name, wanted in columns.items():
             places = (layout.columns.get(simplified(title)) for title in wanted.titles)
@@ -56,14 +58,14 @@ class Table:
         self._line = layout.header_line + 1  # the next to be parsed
 
     def _error(self, line: int, fault: str) -> InputError:
-        return InputError(f"{self._source.path}, line {line}: {fault}. {_CURE}")
+        return InputError(f"{self._file.path}, line {line}: {fault}. {_CURE}")
 
     def _blocks(self) -> Iterator[bytes]:
         """The file as UTF-8, in pieces that end anywhere."""
         encoding = self._layout.encoding
         decoder = codecs.getincrementaldecoder(encoding)("replace")
-        with self._source.open() as file:
-            while data := file.read(_BLOCK_BYTES):
+        with self._file.open() as opened:
+            while data := opened.read(_BLOCK_BYTES):
                 if encoding != "utf-8":
                     data = decoder.decode(data).encode()
                 yield data if self._layout.newline == "\n" else data.replace(b"\r", b"\n")
@@ -183,7 +185,7 @@ class Table:
             return self._rows([self._record(cells)])
         self.losses["cut_line"] += 1
         self.notes.append(
-            f"{self._source.path}, line {self._line}: the file ends in the middle of this row, "
+            f"{self._file.path}, line {self._line}: the file ends in the middle of this row, "
             "which is left out. The profiler was stopped, or the copy is incomplete."
         )
         return self._rows([])
