@@ -33,7 +33,7 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_the_window_may_end_anywhere(read, monkeypatch, encoding):
     for size in range(4, 60):
         monkeypatch.setattr(json_stream, "_READ_BYTES", size)

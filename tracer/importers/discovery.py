@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wavespan.exporters import FORMATS
 from wavespan.importers.readers.input_file import InputFile
+from wavespan.importers.readers.text import text_of
 from wavespan.importers.registry import IMPORTERS, format_of
 from wavespan.schemas.errors import InputError
 
@@ -20,7 +21,7 @@ _TRACE_NAME = re.compile(
     re.IGNORECASE,
 )
 _DATA_NAME = re.compile(r"\.(wspan|rpd|db|json|csv)(\.gz)?$", re.IGNORECASE)
-_STATISTICS = re.compile(rb"TotalDurationNs|Duration \(Nsec\)|DURATION \(nsec\)", re.IGNORECASE)
+_STATISTICS = re.compile(r"TotalDurationNs|Duration \(Nsec\)|DURATION \(nsec\)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def _derived_kind(path: Path, head: bytes) -> str | None:
     name = path.name.lower().removesuffix(".gz")
     if name.endswith(tuple(FORMATS)) and not name.endswith(".wspan"):
         return "converted output"
-    if _STATISTICS.search(head[:4096].replace(b"\0", b"")):  # the zeros of UTF-16
+    if _STATISTICS.search(text_of(head[:4096])):
         return "statistics"
     return None
 

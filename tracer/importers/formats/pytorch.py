@@ -10,7 +10,7 @@ from wavespan.importers.amd.functions import takes_grid_in_items
 from wavespan.importers.builder import ImportedProcess, trace_of
 from wavespan.importers.disk_map import DiskMap
 from wavespan.importers.readers.input_file import InputFile
-from wavespan.importers.readers.json_stream import JsonStream, text_of, walk
+from wavespan.importers.readers.json_stream import JsonStream, object_start, walk
 from wavespan.importers.readers.values import (
     MALFORMED,
     Fields,
@@ -57,7 +57,7 @@ _EARLIEST_UNIX_NS = 10**18  # 2001; before PyTorch 2.3, times were Unix times
 
 def recognises(file: InputFile, head: bytes) -> bool:
     """By the keys that only Kineto writes. Metadata may push the events beyond the head."""
-    start = text_of(head)
+    start = object_start(head)
     framed = '"traceEvents"' in start or (
         '"deviceProperties"' in start and '"schemaVersion"' in start
     )

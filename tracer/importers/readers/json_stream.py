@@ -5,7 +5,9 @@ scanner, so no Python code runs per token. Fractions become `Decimal`s, never fl
 """
 
 import codecs
+import contextlib
 import decimal
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from wavespan.importers.readers.input_file import InputFile
+from wavespan.importers.readers.text import as_utf8, text_of
 from wavespan.schemas.errors import InputError
 
 LONGEST_VALUE = 64 << 20  # characters of one record or string; real ones reach about 1 MB
@@ -31,31 +34,16 @@ class BrokenOffError(InputError):
     """The file cannot be read beyond some point. What came before it is sound."""
 
 
-class _Text:
-    """A file's characters, in UTF-8, 16 or 32. Invalid bytes become U+FFFD."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._decoder: codecs.IncrementalDecoder | None = None
-        self.ended = False
-
-    def read(self, size: int) -> str:
-        data = bytearray()
-        while len(data) < size and not self.ended:
-            try:
-                piece = self._file.read(_PIECE_BYTES)
-            except EOFError:  # cut gzip data
-                piece = b""
-            data += piece
-            self.ended = not piece
-        if not self._decoder:
-            self._decoder = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
-        return self._decoder.decode(data, self.ended)
+def _pieces(opened: BinaryIO) -> Iterator[bytes]:
+    with contextlib.suppress(EOFError):  # cut gzip data
+        utf8 = as_utf8(opened)
+        while piece := utf8.read(_PIECE_BYTES):
+            yield piece
 
 
-def text_of(head: bytes) -> str:
+def object_start(head: bytes) -> str:
     """The start of a file as text, if it can be a JSON object. Otherwise empty."""
-    text = head.decode(json.detect_encoding(head), "replace").lstrip()
+    text = text_of(head).lstrip()
     return text if text.startswith("{") else ""
 
 
@@ -64,7 +52,7 @@ class JsonStream:
 
     def __init__(self, path: Path, opened: BinaryIO) -> None:
         self._path = path
-        self._text = _Text(opened)
+        self._texts = codecs.iterdecode(_pieces(opened), "utf-8-sig", "replace")
         self._window = ""
         self._at = 0
         self._passed = 0  # characters before the window
@@ -187,15 +175,16 @@ class JsonStream:
 
     def _extend(self) -> bool:
         """Drop what has been read from the window, and at least double the rest."""
-        if self._text.ended:
-            return False
         held = len(self._window) - self._at
+        size = max(min(held, LONGEST_VALUE - held), _READ_BYTES)
+        more = "".join(itertools.islice(self._texts, -(-size // _PIECE_BYTES)))
+        if not more:
+            return False
         if held >= LONGEST_VALUE:
             raise self._refusal(f"one value is longer than {LONGEST_VALUE >> 20} MiB")
         self._passed += self._at
         self._passed_lines += self._window.count("\n", 0, self._at)
-        size = max(min(held, LONGEST_VALUE - held), _READ_BYTES)
-        self._window, self._at = self._window[self._at :] + self._text.read(size), 0
+        self._window, self._at = self._window[self._at :] + more, 0
         return True
 
     def _place(self, index: int) -> str:

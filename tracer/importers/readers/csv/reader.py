@@ -4,7 +4,6 @@ Arrow parses each block of lines. A block that it refuses, or may have misread, 
 by line: that is slower, knows more spellings, and can name the line that is wrong.
 """
 
-import codecs
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -19,6 +18,7 @@ from wavespan.importers.readers.csv.layout import CsvLayout, simplified
 from wavespan.importers.readers.csv.lines import LineSplitter
 from wavespan.importers.readers.csv.rows import Rows
 from wavespan.importers.readers.input_file import InputFile
+from wavespan.importers.readers.text import as_utf8
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.errors import InputError
 
@@ -62,12 +62,9 @@ class CsvReader:
 
     def _blocks(self) -> Iterator[bytes]:
         """The file as UTF-8, in pieces that end anywhere."""
-        encoding = self._layout.encoding
-        decoder = codecs.getincrementaldecoder(encoding)("replace")
         with self._file.open() as opened:
-            while data := opened.read(_BLOCK_BYTES):
-                if encoding != "utf-8":
-                    data = decoder.decode(data).encode()
+            utf8 = as_utf8(opened)
+            while data := utf8.read(_BLOCK_BYTES):
                 yield data if self._layout.newline == "\n" else data.replace(b"\r", b"\n")
 
     def __iter__(self) -> Iterator[Rows]:

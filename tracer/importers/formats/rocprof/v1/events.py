@@ -5,7 +5,7 @@ import re
 from wavespan.importers.builder import trace_of
 from wavespan.importers.formats.rocprof.v1.records import TRACKS, TrackRecords
 from wavespan.importers.readers.input_file import InputFile
-from wavespan.importers.readers.json_stream import JsonStream, text_of, walk
+from wavespan.importers.readers.json_stream import JsonStream, object_start, walk
 from wavespan.importers.readers.values import Fields, fields, integer, scaled, text
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
@@ -15,7 +15,7 @@ _SIGNATURE = re.compile(r'"BeginNs"\s*:|"name"\s*:\s*"CPU H\w\w API"')
 
 def recognises(file: InputFile, head: bytes) -> bool:
     """By the names of its tracks and times."""
-    start = text_of(head)
+    start = object_start(head)
     return '"traceEvents"' in start and bool(_SIGNATURE.search(start))
 
 

@@ -6,7 +6,7 @@ from wavespan.importers.builder import trace_of
 from wavespan.importers.formats.rocprof.sdk.process import program_name
 from wavespan.importers.formats.rocprof.v3_json.records import EntryRecords
 from wavespan.importers.readers.input_file import InputFile
-from wavespan.importers.readers.json_stream import JsonStream, text_of, walk
+from wavespan.importers.readers.json_stream import JsonStream, object_start, walk
 from wavespan.importers.readers.values import fields, small, text
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
@@ -22,7 +22,7 @@ _NEEDS = {
 
 def recognises(file: InputFile, head: bytes) -> bool:
     """By its one key."""
-    return f'"{_ROOT}"' in text_of(head)
+    return f'"{_ROOT}"' in object_start(head)
 
 
 class _ProcessEntry:
