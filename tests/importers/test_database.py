@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support.records import records
 from support.rocpd import T, dispatch, recording, write_tables
 from wavespan.importers import disk_map
+from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.sqlite import query
 from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
@@ -115,7 +116,7 @@ def test_translating_columns_equals_translating_each_row(pairs):
         asked.append(pair)
         return hash(pair)
 
-    translated = query.translated(translate, *np.array(pairs).T)
+    translated = ColumnBatch(dict(zip("ab", np.array(pairs).T, strict=True))).map(translate, *"ab")
     assert translated.tolist() == list(map(hash, pairs))
     assert sorted(asked) == sorted(set(pairs))
 

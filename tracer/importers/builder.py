@@ -1,35 +1,48 @@
-"""What the JSON and SQLite importers add to `ProcessBuilder`."""
+"""Builds a process from another profiler's records, in columns or one by one."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from wavespan.importers.amd.kernel_names import kernel_named
+from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.values import MALFORMED, small
 from wavespan.schemas.arrow import NUMPY_TYPES, Array, with_column
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.fields import Record, fields_of
+from wavespan.schemas.fields import Field, Record, fields_of
 from wavespan.schemas.records.gpu import Copy
-from wavespan.schemas.records.identity import Agent, Kernel, Queue, Stream
+from wavespan.schemas.records.identity import Agent, Kernel, Process, Queue, Stream
+from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
 UNNAMED_KERNEL = "(unnamed kernel)"
 
 
-class ImportedProcess(ProcessBuilder):
+def _fields_in(batch: ColumnBatch, kind: type[Record]) -> list[Field]:
+    return [field for field in fields_of(kind) if field.name in batch.arrays]
+
+
+class ImportBuilder(ProcessBuilder):
     """One process of another profiler's file."""
 
-    _copies = 0
+    def __init__(self, process: Process, spill: Spill) -> None:
+        super().__init__(process, spill)
+        self._numbered: Counter[type[Record]] = Counter()
+
+    def next_ids(self, kind: type[Record], count: int) -> Array:
+        """Ids for records that have none: from 1, in the input's order."""
+        self._numbered[kind] += count
+        return np.arange(self._numbered[kind] - count, self._numbered[kind], dtype=np.uint64) + 1
 
     def add_batch(self, kind: type[Record], batch: pa.RecordBatch) -> None:
-        """Copies have no ids in any input, so they are numbered in its order."""
+        """Copies have no ids in any input, so they are numbered here."""
         if kind is Copy:
-            batch = with_column(batch, "id", np.arange(batch.num_rows) + self._copies + 1)
-            self._copies += batch.num_rows
+            batch = with_column(batch, "id", self.next_ids(Copy, batch.num_rows))
         super().add_batch(kind, batch)
 
     def gpu(self, number: int) -> int:
@@ -38,17 +51,22 @@ class ImportedProcess(ProcessBuilder):
 
     def queue(self, gpu: int, number: int) -> int:
         """The id of a queue, by the input's numbers."""
-        return self.id_of(Queue, (gpu, number)) or self.intern(
-            (gpu, number), Queue(agent=self.gpu(gpu), number=number % (1 << 64))
-        )
+        return self.queue_of_agent(self.gpu(gpu), number)
+
+    def queue_of_agent(self, agent: int, number: int) -> int:
+        """The id of a queue, by our id for its agent and the input's number."""
+        key = agent, number
+        return self.id_of(Queue, key) or self.intern(key, Queue(0, agent, number % (1 << 64)))
 
     def stream(self, number: int) -> int:
         """The id of a stream, by the input's number."""
         return self.id_of(Stream, number) or self.intern(number, Stream(number=number % (1 << 64)))
 
-    def kernel(self, name: str) -> int:
-        """The id of a kernel of which only the name is known."""
-        return self.id_of(Kernel, name) or self.intern(name, kernel_named(name or UNNAMED_KERNEL))
+    def kernel(self, name: str, *registers: int) -> int:
+        """The id of a kernel. Like-named ones that use different registers are told apart."""
+        key = name, registers
+        known = self.id_of(Kernel, key)
+        return known or self.intern(key, kernel_named(name or UNNAMED_KERNEL, *registers))
 
     def add_each(self, records: Iterable[Any], add: Callable[[Any], None]) -> None:
         """Call `add` for each record, and count those that it cannot make sense of."""
@@ -65,27 +83,29 @@ class ImportedProcess(ProcessBuilder):
             if len(self.catalogue.notes) < 20:
                 self.catalogue.note(f"Records of the sort {what[:60]!r} are not imported.")
 
-    def add_columns(
-        self, kind: type[Record], columns: Mapping[str, Array], rows: Array | None = None
-    ) -> None:
-        """Add int64 columns, or the `rows` of a mask. Values that fit no field are counted."""
-        given = [field for field in fields_of(kind) if field.name in columns]
-        kept = np.ones(len(columns["start"]), bool) if rows is None else rows.copy()
-        wanted = int(kept.sum())
-        for field in given:
-            values, dtype = columns[field.name], NUMPY_TYPES[field.scalar.name]
+    def fitting(self, kind: type[Record], batch: ColumnBatch) -> ColumnBatch:
+        """The rows whose signed numbers fit the kind's unsigned fields. The others are counted."""
+        fits = np.ones(batch.count, np.bool_)
+        for field in _fields_in(batch, kind):
+            values, dtype = batch[field.name], NUMPY_TYPES[field.scalar.name]
             # SQLite stores large 64-bit ids and addresses as negative numbers.
-            if dtype.kind == "u" and (dtype.itemsize < 8 or field.name == "bytes"):
-                kept &= (values >= 0) & (values <= np.iinfo(dtype).max >> (dtype.itemsize == 8))
-        count = int(kept.sum())
-        self.catalogue.count_loss("impossible_value", wanted - count)
-        chosen = slice(None) if count == len(kept) else kept
-        if count:
-            self.add(kind, count, **{field.name: columns[field.name][chosen] for field in given})
+            bounded = dtype.kind == "u" and (dtype.itemsize < 8 or field.name == "bytes")
+            if bounded and values.dtype.kind == "i":
+                fits &= (values >= 0) & (values <= np.iinfo(dtype).max >> (dtype.itemsize == 8))
+        self.catalogue.count_loss("impossible_value", batch.count - int(fits.sum()))
+        return batch.where(fits)
+
+    def add_columns(self, kind: type[Record], batch: ColumnBatch, **constants: int) -> None:
+        """Add a record for each row that fits. Columns that name none of its fields are unused."""
+        kept = self.fitting(kind, batch)
+        if kept.count:
+            names = (field.name for field in _fields_in(kept, kind))
+            columns = {n: kept.strings(n) if n in kept.texts else kept[n] for n in names}
+            self.add(kind, kept.count, **columns | constants)
 
 
 def trace_of(
-    file: InputFile, processes: Iterable[ImportedProcess], broken: InputError | None = None
+    file: InputFile, processes: Iterable[ImportBuilder], broken: InputError | None = None
 ) -> Trace:
     """A file's trace. If the file `broken` off, what came before is kept, if there is any."""
     trace = Trace([process.finish() for process in processes])

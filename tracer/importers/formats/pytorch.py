@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wavespan.importers.amd.functions import takes_grid_in_items
-from wavespan.importers.builder import ImportedProcess, trace_of
+from wavespan.importers.builder import ImportBuilder, trace_of
 from wavespan.importers.disk_map import DiskMap
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.json_stream import JsonStream, object_start, walk
@@ -90,7 +90,7 @@ def _detail(arguments: Fields) -> str:
 
 class _KinetoTrace:
     def __init__(self, spill: Spill) -> None:
-        self.process = ImportedProcess(Process(source="pytorch"), spill)
+        self.process = ImportBuilder(Process(source="pytorch"), spill)
         self._metadata: dict[str, Any] = {}
         self._process_names: dict[int, str] = {}
         self._thread_names: dict[tuple[int, int], str] = {}
@@ -224,7 +224,7 @@ class _KinetoTrace:
             )
         )
 
-    def finish(self) -> ImportedProcess:
+    def finish(self) -> ImportBuilder:
         """Apply the metadata, which may come before or after the events."""
         catalogue, process = self.process.catalogue, self.process.catalogue.process
         process.rank = small(fields(self._metadata.get("distributedInfo")).get("rank"), -1)

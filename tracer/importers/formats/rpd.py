@@ -9,10 +9,11 @@ import numpy as np
 from wavespan.importers.amd.databases import profiler_of
 from wavespan.importers.amd.functions import api_of_function, takes_grid_in_items
 from wavespan.importers.amd.vocabulary import api_of, direction_of, is_collective, kfd_event_of
-from wavespan.importers.builder import ImportedProcess, trace_of
+from wavespan.importers.builder import ImportBuilder, trace_of
+from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.sqlite.database import Database, open_database
-from wavespan.importers.readers.sqlite.query import Columns, Query, or_none, picked, translated
+from wavespan.importers.readers.sqlite.query import Query, or_none
 from wavespan.importers.readers.values import MALFORMED, Fields, integer, small, text
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.records.driver import KfdEvent, Metric, Telemetry
@@ -56,12 +57,12 @@ class _RpdTables:
             functools.partial(database.text, "rocpd_string")
         )
         self._pid_of_session: dict[int, int] = {}
-        self._traced_by_sdk: set[ImportedProcess] = set()
-        self.processes: dict[int, ImportedProcess] = {}
+        self._traced_by_sdk: set[ImportBuilder] = set()
+        self.processes: dict[int, ImportBuilder] = {}
 
-    def _process(self, pid: int) -> ImportedProcess:
+    def _process(self, pid: int) -> ImportBuilder:
         if pid not in self.processes:
-            self.processes[pid] = ImportedProcess(Process(small(pid), source="rpd"), self._spill)
+            self.processes[pid] = ImportBuilder(Process(small(pid), source="rpd"), self._spill)
         return self.processes[pid]
 
     def _owner(self, row_id: int) -> int:
@@ -69,14 +70,15 @@ class _RpdTables:
         return self._pid_of_session.get(row_id >> _SESSION_BITS, next(iter(self.processes), 0))
 
     def _owners(self, row_ids: Array) -> Array:
-        return translated(self._owner, row_ids >> _SESSION_BITS << _SESSION_BITS)
+        firsts = ColumnBatch({"id": row_ids >> _SESSION_BITS << _SESSION_BITS})
+        return firsts.map(self._owner, "id")
 
-    def _by_process(self, batch: Columns) -> Iterator[tuple[ImportedProcess, Columns]]:
+    def _by_process(self, batch: ColumnBatch) -> Iterator[tuple[ImportBuilder, ColumnBatch]]:
         for pid in np.unique(batch["pid"]).tolist():
-            yield self._process(pid), picked(batch, batch["pid"] == pid)
+            yield self._process(pid), batch.where(batch["pid"] == pid)
 
-    def _where(self, test: Callable[[str], bool], strings: Array) -> Array:
-        matching: Array = translated(lambda number: test(self._string(number)), strings) != 0
+    def _where(self, test: Callable[[str], bool], batch: ColumnBatch, name: str) -> Array:
+        matching: Array = batch.map(lambda number: test(self._string(number)), name) != 0
         return matching
 
     def _api(self, name: int, domain: int) -> int:
@@ -96,17 +98,17 @@ class _RpdTables:
             for process, batch in self._by_process(rows):
                 for session in np.unique(batch["correlation"] >> _SESSION_BITS).tolist():
                     self._pid_of_session.setdefault(session, int(batch["pid"][0]))
-                markers = self._where(_MARKER.__eq__, batch["name"])
-                self._add_calls_of(process, picked(batch, ~markers))
+                markers = self._where(_MARKER.__eq__, batch, "name")
+                self._add_calls_of(process, batch.where(~markers))
 
-    def _add_calls_of(self, process: ImportedProcess, batch: Columns) -> None:
-        moves = self._where(is_collective, batch["name"])
-        if self._where(_SDK_OVERHEAD.__eq__, batch["name"]).any():
+    def _add_calls_of(self, process: ImportBuilder, batch: ColumnBatch) -> None:
+        moves = self._where(is_collective, batch, "name")
+        if self._where(_SDK_OVERHEAD.__eq__, batch, "name").any():
             self._traced_by_sdk.add(process)
-        batch["api"] = translated(self._api, batch["name"], batch["domain"])
-        batch["name"] = translated(lambda name: process.name(self._string(name)), batch["name"])
-        process.add_columns(Call, batch, ~moves)
-        process.add_columns(Collective, batch, moves)
+        batch["api"] = batch.map(self._api, "name", "domain")
+        batch.translate("name", lambda name: process.name(self._string(name)))
+        process.add_columns(Call, batch.where(~moves))
+        process.add_columns(Collective, batch.where(moves))
 
     def add_markers(self) -> None:
         query = Query(self._database, "rocpd_api")
@@ -163,41 +165,41 @@ class _RpdTables:
         ]
         return self._database.temporary(" UNION ".join([*selects, "SELECT NULL AS id"]))
 
-    def _add_operations_of(self, process: ImportedProcess, batch: Columns, streams: str) -> None:
+    def _add_operations_of(self, process: ImportBuilder, batch: ColumnBatch, streams: str) -> None:
         def stream(row: int) -> int:
             number = _stream_number(self._database.text(streams, row, "id", key="rowid"))
             return process.stream(number) if number >= 0 else 0
 
-        batch["stream"] = translated(stream, batch["stream"])
-        kernels = self._where(_KERNEL_TYPES.__contains__, batch["type"])
-        copies = self._where(lambda name: bool(_COPY_TYPE.match(name)), batch["type"])
-        events = self._where(lambda name: name.startswith("kfd_"), batch["type"])
-        self._add_driver_events(process, picked(batch, events))
-        self._add_dispatches(process, picked(batch, kernels))
-        self._add_copies(process, picked(batch, copies))
+        batch.translate("stream", stream)
+        kernels = self._where(_KERNEL_TYPES.__contains__, batch, "type")
+        copies = self._where(lambda name: bool(_COPY_TYPE.match(name)), batch, "type")
+        events = self._where(lambda name: name.startswith("kfd_"), batch, "type")
+        self._add_driver_events(process, batch.where(events))
+        self._add_dispatches(process, batch.where(kernels))
+        self._add_copies(process, batch.where(copies))
         kinds, counts = np.unique(batch["type"][~(kernels | copies | events)], return_counts=True)
         for kind, count in zip(kinds.tolist(), counts.tolist(), strict=True):
             process.count_unsupported(self._string(kind), count)
 
-    def _add_dispatches(self, process: ImportedProcess, batch: Columns) -> None:
-        in_items = self._where(takes_grid_in_items, batch["function"])
+    def _add_dispatches(self, process: ImportBuilder, batch: ColumnBatch) -> None:
+        in_items = self._where(takes_grid_in_items, batch, "function")
         in_items |= process in self._traced_by_sdk  # which reads the grid from the packet
         for axis in "xyz":
             grid = batch[f"grid_{axis}"] * np.where(in_items, 1, batch[f"workgroup_{axis}"])
             batch[f"grid_{axis}"] = np.where(grid >> 32 == 0, grid, 0)
-        batch["kernel"] = translated(lambda n: process.kernel(self._string(n)), batch["kernel"])
-        batch["queue"] = translated(process.queue, batch["gpu"], batch["queue"])
+        batch.translate("kernel", lambda n: process.kernel(self._string(n)))
+        batch["queue"] = batch.map(process.queue, "gpu", "queue")
         process.add_columns(Dispatch, batch)
 
-    def _add_copies(self, process: ImportedProcess, batch: Columns) -> None:
-        batch["agent"] = translated(process.gpu, batch["gpu"])
-        batch["direction"] = translated(self._direction, batch["type"], batch["kernel"])
+    def _add_copies(self, process: ImportBuilder, batch: ColumnBatch) -> None:
+        batch["agent"] = batch.map(process.gpu, "gpu")
+        batch["direction"] = batch.map(self._direction, "type", "kernel")
         process.add_columns(Copy, batch)
 
     def _direction(self, kind: int, description: int) -> int:
         return direction_of(self._string(kind)) or direction_of(self._string(description))
 
-    def _add_driver_events(self, process: ImportedProcess, batch: Columns) -> None:
+    def _add_driver_events(self, process: ImportBuilder, batch: ColumnBatch) -> None:
         columns = (batch[name].tolist() for name in ("start", "end", "gpu", "type", "kernel"))
         for start, end, gpu, kind, description in zip(*columns, strict=True):
             event, detail = kfd_event_of(self._string(kind)), self._string(description)
@@ -213,12 +215,12 @@ class _RpdTables:
             for process, batch in self._by_process(rows):
                 self._add_counter_values_of(process, batch)
 
-    def _add_counter_values_of(self, process: ImportedProcess, batch: Columns) -> None:
+    def _add_counter_values_of(self, process: ImportBuilder, batch: ColumnBatch) -> None:
         found = batch["dispatch"] != 0
         process.count_unsupported("counter value of no dispatch", int((~found).sum()))
-        kept = picked(batch, found)
-        kept["name"] = translated(lambda n: process.name(self._string(n)), kept["name"])
-        kept["kernel"] = translated(lambda n: process.kernel(self._string(n)), kept["kernel"])
+        kept = batch.where(found)
+        kept.translate("name", lambda n: process.name(self._string(n)))
+        kept.translate("kernel", lambda n: process.kernel(self._string(n)))
         kept["agent"] = translated(process.gpu, kept["gpu"])
         process.add_columns(CounterValue, kept)
 

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.csv.cells import BLANK_TIME, CsvColumn, Holds, integer, real
 from wavespan.importers.readers.csv.layout import CsvLayout, simplified
 from wavespan.importers.readers.csv.lines import LineSplitter
-from wavespan.importers.readers.csv.rows import Rows
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.text import as_utf8
 from wavespan.schemas.arrow import Array, column
@@ -67,7 +67,7 @@ class CsvReader:
             while data := utf8.read(_BLOCK_BYTES):
                 yield data if self._layout.newline == "\n" else data.replace(b"\r", b"\n")
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[ColumnBatch]:
         rest, skipped = b"", self._layout.header_line
         for block in self._blocks():
             data = rest + block
@@ -87,7 +87,7 @@ class CsvReader:
         if rest:
             yield from self._possible(self._parse_last(_decoded(rest)))
 
-    def _parse_fast(self, data: bytes, length: int) -> Rows | None:
+    def _parse_fast(self, data: bytes, length: int) -> ColumnBatch | None:
         if data.isspace():
             return self._rows([])
         if self._layout.padded or not length:
@@ -124,7 +124,7 @@ class CsvReader:
         for name in arrays:
             if self._columns[name].holds is Holds.TIME:
                 arrays[name] = np.maximum(arrays[name].view(np.int64), 0)
-        return Rows(table.num_rows, arrays, texts)
+        return ColumnBatch(arrays, texts)
 
     def _value(self, name: str, cell: str) -> Any:
         """A cell's value; None for an id that is out of range."""
@@ -155,7 +155,7 @@ class CsvReader:
             return None
         return values
 
-    def _parse_lines(self, text: str) -> tuple[Rows, str]:
+    def _parse_lines(self, text: str) -> tuple[ColumnBatch, str]:
         """The rows, and the lines of a last one that goes on in the next block."""
         records, begun = [], list[str]()
         for line in text.split("\n")[:-1]:
@@ -175,7 +175,7 @@ class CsvReader:
                 raise self._error(self._line, f"it does not have the header's {count} columns")
         return self._rows(records), "".join(f"{line}\n" for line in begun)
 
-    def _parse_last(self, text: str) -> Rows:
+    def _parse_last(self, text: str) -> ColumnBatch:
         """A last row without a line end is whole if it looks so, and else was cut."""
         cells = self._splitter.split(text.rstrip("\r"))
         if cells is not None and "\0" not in text and not self._ends_early(cells):
@@ -195,7 +195,7 @@ class CsvReader:
             return any(len(cells[last]) < len(cells[at]) for at in times if cells[at].isdigit())
         return last in self._places.values() and not cells[last]
 
-    def _rows(self, records: list[list[Any] | None]) -> Rows:
+    def _rows(self, records: list[list[Any] | None]) -> ColumnBatch:
         kept = [record for record in records if record]
         arrays, texts = {}, {}
         for index, name in enumerate(self._places):
@@ -206,15 +206,15 @@ class CsvReader:
                 texts[name] = list(codes)
             dtype = {Holds.TIME: np.int64, Holds.REAL: np.float64}.get(holds, np.uint64)
             arrays[name] = np.array(values, dtype)
-        return Rows(len(kept), arrays, texts)
+        return ColumnBatch(arrays, texts)
 
-    def _possible(self, rows: Rows) -> Iterator[Rows]:
+    def _possible(self, rows: ColumnBatch) -> Iterator[ColumnBatch]:
         """Add the columns that the file lacks, and deal with values too big for their fields."""
         good: Array = np.ones(rows.count, np.bool_)
         for name, wanted in self._columns.items():
             if name not in self._places:
                 blank = {Holds.TIME: BLANK_TIME, Holds.REAL: math.nan}.get(wanted.holds, 0)
-                rows.arrays[name] = np.full(rows.count, blank)
+                rows[name] = np.full(rows.count, blank)
                 if wanted.holds in _TEXTS:
                     rows.texts[name] = [""]
             elif wanted.holds is Holds.TEXT:  # spaces that an editor left
@@ -223,7 +223,7 @@ class CsvReader:
                 fits = rows[name] < 1 << wanted.bits
                 if wanted.holds is Holds.ID:
                     good &= fits
-                rows.arrays[name] = rows[name] * fits
+                rows[name] = rows[name] * fits
         self.losses["impossible_value"] += rows.count - int(good.sum())
         if good.any():
             yield rows.where(good)

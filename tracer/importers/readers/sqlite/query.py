@@ -1,10 +1,11 @@
 """Reads big SQLite tables as NumPy columns, tolerating missing tables and columns."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.sqlite.database import Database, quoted
 from wavespan.importers.readers.sqlite.pages import NULL, PageReader, StoredColumn
 from wavespan.schemas.arrow import Array
@@ -12,8 +13,6 @@ from wavespan.schemas.streams.ordering import BATCH_ROWS
 
 MISSING = "NULL"
 _LAST_ROWID = (1 << 63) - 1
-
-Columns = dict[str, Array]
 
 
 class TableAlias:
@@ -89,7 +88,7 @@ class Query:
 
     def columns(
         self, integers: Mapping[str, str], reals: Mapping[str, str] | None = None
-    ) -> Iterator[Columns]:
+    ) -> Iterator[ColumnBatch]:
         """Batch by batch, as int64 or float64. NULL is 0."""
         ranges = list(self._ranges())
         stored = {name: self._stored[sql] for name, sql in integers.items() if sql in self._stored}
@@ -112,11 +111,11 @@ class Query:
                     selected = self._select(integers, reals or {}, first, last)  # a join repeats
                 batch |= selected
             if len(next(iter(batch.values()))):
-                yield batch
+                yield ColumnBatch(batch)
 
     def _select(
         self, integers: Mapping[str, str], reals: Mapping[str, str], first: int, last: int
-    ) -> Columns:
+    ) -> dict[str, Array]:
         """SQLite joins each column into one text for NumPy, sparing a Python object per cell."""
         texts = {name: f"CAST(ifnull({sql}, 0) AS INTEGER)" for name, sql in integers.items()}
         # Without `quote`, SQLite rounds to 15 digits.
@@ -147,30 +146,3 @@ class Query:
             yield first, row[0] - 1
             first = row[0]
         yield first, _LAST_ROWID
-
-
-def picked(batch: Columns, mask: Array) -> Columns:
-    """The rows of a mask."""
-    return dict(batch) if mask.all() else {name: column[mask] for name, column in batch.items()}
-
-
-def translated(translate: Callable[..., int], *keys: Array) -> Array:
-    """`translate` of each row's keys. It is called once for each distinct combination."""
-    rows = len(keys[0])
-    codes = np.zeros(rows, np.int64)
-    if not rows:
-        return codes
-    for key in keys:
-        low = int(key.min())
-        span = int(key.max()) - low + 1
-        if span > rows:
-            key, low, span = np.unique(key, return_inverse=True)[1], 0, rows  # noqa: PLW2901
-        codes = codes * span + (key - low)
-        if codes.max() > 4 * rows:
-            codes = np.unique(codes, return_inverse=True)[1]
-    example = np.full(codes.max() + 1, -1)
-    example[codes] = np.arange(rows)
-    used = example >= 0
-    results = np.zeros(len(example), np.int64)
-    results[used] = list(map(translate, *(key[example[used]].tolist() for key in keys)))
-    return results[codes]

@@ -1,11 +1,19 @@
-"""The agent table."""
+"""The agent table, and the labels by which the other tables refer to agents."""
+
+import re
 
 from wavespan.importers.amd.vocabulary import pci_address
+from wavespan.importers.builder import ImportBuilder
 from wavespan.importers.formats.rocprof.csv.headers import CsvFile
-from wavespan.importers.formats.rocprof.csv.process import CsvSet
+from wavespan.importers.formats.rocprof.csv.processes import CsvSet
 from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 from wavespan.schemas.records.identity import Agent, Device
 
+IMPOSSIBLE = -1
+"""The id for a label that makes no sense. It fits no field, so its row is dropped and counted."""
+
+_LABEL = re.compile(r"(agent|gpu|cpu)?[\s_]*([0-9]{1,9})(?:\.0+)?")
+_MOST_NODES = 1024  # a larger number is the driver's id
 _COLUMNS = {
     "node": CsvColumn(("Node_Id",), Holds.ID, 31),
     "logical": CsvColumn(("Logical_Node_Id", "Node_Id"), Holds.ID, 31),
@@ -38,3 +46,35 @@ def read_agents(file: CsvFile, into: CsvSet) -> None:
             alike = (agent for agent in into.agents[guid].values() if agent.device is device)
             for index, agent in enumerate(alike):
                 agent.index = index
+
+
+def _listed(process: ImportBuilder, word: str | None, number: int) -> list[Agent]:
+    """`Agent N` counts logical nodes unless an option chose the driver's; `GPU N` GPUs."""
+    agents = [agent for agent in process.catalogue.agents.values() if agent.node >= 0]
+    if word in ("gpu", "cpu"):
+        return [a for a in agents if a.device.label == word and a.index == number]
+    logical = process.id_of(Agent, number)
+    return [a for a in agents if a.id == logical] + [a for a in agents if a.node == number]
+
+
+def agent_of(process: ImportBuilder, label: str, device: Device | None = Device.GPU) -> int:
+    """The id for a label such as `Agent 2`. `device` is what it must be, if that is known."""
+    match = _LABEL.fullmatch(label.strip().lower() or "0")
+    if not match:
+        return IMPOSSIBLE
+    word, number = match[1], int(match[2])
+    for agent in _listed(process, word, number):
+        if device in (None, agent.device):
+            return agent.id
+    if word in ("gpu", "cpu"):
+        return process.intern((word, number), Agent(device=Device[word.upper()], index=number))
+    agent = Agent(device=Device.OTHER if device is None else device, index=number)
+    if number >= _MOST_NODES:
+        agent.index, agent.driver_id = len(process.catalogue.agents), number
+    return process.intern(("unlisted", number), agent)
+
+
+def queue_of(process: ImportBuilder, label: str, number: int) -> int:
+    """The id of the queue of a GPU with this label."""
+    agent = agent_of(process, label)
+    return IMPOSSIBLE if agent == IMPOSSIBLE else process.queue_of_agent(agent, number)

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from wavespan.importers.builder import ImportBuilder
+from wavespan.importers.formats.rocprof.csv.columns import DISPATCH
 from wavespan.importers.formats.rocprof.csv.dispatches import (
-    DISPATCH_FIELDS,
     add_dispatches,
-    agents_of,
     dispatch_columns,
     resolved,
 )
 from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType
-from wavespan.importers.formats.rocprof.csv.process import CsvProcess, CsvSet
+from wavespan.importers.formats.rocprof.csv.processes import CsvSet
+from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.csv.cells import CsvColumn, Holds
-from wavespan.importers.readers.csv.rows import Rows
-from wavespan.schemas.arrow import Array, column, with_column
+from wavespan.schemas.arrow import Array, column, defaults_of, with_column
 from wavespan.schemas.records.gpu import CounterValue, Dispatch
 from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
 from wavespan.schemas.streams.rewrite import rewritten
@@ -27,22 +27,26 @@ _COLUMNS = {
     "counter": CsvColumn(("Counter_Name",), Holds.TEXT, required=True),
     "value": CsvColumn(("Counter_Value",), Holds.REAL, required=True),
 }
+_DISPATCH_FIELDS = [name for name in DISPATCH if name in defaults_of(Dispatch)]
 _STORED = "dispatch."  # keeps `start` and `end` clear of the keyed table's own names
 
 
-def without_times(rows: Rows) -> Array:
+def without_times(rows: ColumnBatch) -> Array:
     """Where counters were collected, times that were not are blank or 0."""
     return (rows["start"] <= 0) & (rows["end"] <= 0)
 
 
-def add_counter_values(process: CsvProcess, rows: Rows, **fields: Array | int) -> None:
-    """Add a value for each resolved row. `fields` are its name, value, dispatch and agent."""
+def add_counter_values(
+    process: ImportBuilder, rows: ColumnBatch, value: str, dispatch: str, **constants: int
+) -> None:
+    """Add a value for each resolved row. `value` and `dispatch` name the columns that hold them."""
     timed = ~without_times(rows)
-    every = {"start": rows["start"] * timed, "end": rows["end"] * timed, **rows.pick("kernel")}
-    every |= {name: np.broadcast_to(values, rows.count) for name, values in fields.items()}
-    kept = Rows(rows.count, every, {}).where(np.isfinite(every["value"]))
+    fields = {name: rows[name] for name in ("kernel", "agent", "name") if name in rows.arrays}
+    fields |= {"start": rows["start"] * timed, "end": rows["end"] * timed}
+    fields |= {"value": rows[value], "dispatch": rows[dispatch]}
+    kept = ColumnBatch(fields).where(np.isfinite(rows[value]))
     process.catalogue.count_loss("counter_without_value", rows.count - kept.count)
-    process.add(CounterValue, kept.count, **kept.arrays)
+    process.add_columns(CounterValue, kept, **constants)
 
 
 def _kernel_trace(of: CsvSet) -> CsvFile | None:
@@ -57,18 +61,17 @@ def _join_key(of: CsvSet) -> str:
 
 def read_counters(file: CsvFile, into: CsvSet) -> None:
     """Read the values, and the dispatches too unless the set has a kernel trace."""
-    places: dict[CsvProcess, int] = {}
+    places: dict[ImportBuilder, int] = {}
 
     def dispatches() -> Iterator[tuple[Array, Columns]]:
         for process, given in into.owned(file, {**dispatch_columns(file), **_COLUMNS}):
-            given.arrays["name"] = given.map(process.name, "counter")
+            given["name"] = given.map(process.name, "counter")
             rows = resolved(file, process, given)
-            fields = {"dispatch": rows[_join_key(into)], "agent": agents_of(process, rows)}
-            add_counter_values(process, rows, **rows.pick("name", "value"), **fields)
+            add_counter_values(process, rows, "value", _join_key(into))
             if rows.count and not _kernel_trace(into):
                 new = rows.where(np.concatenate([[True], rows["id"][1:] != rows["id"][:-1]]))
                 place = places.setdefault(process, len(places))
-                values = {_STORED + name: new[name] for name in DISPATCH_FIELDS}
+                values = {_STORED + name: new[name] for name in _DISPATCH_FIELDS}
                 # Ids repeat between processes, and never reach the upper bits.
                 yield (
                     new["id"] ^ np.uint64(place << 44),
@@ -77,7 +80,7 @@ def read_counters(file: CsvFile, into: CsvSet) -> None:
 
     for page in KeyedTable(dispatches()).pages():
         arrays = {name.removeprefix(_STORED): values for name, values in page.items()}
-        for (place,), rows in Rows(len(page["of"]), arrays, {}).split("of"):
+        for (place,), rows in ColumnBatch(arrays).split("of"):
             add_dispatches(list(places)[place], rows, without_times(rows))
 
 

@@ -1,28 +1,21 @@
 """Kernel traces, and what the other tables that describe dispatches share with them."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
-from wavespan.importers.formats.rocprof.csv.columns import DISPATCH, SHAPE, TIMES
+from wavespan.importers.amd.kernel_names import without_kd
+from wavespan.importers.builder import ImportBuilder
+from wavespan.importers.formats.rocprof.csv.agents import queue_of
+from wavespan.importers.formats.rocprof.csv.columns import DISPATCH, TIMES
 from wavespan.importers.formats.rocprof.csv.headers import CsvFile
-from wavespan.importers.formats.rocprof.csv.process import CsvProcess, CsvSet
+from wavespan.importers.formats.rocprof.csv.processes import CsvSet
+from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.csv.cells import BLANK_TIME, CsvColumn
-from wavespan.importers.readers.csv.rows import Rows
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.records.gpu import Dispatch, Untimed
-
-DISPATCH_FIELDS = (
-    "start",
-    "end",
-    "id",
-    "correlation",
-    "thread",
-    "stream",
-    "queue",
-    "kernel",
-    *SHAPE,
-)
+from wavespan.schemas.streams.lookup import agent_of_queue
 
 
 def dispatch_columns(file: CsvFile) -> Mapping[str, CsvColumn]:
@@ -31,31 +24,40 @@ def dispatch_columns(file: CsvFile) -> Mapping[str, CsvColumn]:
     return {**DISPATCH, **TIMES} if timed else DISPATCH
 
 
-def resolved(file: CsvFile, process: CsvProcess, rows: Rows) -> Rows:
-    """The rows with our ids for their queue, kernel and stream."""
-    rows = process.possible(rows, queue=rows.map(process.queue, "agent", "queue"))
-    own = {
-        "kernel": rows.map(process.kernel, "kernel", "vgprs", "agprs", "sgprs"),
-        "stream": np.zeros(rows.count, np.int64) + process.streams(file, rows),
-    }
+def kernel_of(process: ImportBuilder, name: str, *registers: int) -> int:
+    """The id of a kernel, whether or not this table adds `.kd` to its name."""
+    return process.kernel(without_kd(name.strip()), *registers)
+
+
+def resolve_streams(file: CsvFile, process: ImportBuilder, rows: ColumnBatch) -> None:
+    """Number 0 is a stream too, so only a table without the column has none."""
+    if "streamid" in file.layout.columns:
+        rows.translate("stream", process.stream)
+
+
+def with_queues(process: ImportBuilder, given: ColumnBatch) -> ColumnBatch:
+    """The rows with our ids for their queue and agent."""
+    given["queue"] = given.map(partial(queue_of, process), "agent", "queue")
+    rows = process.fitting(Dispatch, given)
+    rows["agent"] = agent_of_queue(process.catalogue)[rows["queue"]]
+    return rows
+
+
+def resolved(file: CsvFile, process: ImportBuilder, given: ColumnBatch) -> ColumnBatch:
+    """The rows with our ids for their queue, agent, kernel and stream."""
+    rows = with_queues(process, given)
+    rows["kernel"] = rows.map(partial(kernel_of, process), "kernel", "vgprs", "agprs", "sgprs")
+    resolve_streams(file, process, rows)
     if "gridsizey" not in file.layout.columns:
         for size in ("grid", "workgroup"):
-            own[f"{size}_y"] = own[f"{size}_z"] = (rows[f"{size}_x"] != 0).astype(np.uint16)
-    return Rows(rows.count, {**rows.arrays, **own}, {})
+            rows[f"{size}_y"] = rows[f"{size}_z"] = (rows[f"{size}_x"] != 0).astype(np.uint16)
+    return rows
 
 
-def agents_of(process: CsvProcess, rows: Rows) -> Array:
-    """The agents of resolved rows."""
-    return rows.map(lambda queue: process.catalogue.queues[queue].agent, "queue")
-
-
-def add_dispatches(process: CsvProcess, rows: Rows, untimed: Array, *more: str) -> None:
-    """Add resolved rows. `more` are further columns that are fields too."""
-    timed = rows.where(~untimed)
-    process.add(Dispatch, timed.count, **timed.pick(*DISPATCH_FIELDS, *more))
-    if untimed.any():
-        others = rows.where(untimed)
-        process.add(Untimed, others.count, **others.pick(*DISPATCH_FIELDS) | {"start": 0, "end": 0})
+def add_dispatches(process: ImportBuilder, rows: ColumnBatch, untimed: Array) -> None:
+    """Add resolved rows."""
+    process.add_columns(Dispatch, rows.where(~untimed))
+    process.add_columns(Untimed, rows.where(untimed), start=0, end=0)
 
 
 def read_kernels(file: CsvFile, into: CsvSet) -> None:
@@ -63,5 +65,5 @@ def read_kernels(file: CsvFile, into: CsvSet) -> None:
     for process, given in into.owned(file, dispatch_columns(file)):
         rows = resolved(file, process, given)
         if "dispatchid" not in file.layout.columns:
-            rows.arrays["id"] = process.next_ids(Dispatch, rows.count)
+            rows["id"] = process.next_ids(Dispatch, rows.count)
         add_dispatches(process, rows, (rows["start"] == BLANK_TIME) & (rows["end"] == BLANK_TIME))

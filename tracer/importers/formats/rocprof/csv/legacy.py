@@ -1,10 +1,12 @@
 """The tables of rocprof v1 and v2: a row for each dispatch, with a column for each counter."""
 
 import re
+from functools import partial
 
 import numpy as np
 
 from wavespan.importers.amd.vocabulary import direction_of
+from wavespan.importers.formats.rocprof.csv.agents import agent_of, queue_of
 from wavespan.importers.formats.rocprof.csv.columns import (
     CORRELATION,
     DISPATCH,
@@ -15,12 +17,12 @@ from wavespan.importers.formats.rocprof.csv.columns import (
 from wavespan.importers.formats.rocprof.csv.counters import add_counter_values, without_times
 from wavespan.importers.formats.rocprof.csv.dispatches import (
     add_dispatches,
-    agents_of,
     dispatch_columns,
+    kernel_of,
     resolved,
 )
 from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType
-from wavespan.importers.formats.rocprof.csv.process import CsvSet
+from wavespan.importers.formats.rocprof.csv.processes import CsvSet
 from wavespan.importers.readers.csv.cells import CsvColumn, Holds, real
 from wavespan.importers.readers.csv.layout import CsvLayout, simplified
 from wavespan.schemas.records.gpu import Copy, Dispatch
@@ -73,15 +75,12 @@ def read_dispatches(file: CsvFile, into: CsvSet) -> None:
     for process, given in into.owned(file, {**dispatch_columns(file), **_COLUMNS, **columns}):
         rows = resolved(file, process, given)
         # These profilers count from 0, which for us is no dispatch.
-        rows.arrays["id"] = rows["id"] + 1 if numbered else process.next_ids(Dispatch, rows.count)
-        rows.arrays["launch"] = (
-            rows["launch"] * (rows["launch"] > 0) * (rows["launch"] <= rows["end"])
-        )
-        add_dispatches(process, rows, without_times(rows), "launch")
-        common = {"dispatch": rows["id"], "agent": agents_of(process, rows)}
+        rows["id"] = rows["id"] + 1 if numbered else process.next_ids(Dispatch, rows.count)
+        rows["launch"] = rows["launch"] * (rows["launch"] > 0) * (rows["launch"] <= rows["end"])
+        add_dispatches(process, rows, without_times(rows))
         for name, title in counters.items():
             counter = process.name(_counter_name(title))
-            add_counter_values(process, rows, name=counter, value=rows[name], **common)
+            add_counter_values(process, rows, name, "id", name=counter)
 
 
 def read_operations(file: CsvFile, into: CsvSet) -> None:
@@ -91,12 +90,10 @@ def read_operations(file: CsvFile, into: CsvSet) -> None:
     dispatches_known = any(other.type is TableType.LEGACY_DISPATCHES for other in into.files)
     for process, mixed in into.owned(file, columns):
         for (operation,), rows in mixed.split("operation"):
-            fields = rows.pick(*TIMES, *CORRELATION)
             if "copy" in operation.lower() or "fill" in operation.lower():
-                ids, direction = process.next_ids(Copy, rows.count), direction_of(operation)
-                agent = process.agent("")
-                process.add(Copy, rows.count, **fields, id=ids, agent=agent, direction=direction)
+                agent, direction = agent_of(process, ""), direction_of(operation)
+                process.add_columns(Copy, rows, agent=agent, direction=direction)
             elif operation in ("KernelExecution", "Task") and not dispatches_known:
-                ids, queue = process.next_ids(Dispatch, rows.count), process.queue("", 0)
-                kernels = rows.map(process.kernel, "kernel")
-                process.add(Dispatch, rows.count, **fields, id=ids, queue=queue, kernel=kernels)
+                rows["id"] = process.next_ids(Dispatch, rows.count)
+                rows.translate("kernel", partial(kernel_of, process))
+                process.add_columns(Dispatch, rows, queue=queue_of(process, "", 0))

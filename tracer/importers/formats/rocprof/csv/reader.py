@@ -8,7 +8,7 @@ from wavespan.importers.formats.rocprof.csv.calls import read_calls
 from wavespan.importers.formats.rocprof.csv.counters import read_counters, with_traced_dispatches
 from wavespan.importers.formats.rocprof.csv.dispatches import read_kernels
 from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType
-from wavespan.importers.formats.rocprof.csv.process import CsvSet
+from wavespan.importers.formats.rocprof.csv.processes import CsvSet
 from wavespan.importers.formats.rocprof.csv.samples import read_samples
 from wavespan.importers.formats.rocprof.csv.sets import agents_beside, set_name
 from wavespan.schemas.records.identity import Process

@@ -6,7 +6,8 @@ import numpy as np
 
 from wavespan.importers.amd.vocabulary import direction_of
 from wavespan.importers.formats.rocprof.rocpd.tables import EventQuery, ProcessTables
-from wavespan.importers.readers.sqlite.query import Columns, Query, or_none, picked, translated
+from wavespan.importers.readers.column_batch import ColumnBatch
+from wavespan.importers.readers.sqlite.query import Query, or_none
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.memory import Allocation, MemoryOperation, Scratch
 
@@ -28,10 +29,10 @@ def dispatch_identity(events: EventQuery) -> dict[str, str]:
     }
 
 
-def identify_dispatches(tables: ProcessTables, batch: Columns) -> None:
+def identify_dispatches(tables: ProcessTables, batch: ColumnBatch) -> None:
     """Replace the database's kernel and queue ids with ours."""
-    batch["kernel"] = translated(tables.process.symbol, batch["kernel"])
-    batch["queue"] = translated(tables.process.queue, batch["agent"], batch["queue"])
+    batch.translate("kernel", tables.process.symbol)
+    batch["queue"] = batch.map(tables.process.queue, "agent", "queue")
 
 
 def add_dispatches(tables: ProcessTables) -> None:
@@ -42,11 +43,11 @@ def add_dispatches(tables: ProcessTables) -> None:
     wanted |= {ours: events.table[theirs] for ours, theirs in _SHAPE.items()}
     for batch in events.columns(wanted):
         identify_dispatches(tables, batch)
-        batch["thread"] = translated(tables.thread, batch["thread"])
-        batch["stream"] = translated(tables.stream, batch["stream"])
+        batch.translate("thread", tables.thread)
+        batch.translate("stream", tables.stream)
         untimed = (batch["start"] == 0) & (batch["end"] == 0)
-        tables.process.add_columns(Dispatch, batch, ~untimed)
-        tables.process.add_columns(Untimed, batch, untimed)
+        tables.process.add_columns(Dispatch, batch.where(~untimed))
+        tables.process.add_columns(Untimed, batch.where(untimed))
 
 
 def add_counter_values(tables: ProcessTables) -> None:
@@ -70,10 +71,10 @@ def add_counter_values(tables: ProcessTables) -> None:
         found = batch["found"] != 0
         if tables.shared_by is None:
             process.count_unsupported("counter value of no dispatch", int((~found).sum()))
-        kept = picked(batch, found)
-        kept["name"] = translated(name_of, kept["name"])
-        kept["kernel"] = translated(process.symbol, kept["kernel"])
-        kept["agent"] = translated(process.gpu, kept["agent"])
+        kept = batch.where(found)
+        kept.translate("name", name_of)
+        kept.translate("kernel", process.symbol)
+        kept.translate("agent", process.gpu)
         process.add_columns(CounterValue, kept)
 
 
@@ -89,13 +90,11 @@ def add_copies(tables: ProcessTables) -> None:
     }
     for batch in events.columns(wanted):
         for end in ("source", "destination"):
-            batch[end] = translated(process.agent, batch[end])
-        batch["agent"] = translated(process.copy_agent, batch["source"], batch["destination"])
-        batch["thread"] = translated(tables.thread, batch["thread"])
-        batch["stream"] = translated(tables.stream, batch["stream"])
-        batch["direction"] = translated(
-            lambda name: direction_of(tables.string(name)), batch["direction"]
-        )
+            batch.translate(end, process.agent)
+        batch["agent"] = batch.map(process.copy_agent, "source", "destination")
+        batch.translate("thread", tables.thread)
+        batch.translate("stream", tables.stream)
+        batch.translate("direction", lambda name: direction_of(tables.string(name)))
         process.add_columns(Copy, batch)
 
 
@@ -128,10 +127,10 @@ def add_memory_events(tables: ProcessTables) -> None:
     for batch in events.columns(wanted):
         scratch = batch["is_scratch"] != 0
         queued = scratch & (batch["agent"] >= 0)
-        queues = translated(process.queue, batch["agent"][queued], batch["queue"][queued])
+        queues = batch.where(queued).map(process.queue, "agent", "queue")
         batch["queue"] = np.zeros_like(batch["queue"])
         batch["queue"][queued] = queues
-        batch["agent"] = translated(process.agent, batch["agent"])
-        batch["thread"] = translated(tables.thread, batch["thread"])
-        process.add_columns(Allocation, batch, ~scratch)
-        process.add_columns(Scratch, batch, scratch)
+        batch.translate("agent", process.agent)
+        batch.translate("thread", tables.thread)
+        process.add_columns(Allocation, batch.where(~scratch))
+        process.add_columns(Scratch, batch.where(scratch))

@@ -8,7 +8,7 @@ from wavespan.importers.amd.functions import SIZE_ARGUMENTS, api_of_function, ma
 from wavespan.importers.amd.vocabulary import api_of, is_collective, is_marker
 from wavespan.importers.formats.rocprof.rocpd.tables import EventQuery, ProcessTables
 from wavespan.importers.formats.rocprof.sdk.kfd import kfd_event, unwrapped
-from wavespan.importers.readers.sqlite.query import Query, picked, translated
+from wavespan.importers.readers.sqlite.query import Query
 from wavespan.importers.readers.values import Fields, fields, integer, text
 from wavespan.schemas.records.host import Call, Collective, Marker
 
@@ -60,15 +60,15 @@ class _HostTable:
         wanted["bytes"] = events.join(sizes, events.table["event_id"])["bytes"]
         others: set[int] = set()
         for rows in events.columns(wanted):
-            calls = translated(lambda n: _sort_of(self._category(n)), rows["category"]) == _CALL
+            calls = rows.map(lambda n: _sort_of(self._category(n)), "category") == _CALL
             others.update(np.unique(rows["category"][~calls]).tolist())
-            batch = picked(rows, calls)
-            moves = translated(lambda n: is_collective(self._string(n)), batch["name"]) != 0
-            batch["api"] = translated(self._api, batch["name"], batch["category"])
-            batch["name"] = translated(self._function, batch["name"], batch["category"])
-            batch["thread"] = translated(self._tables.thread, batch["thread"])
-            self._process.add_columns(Call, batch, ~moves)
-            self._process.add_columns(Collective, batch, moves)
+            batch = rows.where(calls)
+            moves = batch.map(lambda n: is_collective(self._string(n)), "name") != 0
+            batch["api"] = batch.map(self._api, "name", "category")
+            batch["name"] = batch.map(self._function, "name", "category")
+            batch.translate("thread", self._tables.thread)
+            self._process.add_columns(Call, batch.where(~moves))
+            self._process.add_columns(Collective, batch.where(moves))
         return others
 
     def add_others(self, categories: set[int]) -> None:

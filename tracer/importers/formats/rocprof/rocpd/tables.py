@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from wavespan.importers.formats.rocprof.sdk.process import SdkProcess, program_name
+from wavespan.importers.formats.rocprof.sdk.builder import SdkBuilder, program_name
 from wavespan.importers.readers.sqlite.database import Database, quoted
 from wavespan.importers.readers.sqlite.query import MISSING, Query, TableAlias
 from wavespan.importers.readers.values import Fields, fields, integer, small, text
@@ -73,7 +73,7 @@ class ProcessTables:
         self._names = names
         self.shared_by = small(row.get("id")) if shared else None  # if others are in them too
         self._threads: dict[int, int] = {}
-        self.process = SdkProcess(self._process_of(row), spill)
+        self.process = SdkBuilder(self._process_of(row), spill)
         self._describe()
 
     def table(self, name: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from wavespan.importers.formats.rocprof.sdk.process import SdkProcess
+from wavespan.importers.formats.rocprof.sdk.builder import SdkBuilder
 from wavespan.importers.readers.values import Fields, integer
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType, Pairing
 
@@ -40,7 +40,7 @@ def unwrapped(record: Fields) -> Fields:
     return flat
 
 
-def kfd_event(process: SdkProcess, operation: str, start: int, end: int, data: Fields) -> KfdEvent:
+def kfd_event(process: SdkBuilder, operation: str, start: int, end: int, data: Fields) -> KfdEvent:
     """Where the operation has no name, the event is told by its fields."""
 
     def agent(name: str) -> int:

@@ -2,7 +2,7 @@
 
 from wavespan.importers.amd.vocabulary import frames_of, instruction_type_of, stall_reason_of
 from wavespan.importers.disk_map import DiskMap
-from wavespan.importers.formats.rocprof.sdk.process import SdkProcess
+from wavespan.importers.formats.rocprof.sdk.builder import SdkBuilder
 from wavespan.importers.readers.values import Fields, integer, small, text
 from wavespan.schemas.records.identity import Location
 from wavespan.schemas.records.sampling import InstructionType, PcSample, SamplingMethod, StallReason
@@ -55,7 +55,7 @@ def _add_stochastic_fields(sample: PcSample, record: Fields) -> None:
 class SdkSamples:
     """Adds a process's samples. Its dispatches must have been entered before."""
 
-    def __init__(self, process: SdkProcess) -> None:
+    def __init__(self, process: SdkBuilder) -> None:
         self._process = process
         self.dispatches = DiskMap()  # kernel and queue, by dispatch id
 

@@ -5,7 +5,7 @@ import re
 
 from wavespan.importers.amd.kernel_names import kernel_named
 from wavespan.importers.amd.vocabulary import api_of, direction_of
-from wavespan.importers.builder import ImportedProcess
+from wavespan.importers.builder import ImportBuilder
 from wavespan.importers.readers.values import Fields, integer, small, text
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch
 from wavespan.schemas.records.host import Call, Marker
@@ -27,7 +27,7 @@ class TrackRecords:
     """A file's one process."""
 
     def __init__(self, spill: Spill) -> None:
-        self.process = ImportedProcess(Process(source="rocprof-v1"), spill)
+        self.process = ImportBuilder(Process(source="rocprof-v1"), spill)
         self._dispatch_ids = itertools.count(1)
 
     def add(self, track: str, row: Fields) -> None:

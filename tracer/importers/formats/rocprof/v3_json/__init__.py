@@ -3,7 +3,7 @@
 from typing import Any
 
 from wavespan.importers.builder import trace_of
-from wavespan.importers.formats.rocprof.sdk.process import program_name
+from wavespan.importers.formats.rocprof.sdk.builder import program_name
 from wavespan.importers.formats.rocprof.v3_json.records import EntryRecords
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.json_stream import JsonStream, object_start, walk

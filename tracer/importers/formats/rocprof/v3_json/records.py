@@ -13,8 +13,8 @@ from wavespan.importers.amd.vocabulary import (
     memory_operation_of,
 )
 from wavespan.importers.disk_map import DiskMap
+from wavespan.importers.formats.rocprof.sdk.builder import SdkBuilder
 from wavespan.importers.formats.rocprof.sdk.kfd import kfd_event, unwrapped
-from wavespan.importers.formats.rocprof.sdk.process import SdkProcess
 from wavespan.importers.formats.rocprof.sdk.samples import SdkSamples
 from wavespan.importers.readers.values import Fields, fields, integer, small, text
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
@@ -49,7 +49,7 @@ class EntryRecords:
     """Takes each array of an entry by its key."""
 
     def __init__(self, spill: Spill) -> None:
-        self.process = SdkProcess(Process(source="rocprofv3-json"), spill)
+        self.process = SdkBuilder(Process(source="rocprofv3-json"), spill)
         self._samples = SdkSamples(self.process)
         self._operations: list[list[str]] = []  # by kind and operation
         self._counters: dict[int, str] = {}
@@ -101,7 +101,7 @@ class EntryRecords:
         else:
             self.process.count_unsupported(key, sum(1 for _ in records))
 
-    def finish(self) -> SdkProcess:
+    def finish(self) -> SdkBuilder:
         """The process. Without a kernel trace, its counter records stand for its dispatches."""
         if not self._dispatches_traced:
             for row in range(self._counted_rows):

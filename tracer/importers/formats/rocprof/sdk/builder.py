@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from wavespan.importers.amd.kernel_names import kernel_named, without_kd
 from wavespan.importers.amd.vocabulary import pci_address
-from wavespan.importers.builder import UNNAMED_KERNEL, ImportedProcess
+from wavespan.importers.builder import UNNAMED_KERNEL, ImportBuilder
 from wavespan.importers.readers.values import Fields, fields, integer, small, text
 from wavespan.schemas.records.identity import Agent, Device, Kernel, Process
 from wavespan.schemas.streams.spill import Spill
@@ -27,7 +27,7 @@ def _uuid(agent: Fields) -> str:
     return f"GPU-{number:016x}" if number else ""
 
 
-class SdkProcess(ImportedProcess):
+class SdkBuilder(ImportBuilder):
     """Of the many symbols that a file describes, only those that are used enter the catalogue."""
 
     def __init__(self, process: Process, spill: Spill) -> None:

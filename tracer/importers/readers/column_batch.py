@@ -1,7 +1,7 @@
-"""Some rows of a table, as arrays."""
+"""Some rows of an input as arrays: what readers give and the builder takes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,26 +16,29 @@ def _codes(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Columns by the reader's own names. A text column holds indices into its `texts`."""
+class ColumnBatch:
+    """Columns by the importer's own names. A text column holds indices into its `texts`."""
 
-    count: int
     arrays: dict[str, Array]
-    texts: dict[str, list[str]]
+    texts: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        """The number of rows."""
+        return len(next(iter(self.arrays.values())))
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
 
-    def pick(self, *names: str) -> dict[str, Array]:
-        """Numeric columns, to be passed on under the same names."""
-        return {name: self.arrays[name] for name in names}
+    def __setitem__(self, name: str, numbers: Array) -> None:
+        self.arrays[name] = numbers
+        self.texts.pop(name, None)
 
-    def where(self, mask: Array) -> "Rows":
-        """The rows for which the mask is true."""
-        if mask.all():
-            return self
-        arrays = {name: array[mask] for name, array in self.arrays.items()}
-        return Rows(int(mask.sum()), arrays, self.texts)
+    def where(self, mask: Array) -> "ColumnBatch":
+        """A new batch of the rows for which the mask is true."""
+        rows = slice(None) if mask.all() else np.flatnonzero(mask)
+        arrays = {name: array[rows] for name, array in self.arrays.items()}
+        return ColumnBatch(arrays, dict(self.texts))
 
     def _distinct(self, names: tuple[str, ...]) -> tuple[list[tuple[Any, ...]], Array]:
         """The columns' distinct combinations, and which of them each row has."""
@@ -56,7 +59,11 @@ class Rows:
         combinations, codes = self._distinct(names)
         return np.array([function(*cells) for cells in combinations], np.int64)[codes]
 
-    def split(self, *names: str) -> Iterator[tuple[tuple[Any, ...], "Rows"]]:
+    def translate(self, name: str, function: Callable[[Any], int]) -> None:
+        """Replace a column's values with their results, such as the input's ids with ours."""
+        self[name] = self.map(function, name)
+
+    def split(self, *names: str) -> Iterator[tuple[tuple[Any, ...], "ColumnBatch"]]:
         """Each combination of the columns, with its rows."""
         combinations, codes = self._distinct(names)
         for code, cells in enumerate(combinations):
