@@ -5,8 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from wavespan.importers import json_stream
-from wavespan.importers.source import Source
+from wavespan.importers.readers import json_stream
+from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
 
 VALUES = [{"a": 'é"\\\U0001f600'}, 2**64 - 1, Decimal("-12.5"), None, [[], {}], "x" * 40, True]
@@ -28,12 +28,12 @@ def read(tmp_path):
                 if key == "keep":
                     values.extend(stream.values())
 
-        return values, json_stream.walk(Source.at(tmp_path / "a.json"), visit)
+        return values, json_stream.walk(InputFile.at(tmp_path / "a.json"), visit)
 
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_the_window_may_end_anywhere(read, monkeypatch, encoding):
     for size in range(4, 60):
         monkeypatch.setattr(json_stream, "_READ_BYTES", size)
@@ -91,7 +91,7 @@ def test_memory_does_not_grow_with_a_one_line_file(tmp_path):
         counts.extend(sum(1 for _ in stream.values()) for key in stream.members() if key == "keep")
 
     tracemalloc.start()
-    json_stream.walk(Source.at(tmp_path / "a.json"), visit)
+    json_stream.walk(InputFile.at(tmp_path / "a.json"), visit)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert counts == [5000]
