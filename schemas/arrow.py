@@ -96,6 +96,11 @@ def ends_of(batch: pa.RecordBatch) -> Array:
     return column(batch, "end" if "end" in batch.schema.names else "start")
 
 
+def lengths_of(batch: pa.RecordBatch) -> Array:
+    """The durations, in ns."""
+    return np.asarray(ends_of(batch) - column(batch, "start"))
+
+
 def take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
     """The rows that a boolean mask or an array of indices picks."""
     if rows.dtype == np.bool_:

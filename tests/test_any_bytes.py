@@ -16,8 +16,8 @@ from support.cli import wavespan
 from support.timelines import every_kind, for_display
 from support.trace_processor import open_trace
 from wavespan import pipeline
+from wavespan.analysis import ANALYSES
 from wavespan.exporters.perfetto.protos import pb
-from wavespan.reports.summary_tables import SECTIONS
 from wavespan.schemas.arrow import make_batch
 from wavespan.schemas.fields import fields_of
 from wavespan.schemas.wspan.writer import SectionWriter
@@ -128,13 +128,13 @@ def test_json_of_a_converted_capture(capture, tmp_path):
 
 
 def test_terminal_tables(capture):
-    assert "\\x1b[2J" in harmless("summary", capture, *(f"--section={name}" for name in SECTIONS))
+    assert "\\x1b[2J" in harmless("summary", capture, *(f"--section={name}" for name in ANALYSES))
     assert "\\u202e" in harmless("diff", capture, capture)
     assert "\\u202e" in harmless("hotspots", capture)
     harmless("summary", capture, "--marker", "none such", status=2)
 
 
-@pytest.mark.parametrize("section", SECTIONS)
+@pytest.mark.parametrize("section", ANALYSES)
 def test_csv_for_spreadsheets(capture, section):
     printed = harmless("summary", capture, "--csv", "--section", section)
     rows = list(csv.reader(io.StringIO(printed)))

@@ -15,8 +15,8 @@ from wavespan.reports.wording import duration_text, size_text
 def figures(*batches):
     durations = Durations()
     for batch in batches:
-        slots = np.array([durations.slot(key) for key, _ in batch])
-        durations.add(slots, np.array([ns for _, ns in batch], np.int64))
+        codes = np.array([ord(key) for key, _ in batch])
+        durations.add(codes, chr, np.array([ns for _, ns in batch], np.int64))
     return durations.rows()
 
 
@@ -47,11 +47,11 @@ def test_the_spread_of_long_steady_kernels_is_not_lost():
 
 def test_percentiles_survive_the_merging_of_histograms():
     durations, random = Durations(), np.random.default_rng(1)
-    slots = np.array([durations.slot(key) for key in range(500)]).repeat(100)
-    batches = [random.lognormal(12, 2, len(slots)).astype(np.int64) for _ in range(5)]
+    codes = np.arange(500).repeat(100)
+    batches = [random.lognormal(12, 2, len(codes)).astype(np.int64) for _ in range(5)]
     for batch in batches:
-        durations.add(slots, batch)
-    own = np.sort(np.concatenate([batch[slots == 77] for batch in batches]))
+        durations.add(codes, int, batch)
+    own = np.sort(np.concatenate([batch[codes == 77] for batch in batches]))
     assert durations.rows()[77]["p90_ns"] == pytest.approx(own[449], rel=0.008)
 
 

@@ -10,8 +10,9 @@ import pytest
 from support.cli import WAVESPAN, run, wavespan, wavespan_process
 from support.sketches import kernel_csv
 from support.timelines import every_kind
-from wavespan.analysis.summary import summarise
-from wavespan.reports.summary_tables import SECTIONS, print_summary
+from wavespan.analysis import ANALYSES
+from wavespan.analysis.summary import Summary, summarise
+from wavespan.reports.summary import print_summary
 
 ODD_NAMES = ["=cmd|'/C calc'!A0", "\x1b]0;title\x07[bold]x", 'a;"b",\nc', "核" * 3000]
 
@@ -50,17 +51,20 @@ def test_the_table_says_how_many_rows_it_left_out(odd_run):
 @pytest.mark.parametrize("width", [60, 80, 120])
 def test_every_section_fits_the_terminal(capsys, monkeypatch, width):
     monkeypatch.setenv("COLUMNS", str(width))
-    print_summary(summarise(every_kind()), list(SECTIONS), top=0)
+    summary = Summary(every_kind(), ANALYSES)
+    print_summary(summary, top=0)
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) <= width
-    titles = {title for name, (title, _) in SECTIONS.items() if name != "gaps"}
+    titles = {
+        view.title for name, view in zip(ANALYSES, summary.views, strict=True) if name != "gaps"
+    }
     assert titles | {"Longest idle gaps: none."} <= set(lines)
     assert "did not end in order" in lines[1]
 
 
 def test_every_list_of_the_json_is_a_section():
     lists = {key for key, value in summarise(every_kind()).items() if isinstance(value, list)}
-    assert lists == {*SECTIONS, "notes"}
+    assert lists == {*ANALYSES, "notes"}
 
 
 def test_names_that_differ_only_at_their_ends_are_told_apart(tmp_path):
@@ -84,3 +88,8 @@ def test_a_full_disk_under_the_output_gets_one_message(odd_run, flag):
     result = run("sh", "-c", '"$@" >/dev/full', "sh", WAVESPAN, "summary", odd_run, flag, status=1)
     assert result.stderr.splitlines()[-1].endswith("No space left on device.")
     assert "Traceback" not in result.stderr
+
+
+def test_a_section_gets_a_headline_that_needs_no_records(odd_run):
+    headline = wavespan("summary", odd_run, "--section", "calls").stdout.splitlines()[0]
+    assert headline == "From 1 process, over 6.59 µs."

@@ -1,1 +1,17 @@
-"""Answers from a trace: figures as plain data, and their tables."""
+"""Answers from a trace, as rows. Help and completion import this, so it loads no analysis."""
+
+ANALYSES = (
+    "unfinished",
+    "kernels",
+    "agents",
+    "queues",
+    "gaps",
+    "ranges",
+    "calls",
+    "copies",
+    "driver_events",
+    "counters",
+    "categories",
+    "processes",
+)
+"""Those of the summary, in its order. Each is in the module of its name."""

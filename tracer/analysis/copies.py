@@ -1,34 +1,17 @@
 """Time and bytes by direction, of copies and of the kernels that HIP runs as copies."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from wavespan.analysis.durations import Durations, Row, Sums, slots_of
-from wavespan.schemas.arrow import Array, column, take
+from wavespan.analysis.base import Grouping
+from wavespan.analysis.columns import STATISTICS, Column, Row
+from wavespan.schemas.arrow import Array, column, lengths_of, take
 from wavespan.schemas.records.gpu import Copy, Direction, Dispatch
 from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
-from wavespan.schemas.trace import ProcessTrace, Trace
+from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.copying import copying_kernels, filling_kernels
-
-
-class _Copies(NamedTuple):
-    directions: Array
-    lengths: Array
-    bytes: Array
-    sized: Array  # true where `bytes` accounts for it, if only in another row
-
-
-def _lengths(batch: pa.RecordBatch) -> Array:
-    return np.asarray(column(batch, "end") - column(batch, "start"))
-
-
-def _copy_records(process: ProcessTrace) -> Iterator[_Copies]:
-    for batch in process.batches(Copy, ["start", "end", "direction", "bytes"]):
-        sizes = column(batch, "bytes")
-        yield _Copies(column(batch, "direction"), _lengths(batch), sizes, sizes > 0)
 
 
 def _copying_dispatches(process: ProcessTrace) -> Iterator[pa.RecordBatch]:
@@ -54,8 +37,11 @@ def _sized_calls(process: ProcessTrace) -> KeyedTable:
     return table
 
 
-def _copy_kernels(process: ProcessTrace) -> Iterator[_Copies]:
-    """A call's first kernel gets what its copy records leave of its size."""
+def _copy_kernels(process: ProcessTrace) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Directions, durations, bytes, and whether the size is known, if only in another row.
+
+    A call's first kernel gets what its copy records leave of its size.
+    """
     calls, filling = _sized_calls(process), filling_kernels(process.catalogue)
     for batch in _copying_dispatches(process):
         fills, stated = filling[column(batch, "kernel")], column(batch, "direction")
@@ -67,36 +53,34 @@ def _copy_kernels(process: ProcessTrace) -> Iterator[_Copies]:
             ids = column(batch, "correlation") * sized
             recorded = calls.lookup(ids)[1]["recorded"]
             sizes = (sizes - np.minimum(sizes, recorded)) * (calls.count(ids, "seen") <= 1)
-        directions = np.where(fills, Direction.FILL, stated * fits)
-        yield _Copies(directions, _lengths(batch), sizes, sized)
+        yield np.where(fills, Direction.FILL, stated * fits), lengths_of(batch), sizes, sized
 
 
-def copy_rows(trace: Trace) -> list[Row]:
+class Copies(Grouping):
     """Bandwidth is that of the copies whose size is known."""
-    durations = Durations[str]()
-    sizes, sized_ns, kernels, kernel_ns = Sums(), Sums(), Sums(), Sums()
-    for process in trace.processes:
-        for read in (_copy_records, _copy_kernels):
-            for copies in read(process):
-                slots = slots_of(durations, copies.directions, Direction.labels().__getitem__)
-                durations.add(slots, copies.lengths)
-                sizes.add(slots, copies.bytes)
-                sized_ns.add(slots, copies.lengths * copies.sized)
-                if read is _copy_kernels:
-                    kernels.add(slots, np.ones_like(slots))
-                    kernel_ns.add(slots, copies.lengths)
-    rows = []
-    for direction, row in durations.rows().items():
-        slot = durations.slot(direction)
-        size, ns = sizes[slot], sized_ns[slot]
-        rows.append(
-            {
-                "direction": direction,
-                **row,
-                "bytes": size or None,
-                "bytes_per_s": size * 1e9 / ns if ns else None,
-                "kernels": kernels[slot],
-                "kernel_ns": kernel_ns[slot],
-            }
-        )
-    return rows
+
+    name, title, by = "copies", "Copies", ("direction",)
+    sums = ("bytes", "sized_ns", "kernels", "kernel_ns")
+    columns = (
+        Column("Direction", "direction", "term"),
+        *STATISTICS,
+        Column("As kernels", "kernels", "count", spare=3, unless_zero=True),
+        Column("Size", "bytes", "size"),
+        Column("Bandwidth", "bytes_per_s", "bandwidth"),
+    )
+
+    def add(self, process: ProcessTrace) -> None:
+        add, label = self.durations.add, Direction.labels().__getitem__
+        for batch in process.batches(Copy, ["start", "end", "direction", "bytes"]):
+            ns, sizes = lengths_of(batch), column(batch, "bytes")
+            add(column(batch, "direction"), label, ns, bytes=sizes, sized_ns=ns * (sizes > 0))
+        for directions, ns, sizes, sized in _copy_kernels(process):
+            add(directions, label, ns, bytes=sizes, sized_ns=ns * sized, kernels=1, kernel_ns=ns)
+
+    def rows(self) -> list[Row]:
+        rows = super().rows()
+        for row in rows:
+            size, ns, kernels, kernel_ns = map(row.pop, self.sums)
+            row.update(bytes=size or None, bytes_per_s=size * 1e9 / ns if ns else None)
+            row.update(kernels=kernels, kernel_ns=kernel_ns)
+        return rows

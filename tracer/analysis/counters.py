@@ -5,19 +5,33 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from wavespan.analysis.durations import Row
-from wavespan.analysis.kernels import kernel_name
+from wavespan.analysis.base import Analysis, Survey
+from wavespan.analysis.columns import Column, Row
+from wavespan.analysis.kernels import Kernels, kernel_name
 from wavespan.schemas.arrow import column
 from wavespan.schemas.records.gpu import CounterValue
 from wavespan.schemas.records.identity import Name
-from wavespan.schemas.trace import Trace
+from wavespan.schemas.trace import ProcessTrace
 
 
-def counter_rows(trace: Trace, kernels: list[Row]) -> list[Row]:
-    """In the order of `kernels`. A dispatch's value is the sum over its hardware instances."""
-    totals: dict[tuple[str, str], float] = defaultdict(float)
-    dispatches = Counter[tuple[str, str]]()
-    for process in trace.processes:
+class Counters(Analysis):
+    """In the order of the kernels. A dispatch's value is the sum over its hardware instances."""
+
+    name, title = "counters", "Hardware counters"
+    columns = (
+        Column("Kernel", "kernel", "kernel"),
+        Column("Counter", "name", "text"),
+        Column("Dispatches", "dispatches", "count", spare=1),
+        Column("Mean", "mean", "reading"),
+        Column("Total", "total", "reading", spare=2),
+    )
+
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
+        self._totals: dict[tuple[str, str], float] = defaultdict(float)
+        self._dispatches = Counter[tuple[str, str]]()
+
+    def add(self, process: ProcessTrace) -> None:
         catalogue, recent = process.catalogue, np.zeros(0, np.uint64)
         names = max(catalogue.names, default=0) + 1
         for batch in process.batches(CounterValue, ["dispatch", "name", "kernel", "value"]):
@@ -28,21 +42,18 @@ def counter_rows(trace: Trace, kernels: list[Row]) -> list[Row]:
             readings, rows = np.unique(column(batch, "dispatch") * names + counters, True)
             counts = np.bincount(slots[rows[~np.isin(readings, recent)]], minlength=len(distinct))
             sums, recent = np.bincount(slots, column(batch, "value")), readings
-            for pair, total, count in zip(
-                *(a.tolist() for a in (distinct, sums, counts)), strict=True
-            ):
-                kernel, name = divmod(pair, names)
+            for pair, total, count in zip(distinct, sums.tolist(), counts.tolist(), strict=True):
+                kernel, name = divmod(int(pair), names)
                 key = kernel_name(catalogue, kernel), catalogue.names.get(name, Name()).text
-                totals[key] += total
-                dispatches[key] += count
-    place = {row["name"]: index for index, row in enumerate(kernels)}
-    return [
-        {
-            "kernel": key[0],
-            "name": key[1],
-            "dispatches": dispatches[key],
-            "total": totals[key] if math.isfinite(totals[key]) else None,
-            "mean": totals[key] / max(dispatches[key], 1) if math.isfinite(totals[key]) else None,
-        }
-        for key in sorted(totals, key=lambda key: (place.get(key[0], len(place)), key))
-    ]
+                self._totals[key] += total
+                self._dispatches[key] += count
+
+    def rows(self) -> list[Row]:
+        kernels = self.survey.of(Kernels).result if self._totals else []
+        place, rows = {row["name"]: index for index, row in enumerate(kernels)}, []
+        for key in sorted(self._totals, key=lambda key: (place.get(key[0], len(place)), key)):
+            total, count = self._totals[key], self._dispatches[key]
+            figures = {"total": total, "mean": total / max(count, 1)}
+            known = figures if math.isfinite(total) else dict.fromkeys(figures)
+            rows.append({"kernel": key[0], "name": key[1], "dispatches": count, **known})
+        return rows

@@ -1,13 +1,13 @@
 """Statistics of durations by key, in memory that does not grow with their number."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
+from wavespan.analysis.columns import Row
 from wavespan.schemas.arrow import Array
 
-Row = dict[str, Any]
 Key = TypeVar("Key", bound=Hashable)
 
 PERCENTILES = (50, 90, 99)
@@ -77,8 +77,9 @@ class _Histograms:
 class Durations(Generic[Key]):
     """Count, total, least and greatest are exact. Percentiles are within 0.8%."""
 
-    def __init__(self) -> None:
+    def __init__(self, *sums: str) -> None:
         self.slots: dict[Key, int] = {}
+        self._sums = {name: Sums() for name in sums}
         self._totals = Sums()
         self._histograms = _Histograms()
         self._counts: Array = np.zeros(0, np.int64)
@@ -87,12 +88,23 @@ class Durations(Generic[Key]):
         self._means: Array = np.zeros(0)
         self._squares: Array = np.zeros(0)  # of distances from the mean
 
-    def slot(self, key: Key) -> int:
-        """The number that stands for a key in `add`."""
-        return self.slots.setdefault(key, len(self.slots))
+    def add(
+        self, codes: Array, key: Callable[[int], Key], ns: Array | None = None, **sums: Array | int
+    ) -> None:
+        """Group a batch's durations, or other values to sum, or both.
 
-    def add(self, slots: Array, durations: Array) -> None:
-        """Take in a batch of durations, in ns."""
+        Each row has a small code, such as a kernel's id. `key` is asked once for each that occurs.
+        """
+        table = np.bincount(codes)
+        used = np.flatnonzero(table)
+        table[used] = [self.slots.setdefault(key(code), len(self.slots)) for code in used.tolist()]
+        slots = table.take(codes)
+        for name, values in sums.items():
+            self._sums[name].add(slots, np.broadcast_to(values, len(slots)))
+        if ns is not None and len(ns):
+            self._add_durations(slots, ns)
+
+    def _add_durations(self, slots: Array, durations: Array) -> None:
         self._make_room()
         size, values = len(self.slots), durations.astype(np.float64)
         self._totals.add(slots, durations)
@@ -138,13 +150,8 @@ class Durations(Generic[Key]):
                 },
             }
             figures = {"calls": count, "total_ns": total, "share": total / (whole or 1)}
-            return figures | (spread if count else dict.fromkeys(spread))
+            sums = {name: each[slot] for name, each in self._sums.items()}
+            return figures | (spread if count else dict.fromkeys(spread)) | sums
 
         ordered = sorted(self.slots.items(), key=lambda item: (-totals[item[1]], str(item[0])))
         return {key: row(slot) for key, slot in ordered}
-
-
-def slots_of(durations: Durations[Key], codes: Array, key: Callable[[int], Key]) -> Array:
-    """Each row's slot, asking for the key of each distinct code once."""
-    distinct, places = np.unique(codes, return_inverse=True)
-    return np.array([durations.slot(key(code)) for code in distinct.tolist()], np.int64)[places]

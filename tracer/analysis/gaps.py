@@ -12,11 +12,12 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
+from wavespan.analysis.base import Analysis
+from wavespan.analysis.columns import GPU, Column, Row
 from wavespan.analysis.devices import Devices
-from wavespan.analysis.durations import Row
 from wavespan.analysis.kernels import kernel_name
 from wavespan.analysis.processes import identity
-from wavespan.analysis.utilisation import Gap
+from wavespan.analysis.utilisation import Gap, Utilisation
 from wavespan.schemas.arrow import Array, column, take
 from wavespan.schemas.fields import Record
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType
@@ -25,7 +26,7 @@ from wavespan.schemas.records.host import Api, Call
 from wavespan.schemas.records.identity import Name
 from wavespan.schemas.streams.intervals import Intervals
 from wavespan.schemas.streams.lookup import by_id
-from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
+from wavespan.schemas.trace import ProcessTrace, Window
 
 _WAITING_CALL = re.compile(r"(hip|cuda)\w*Synchronize")
 _PAGING = [KfdEventType.PAGE_MIGRATION, KfdEventType.PAGE_FAULT, KfdEventType.QUEUE_EVICTION]
@@ -60,52 +61,59 @@ def _host_calls(process: ProcessTrace, gap: Window, correlation: int) -> tuple[i
     return returned, process.catalogue.names.get(name, Name()).text if worth_naming else None
 
 
-def _explained(process: ProcessTrace, on_device: Array, gap: Gap) -> Row:
-    window = Window(gap.end - gap.duration, gap.end)
+def _explained(process: ProcessTrace, on_device: Array, gap: Gap, window: Window) -> Row:
     waits = by_id(process.catalogue.names, lambda name: bool(_WAITING_CALL.match(name.text)), bool)
 
     def pages(batch: pa.RecordBatch) -> Array:
         return np.isin(column(batch, "event"), _PAGING)
 
     def copies(batch: pa.RecordBatch) -> Array:
-        agents = column(batch, "agent")
-        return np.asarray(
-            on_device[agents] | on_device[column(batch, "destination")] | (agents == 0)
-        )
+        agents, destinations = column(batch, "agent"), column(batch, "destination")
+        return np.asarray(on_device[agents] | on_device[destinations] | (agents == 0))
 
-    returned, call = _host_calls(process, window, gap.correlation)
-    launched = min(max(gap.launch, returned, window.first), window.last)
+    returned, call = _host_calls(process, window, gap["correlation"])
+    launched = min(max(gap["launch"], returned, window.first), window.last)
     suspects = {
         "page_migration": _under_way(process, window, KfdEvent, pages),
         "copy": _under_way(process, window, Copy, copies),
         "sync": _under_way(process, window, Call, lambda batch: waits[column(batch, "name")]),
         "host_late": Intervals(np.array([window.first]), np.array([launched])),
     }
-    if gap.launch:  # once the kernel is launched, a waiting host no longer holds it up
+    if gap["launch"]:  # once the kernel is launched, a waiting host no longer holds it up
         suspects["sync"] = Intervals(*(np.minimum(side, launched) for side in suspects["sync"]))
     blame, explained = Counter[str](), Intervals.empty()
     for cause, intervals in suspects.items():
         before, explained = explained.length, Intervals.union([explained, intervals])
         blame[cause] = explained.length - before
-    blame["queued" if gap.launch else "unknown"] = gap.duration - explained.length
+    blame["queued" if gap["launch"] else "unknown"] = gap["pause"] - explained.length
     return {"cause": blame.most_common(1)[0][0], "call": call}
 
 
-def gap_rows(trace: Trace, devices: Devices, gaps: list[Gap]) -> list[Row]:
+class Gaps(Analysis):
     """`offset_ns` counts from the trace's first event."""
-    whole = enclosing([process.window for process in trace.processes]) or Window(0, 0)
-    rows = []
-    for gap in gaps:
-        process = trace.processes[gap.process]
-        rows.append(
-            {
-                "agent": devices.name(gap.device),
-                "duration_ns": gap.duration,
-                "start_ns": gap.end - gap.duration,
-                "offset_ns": gap.end - gap.duration - whole.first,
-                **_explained(process, devices.of_agent[gap.process] == gap.device, gap),
-                "next_kernel": kernel_name(process.catalogue, gap.kernel),
-                **identity(process),
-            }
-        )
-    return rows
+
+    name, title = "gaps", "Longest idle gaps"
+    columns = (
+        GPU,
+        Column("Idle", "duration_ns", "duration"),
+        Column("At", "offset_ns", "duration"),
+        Column("Cause", "cause", "term"),
+        Column("Host was in", "call", "text", spare=1),
+        Column("Next kernel", "next_kernel", "kernel", spare=2),
+    )
+
+    def _row(self, gap: Gap) -> Row:
+        process, devices = self.survey.trace.processes[gap["process"]], self.survey.of(Devices)
+        window = Window(gap["start"] - gap["pause"], gap["start"])
+        return {
+            "agent": devices.names[gap["device"]],
+            "duration_ns": gap["pause"],
+            "start_ns": window.first,
+            "offset_ns": window.first - self.survey.window.first,
+            **_explained(process, devices.of_agents(process) == gap["device"], gap, window),
+            "next_kernel": kernel_name(process.catalogue, gap["kernel"]),
+            **identity(process),
+        }
+
+    def rows(self) -> list[Row]:
+        return [self._row(gap) for gap in self.survey.of(Utilisation).gaps]

@@ -4,8 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
+from wavespan.analysis.columns import Row
+from wavespan.analysis.processes import identity
 from wavespan.exporters.presentation.kernel_label import kernel_label
 from wavespan.exporters.presentation.labels import agent_name, choice_label
 from wavespan.exporters.presentation.samples import (
@@ -22,7 +24,6 @@ from wavespan.schemas.records.sampling import StallReason
 from wavespan.schemas.trace import ProcessTrace, Trace
 from wavespan.stages.symbolise import locations_of
 
-Row = dict[str, Any]
 _Key = TypeVar("_Key", bound=Hashable)
 
 _COLUMNS = ("agent", "kernel", "location", "code_object", "address", "stall_reason", "issued")
@@ -127,16 +128,9 @@ class Hotspots:
             name = agent_name(device)
             sampling = catalogue.properties.get(f"pc_sampling.{name.lower().replace(' ', '.')}")
             if sampling or by_agent[agent_id]:
-                identity = catalogue.process
-                self._agents.append(
-                    {
-                        "name": name,
-                        "pid": identity.pid or None,
-                        "rank": identity.rank if identity.rank >= 0 else None,
-                        "sampling": sampling,
-                        "samples": by_agent[agent_id],
-                    }
-                )
+                owner, samples = identity(process), by_agent[agent_id]
+                row = {"name": name, "pid": owner["pid"], "rank": owner["rank"]}
+                self._agents.append(row | {"sampling": sampling, "samples": samples})
 
     def _figures(self, states: _States, total: int) -> Row:
         stalls = {state: n for state, n in states.most_common() if state not in ("", _ISSUED)}
@@ -154,8 +148,8 @@ class Hotspots:
         for each, states in sorted(sums.items(), key=lambda pair: -pair[1].total()):
             yield each, self._figures(states, self._total)
 
-    def report(self) -> Row:
-        """Each list has the most samples first."""
+    def report(self, annotate: str | None = None) -> Row:
+        """Each list has the most samples first. With `annotate`, that kernel's listing follows."""
         states = sum(self._counts.values(), Counter[str]())
         lines = self._ranked(lambda each: (each.kernel, each.frames[-1]))
         return {
@@ -175,7 +169,7 @@ class Hotspots:
             ],
             "losses": self._trace.losses,
             "notes": self._trace.notes + ([] if self._total or self._agents else [NO_SAMPLES]),
-        }
+        } | ({} if annotate is None else {"listing": self._listing(annotate)})
 
     def _kernel_named(self, pattern: str) -> str:
         names = [name for name, _ in self._ranked(lambda each: each.kernel)]
@@ -190,7 +184,7 @@ class Hotspots:
         cure = f"Try one of {offered}." if names else NO_SAMPLES
         raise InputError(f"no sampled kernel matches {pattern!r}. {cure}")
 
-    def listing(self, pattern: str) -> list[Row]:
+    def _listing(self, pattern: str) -> list[Row]:
         """The hottest build of the hottest kernel that matches, in program order.
 
         Shares are of its own samples.

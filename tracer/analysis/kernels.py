@@ -1,18 +1,25 @@
 """Time by kernel, and by process."""
 
+import functools
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
-from wavespan.analysis.durations import Durations, Row, Sums
-from wavespan.schemas.arrow import column
+from wavespan.analysis.base import Grouping, Survey
+from wavespan.analysis.columns import CALLS, TOTAL, Column, Row
+from wavespan.analysis.durations import Sums
+from wavespan.schemas.arrow import Array, column, lengths_of
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records.gpu import Dispatch, Untimed
 from wavespan.schemas.records.identity import Kernel
-from wavespan.schemas.trace import Trace
+from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.communication import Communication
 from wavespan.stages.copying import copying_kernels, is_copying
+
+COMPUTE, COPYING, COMMUNICATION = range(3)
+Work = Counter[str]  # how many timed dispatches a process ran, and their summed durations
 
 
 def kernel_name(catalogue: Catalogue, kernel: int) -> str:
@@ -20,45 +27,50 @@ def kernel_name(catalogue: Catalogue, kernel: int) -> str:
     return catalogue.kernels.get(kernel, Kernel()).name or "unknown kernel"
 
 
-@dataclass
-class Work:
-    """One process's timed dispatches. Times are sums of durations."""
-
-    dispatches: int = 0
-    compute_ns: int = 0
-    communications: int = 0
-    communication_ns: int = 0
-    copying_ns: int = 0
+def with_purpose(process: ProcessTrace, *names: str) -> Iterator[tuple[pa.RecordBatch, Array]]:
+    """Batches of dispatches, and whether each is `COMPUTE`, `COPYING` or `COMMUNICATION`."""
+    communication, copying = Communication(process.catalogue), copying_kernels(process.catalogue)
+    for batch in process.batches(Dispatch, ["start", "end", *names, *Communication.COLUMNS]):
+        others = copying[column(batch, "kernel")].astype(np.uint8)
+        yield batch, np.where(communication.rows(batch), COMMUNICATION, others)
 
 
-def kernel_figures(trace: Trace) -> tuple[list[Row], list[Work]]:
-    """A row per kernel name, the largest total first, and each process's work."""
-    durations, untimed, works = Durations[str](), Counter[str](), []
-    for process in trace.processes:
-        catalogue, work, times = process.catalogue, Work(), Sums()
-        names = [kernel_name(catalogue, n) for n in range(max(catalogue.kernels, default=0) + 1)]
-        slots = np.array([durations.slot(name) for name in names])
-        communication, copying = Communication(catalogue), copying_kernels(catalogue)
-        for batch in process.batches(Dispatch, ["start", "end", *Communication.COLUMNS]):
-            lengths = column(batch, "end") - column(batch, "start")
-            durations.add(slots[column(batch, "kernel")], lengths)
-            communicating = communication.rows(batch)
-            times.add(np.where(communicating, 2, copying[column(batch, "kernel")]), lengths)
-            work.dispatches += batch.num_rows
-            work.communications += int(np.count_nonzero(communicating))
-        work.compute_ns, work.copying_ns, work.communication_ns = times[0], times[1], times[2]
-        works.append(work)
+class Kernels(Grouping):
+    name, title, by, sums = "kernels", "Kernels", ("name",), ("untimed",)
+    columns = (
+        Column("Kernel", "name", "kernel"),
+        CALLS,
+        TOTAL,
+        Column("Share", "share", "share"),
+        Column("Mean", "mean_ns", "duration"),
+        Column("Min", "min_ns", "duration", spare=2),
+        Column("p50", "p50_ns", "duration", spare=5),
+        Column("p90", "p90_ns", "duration", spare=6),
+        Column("p99", "p99_ns", "duration", spare=4),
+        Column("Max", "max_ns", "duration", spare=1),
+        Column("Std dev", "stddev_ns", "duration", spare=3),
+    )
+    timed = ("total_ns", "share")
+
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
+        self.works: list[tuple[ProcessTrace, Work]] = []
+
+    def add(self, process: ProcessTrace) -> None:
+        name = functools.cache(functools.partial(kernel_name, process.catalogue))
+        work, ns = Work(), Sums()
+        for batch, purposes in with_purpose(process):
+            self.durations.add(column(batch, "kernel"), name, lengths := lengths_of(batch))
+            ns.add(purposes, lengths)
+            work.update(dispatches=len(lengths), collectives=int((purposes == COMMUNICATION).sum()))
+        work.update(compute_ns=ns[COMPUTE], copying_ns=ns[COPYING])
+        work.update(communication_ns=ns[COMMUNICATION])
+        self.works.append((process, work))
         for batch in process.batches(Untimed, ["kernel"]):
-            untimed.update(names[kernel] for kernel in column(batch, "kernel").tolist())
-    rows = [
-        {
-            "name": name,
-            **row,
-            "calls": row["calls"] + untimed[name],
-            "untimed": untimed[name],
-            "copying": is_copying(name),
-        }
-        for name, row in durations.rows().items()
-        if row["calls"] or untimed[name]
-    ]
-    return sorted(rows, key=lambda row: (-row["total_ns"], -row["calls"])), works
+            self.durations.add(column(batch, "kernel"), name, untimed=1)
+
+    def rows(self) -> list[Row]:
+        rows = super().rows()
+        for row in rows:
+            row.update(calls=row["calls"] + row["untimed"], copying=is_copying(row["name"]))
+        return sorted(rows, key=lambda row: (-row["total_ns"], -row["calls"]))

@@ -1,15 +1,15 @@
-"""How each process ended, what it left in flight, and which one the others waited for."""
+"""How each process ended, what it ran, and which one the others waited for."""
 
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
 
-from wavespan.analysis.devices import Devices
-from wavespan.analysis.durations import Row
-from wavespan.analysis.kernels import Work, kernel_name
-from wavespan.schemas.records.gpu import Unfinished
-from wavespan.schemas.records.identity import Queue
-from wavespan.schemas.trace import ProcessTrace, Trace
+from wavespan.analysis.base import Analysis, Survey
+from wavespan.analysis.columns import OWNER, Column, Row
+from wavespan.analysis.kernels import Kernels, Work
+from wavespan.schemas.trace import ProcessTrace
+
+_Peer = tuple[ProcessTrace, Work]
+_WORK = ("dispatches", "compute_ns", "communication_ns", "copying_ns")
 
 
 def identity(process: ProcessTrace) -> Row:
@@ -22,76 +22,62 @@ def identity(process: ProcessTrace) -> Row:
     }
 
 
-def process_rows(trace: Trace, works: Sequence[Work]) -> list[Row]:
+class Processes(Analysis):
     """`orderly` is None for other profilers' files, which do not say."""
-    return [
-        {
-            "name": process.catalogue.process.name or None,
-            **identity(process),
-            "orderly": bool(ending.orderly) if (ending := process.catalogue.ending) else None,
-            "dispatches": work.dispatches,
-            "compute_ns": work.compute_ns,
-            "communication_ns": work.communication_ns,
-            "copying_ns": work.copying_ns,
-        }
-        for process, work in zip(trace.processes, works, strict=True)
-    ]
+
+    name, title, timed = "processes", "Processes", ("compute_ns", "copying_ns")
+    columns = (
+        Column("Process", "name", "text"),
+        *OWNER,
+        Column("Host", "host", "text", spare=3),
+        Column("Kernels", "dispatches", "count", spare=1),
+        Column("Compute", "compute_ns", "duration"),
+        Column("Communication", "communication_ns", "duration", unless_zero=True),
+        Column("Copying", "copying_ns", "duration", spare=4, unless_zero=True),
+        Column("Ended", lambda row: {True: "in order", False: "no"}.get(row["orderly"]), "text"),
+    )
+
+    def rows(self) -> list[Row]:
+        return [
+            {
+                "name": process.catalogue.process.name or None,
+                **identity(process),
+                "orderly": bool(ending.orderly) if (ending := process.catalogue.ending) else None,
+                **{key: work[key] for key in _WORK},
+            }
+            for process, work in self.survey.of(Kernels).works
+        ]
+
+    def worth_showing(self) -> bool:
+        return len(self.result) > 1
 
 
-def unfinished_rows(trace: Trace, devices: Devices) -> list[Row]:
-    """The oldest dispatch of each queue comes first: the later ones only wait behind it."""
-    rows = []
-    for index, process in enumerate(trace.processes):
-        catalogue, ahead = process.catalogue, Counter[int]()
-        batches = process.batches(Unfinished, ["start", "end", "id", "kernel", "queue"])
-        dispatches = [dispatch for batch in batches for dispatch in batch.to_pylist()]
-        for dispatch in sorted(dispatches, key=lambda each: (each["start"], each["id"])):
-            queue = catalogue.queues.get(dispatch["queue"], Queue())
-            rows.append(
-                {
-                    "name": kernel_name(catalogue, dispatch["kernel"]),
-                    "queue": queue.number,
-                    "agent": devices.name(devices.of_agent[index][queue.agent]),
-                    **identity(process),
-                    "position": ahead[queue.id],
-                    "dispatch_id": dispatch["id"],
-                    "age_ns": dispatch["end"] - dispatch["start"],
-                }
-            )
-            ahead[queue.id] += 1
-    return sorted(rows, key=lambda row: (row["position"] > 0, -row["age_ns"], row["position"]))
-
-
-def _peers(trace: Trace, works: Sequence[Work]) -> list[tuple[ProcessTrace, Work]]:
+def _peers(works: list[_Peer]) -> list[_Peer]:
     """The ranks, each with all its processes' work. Without ranks, processes that communicate."""
-    pairs = list(zip(trace.processes, works, strict=True))
-    ranks: dict[int, list[tuple[ProcessTrace, Work]]] = defaultdict(list)
-    for process, work in pairs:
-        if process.catalogue.process.rank >= 0 and work.dispatches:
+    ranks: dict[int, list[_Peer]] = defaultdict(list)
+    for process, work in works:
+        if process.catalogue.process.rank >= 0 and work["dispatches"]:
             ranks[process.catalogue.process.rank].append((process, work))
     if len(ranks) < 2:
-        return [(process, work) for process, work in pairs if work.communications]
+        return [(process, work) for process, work in works if work["collectives"]]
     return [
-        (
-            max(parts, key=lambda part: part[1].compute_ns)[0],
-            Work(*map(sum, zip(*(vars(work).values() for _, work in parts), strict=True))),
-        )
+        (max(parts, key=lambda part: part[1]["compute_ns"])[0], sum((w for _, w in parts), Work()))
         for parts in ranks.values()
     ]
 
 
-def straggler(trace: Trace, works: Sequence[Work]) -> Row | None:
+def straggler(survey: Survey) -> Row | None:
     """The rank that the others wait for, and by how much it differs from their median.
 
     A collective's kernel runs until the last rank has joined, so where all ranks ran equally
     many, the straggler spends the least time in them. Otherwise it computes the longest.
     """
-    peers = _peers(trace, works)
+    peers = _peers(survey.of(Kernels).works)
     if len(peers) < 2:
         return None
-    collectives = {work.communications for _, work in peers}
+    collectives = {work["collectives"] for _, work in peers}
     in_step = len(collectives) == 1 and collectives != {0}
-    lateness = [-work.communication_ns if in_step else work.compute_ns for _, work in peers]
+    lateness = [-work["communication_ns"] if in_step else work["compute_ns"] for _, work in peers]
     *others, latest = sorted(lateness)
     lag_ns = latest - statistics.median_low(others)
     if not lag_ns:

@@ -1,47 +1,51 @@
-"""All figures of a trace, as `summary --json` prints them."""
+"""The analyses of a trace together."""
 
-from typing import Any
+import importlib
+from collections.abc import Sequence
 
-from wavespan.analysis.copies import copy_rows
-from wavespan.analysis.counters import counter_rows
-from wavespan.analysis.devices import Devices
-from wavespan.analysis.gaps import gap_rows
-from wavespan.analysis.kernels import kernel_figures
-from wavespan.analysis.processes import process_rows, straggler, unfinished_rows
-from wavespan.analysis.ranges import range_notes, range_rows
-from wavespan.analysis.spans import call_rows, category_rows, driver_event_rows
-from wavespan.analysis.utilisation import Utilisation
-from wavespan.schemas.trace import Trace, Window, enclosing
-
-Summary = dict[str, Any]
+from wavespan.analysis import ANALYSES
+from wavespan.analysis.base import Analysis, Survey
+from wavespan.analysis.columns import Row, View
+from wavespan.analysis.processes import straggler
+from wavespan.schemas.records.gpu import Untimed
+from wavespan.schemas.trace import Trace
 
 
-def summarise(trace: Trace) -> Summary:
-    """Plain data, ready for JSON. docs/analysis.md defines each key."""
-    devices = Devices(trace)
-    kernels, works = kernel_figures(trace)
-    categories = category_rows(trace, kernels)
-    utilisation = Utilisation(trace, devices)
-    whole = enclosing([process.window for process in trace.processes]) or Window(0, 0)
-    summary: Summary = {
-        "counts": {row["category"]: row["count"] for row in categories},
-        "duration_ns": whole.last - whole.first,
-        "untimed": sum(row["untimed"] for row in kernels),
-        "unfinished": unfinished_rows(trace, devices),
-        "kernels": kernels,
-        "agents": utilisation.agent_rows(),
-        "queues": utilisation.queue_rows(),
-        "gaps": gap_rows(trace, devices, utilisation.gaps),
-        "ranges": range_rows(trace),
-        "calls": call_rows(trace),
-        "copies": copy_rows(trace),
-        "driver_events": driver_event_rows(trace),
-        "counters": counter_rows(trace, kernels),
-        "categories": categories,
-        "processes": process_rows(trace, works),
-        "straggler": straggler(trace, works),
-    }
-    notes = trace.notes + range_notes(trace, summary["ranges"])
-    if untimed := summary["untimed"]:
-        notes.append(f"Untimed dispatches ({untimed:,}) count as calls, but in no time figure.")
-    return summary | {"losses": trace.losses, "notes": notes}
+def _analysis(name: str) -> type[Analysis]:
+    members = vars(importlib.import_module(f"wavespan.analysis.{name}")).values()
+    classes = (each for each in members if isinstance(each, type) and issubclass(each, Analysis))
+    return {vars(each).get("name"): each for each in classes}[name]
+
+
+def _view(analysis: Analysis, untimed: int) -> View:
+    """In an input with untimed dispatches, a sum of no times is not a measured zero."""
+    rows, unknown = analysis.result, dict.fromkeys(analysis.timed)
+    if untimed:
+        rows = [row if any(row[key] for key in unknown) else row | unknown for row in rows]
+    return View(analysis.title, analysis.columns, rows, analysis.ranked)
+
+
+class Summary:
+    """The named analyses and nothing else. Without names all, and the figures of the whole run."""
+
+    def __init__(self, trace: Trace, names: Sequence[str] = ()) -> None:
+        self.trace, self.whole, survey = trace, not names, Survey(trace)
+        analyses = [survey.of(_analysis(name)) for name in names or ANALYSES]
+        asked = trace.processes if any(each.timed for each in analyses) else ()
+        untimed = sum(len(batch) for each in asked for batch in each.batches(Untimed, ["kernel"]))
+        notes = trace.notes + [note for each in analyses for note in each.notes()]
+        if untimed:
+            notes.append(f"Untimed dispatches ({untimed:,}) count as calls, but in no time figure.")
+        lists = {each.name: each.result for each in analyses}
+        self.views = [_view(each, untimed) for each in analyses if names or each.worth_showing()]
+        self.figures: Row = {"duration_ns": survey.window.last - survey.window.first}
+        if self.whole:
+            counts = {row["category"]: row["count"] for row in lists["categories"]}
+            self.figures = {"counts": counts, **self.figures, "untimed": untimed, **lists}
+            self.figures["straggler"] = straggler(survey)
+        self.figures |= {**lists, "losses": trace.losses, "notes": notes}
+
+
+def summarise(trace: Trace) -> Row:
+    """What `summary --json` prints. docs/analysis.md defines each key."""
+    return Summary(trace).figures

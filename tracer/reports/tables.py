@@ -5,37 +5,35 @@ import json
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, get_args
 
 import click
 
-from wavespan.cli.options import Verb
-from wavespan.reports.wording import printable
-
-Rows = Sequence[Mapping[str, Any]]
+from wavespan.analysis.columns import Column, Meaning, Row, Textual, View
+from wavespan.exporters.presentation.kernel_label import kernel_label
+from wavespan.reports.wording import duration_text, printable, size_text
 
 _PIPED_WIDTH = 160
 _NARROWEST_TEXT = 32
 _PADDING = 2
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_TEXTUAL = get_args(Textual)  # left-aligned, and cut if the table is too wide
 
-
-class Column(NamedTuple):
-    """One column of a table. It is left out if no row has a value for it."""
-
-    title: str
-    key: str
-    show: Callable[[Any], str] = "{:,}".format
-    text: bool = False  # left-aligned, and cut if the table is too wide
-    spare: int = 0  # if it is too wide, columns with higher numbers go first; 0 stays
-
-
-def top_option(default: int, explanation: str) -> Callable[[Verb], Verb]:
-    """Adds --top, for `print_table`."""
-    rows = click.IntRange(min=0)
-    return click.option(
-        "--top", type=rows, metavar="N", default=default, show_default=True, help=explanation
-    )
+_TEXT_OF: dict[Meaning, Callable[[Any], str]] = {
+    "text": str,
+    "term": lambda term: term.replace("_", " "),
+    "kernel": kernel_label,
+    "count": "{:,}".format,
+    "duration": duration_text,
+    "size": size_text,
+    "bandwidth": lambda rate: size_text(rate) + "/s",
+    "share": "{:.1%}".format,
+    "reading": lambda value: f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}",
+    "id": str,
+    "offset": "+{:#x}".format,
+    "duration_change": lambda ns: "+" * (ns > 0) + duration_text(ns),
+    "percent_change": "{:+,.1f}%".format,
+}
 
 
 def _fitted(cells: dict[Column, list[str]], width: int) -> dict[Column, int]:
@@ -44,30 +42,32 @@ def _fitted(cells: dict[Column, list[str]], width: int) -> dict[Column, int]:
 
     widths = {column: max(map(cell_len, [column.title, *cells[column]])) for column in cells}
 
-    def needed(text_width: int) -> int:
-        cut = (min(size, text_width) if column.text else size for column, size in widths.items())
-        return sum(cut) + _PADDING * (len(widths) - 1)
+    def cut(room: int) -> dict[Column, int]:
+        return {c: min(size, room) if c.meaning in _TEXTUAL else size for c, size in widths.items()}
+
+    def needed(room: int) -> int:
+        return sum(cut(room).values()) + _PADDING * (len(widths) - 1)
 
     for column in sorted(cells, key=lambda column: -column.spare):
         if column.spare and needed(_NARROWEST_TEXT) > width:
             del widths[column]
-    text_width = next((size for size in range(width, 8, -1) if needed(size) <= width), 8)
-    return {col: min(size, text_width) if col.text else size for col, size in widths.items()}
+    return cut(next((size for size in range(width, 8, -1) if needed(size) <= width), 8))
 
 
-def print_table(title: str, columns: Sequence[Column], rows: Rows, top: int = 0) -> None:
+def print_table(view: View, top: int = 0) -> None:
     """Print the first `top` rows, or all, and say how many more there are."""
     from rich.cells import cell_len, set_cell_size
 
-    shown = rows[: top or None]
-    cells = {
-        column: [
-            "-" if row[column.key] is None else printable(column.show(row[column.key]))
-            for row in shown
-        ]
-        for column in columns
-        if any(row[column.key] is not None for row in shown)
-    }
+    title, columns, rows, ranked = view
+    if not rows:
+        print_line(f"\n{title}: none.")
+        return
+    shown, cells = rows[:top] if top and ranked else rows, {}
+    for column in columns:
+        values, text_of = [column.value(row) for row in shown], _TEXT_OF[column.meaning]
+        dull = column.unless_zero and not any(map(column.value, rows))
+        if not dull and any(value is not None for value in values):
+            cells[column] = ["-" if each is None else printable(text_of(each)) for each in values]
     widths = _fitted(cells, shutil.get_terminal_size((_PIPED_WIDTH, 24)).columns)
 
     def cell(column: Column, text: str) -> str:
@@ -76,7 +76,7 @@ def print_table(title: str, columns: Sequence[Column], rows: Rows, top: int = 0)
             # Generated kernels' names often differ only at their ends.
             tail = set_cell_size(text[::-1], (widths[column] - 1) // 2)[::-1]
             return set_cell_size(text, widths[column] - 1 - cell_len(tail)) + "…" + tail
-        return text + " " * room if column.text else " " * room + text
+        return text + " " * room if column.meaning in _TEXTUAL else " " * room + text
 
     def line(texts: Sequence[str]) -> str:
         return (" " * _PADDING).join(map(cell, widths, texts)).rstrip()
@@ -85,10 +85,8 @@ def print_table(title: str, columns: Sequence[Column], rows: Rows, top: int = 0)
     print_line(click.style(line([column.title for column in widths]), dim=True))
     for texts in zip(*(cells[column] for column in widths), strict=True):
         print_line(line(texts))
-    if len(rows) > len(shown):
-        print_line(
-            click.style(f"and {len(rows) - len(shown):,} more (--top 0 shows all)", dim=True)
-        )
+    if more := len(rows) - len(shown):
+        print_line(click.style(f"and {more:,} more (--top 0 shows all)", dim=True))
 
 
 def _encodable(text: str) -> str:
@@ -108,7 +106,7 @@ def _spreadsheet_cell(value: Any) -> Any:
     return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def print_csv(rows: Rows) -> None:
+def print_csv(rows: Sequence[Row]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     # Quoted, so that a spreadsheet that splits at semicolons cannot start a cell inside a text.
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)

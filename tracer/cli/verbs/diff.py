@@ -1,40 +1,20 @@
 """`wavespan diff`."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import click
 
+from wavespan.analysis.columns import Row, View
 from wavespan.cli.options.inputs import read_trace, selection_options, show_remarks
+from wavespan.cli.options.top import top_option
 from wavespan.cli.options.values import DURATION
 from wavespan.cli.terminal import say
-from wavespan.reports.summary_tables import kernel_column
-from wavespan.reports.tables import (
-    Column,
-    print_csv,
-    print_json,
-    print_line,
-    print_table,
-    top_option,
-)
+from wavespan.reports.tables import print_csv, print_json, print_line, print_table
 from wavespan.reports.wording import duration_text
-from wavespan.schemas.errors import InputError
 from wavespan.stages.select.selection import Selection
 
 _FIGURE = {"mean": "mean_ns", "median": "p50_ns", "total": "total_ns"}
-_COLUMNS = [
-    kernel_column(),
-    Column("Status", "status", str, text=True),
-    Column("A", "before_ns", duration_text),
-    Column("B", "after_ns", duration_text),
-    Column("Change", "change_percent", "{:+,.1f}%".format),
-    Column("Impact", "impact_ns", lambda ns: "+" * (ns > 0) + duration_text(ns), spare=1),
-    Column("Calls A", "before_calls", spare=2),
-    Column("Calls B", "after_calls", spare=2),
-]
 _NAMED_IN_FAILURE = 5
 
 
@@ -50,42 +30,9 @@ def _percent(_ctx: click.Context, _param: click.Parameter, value: str | None) ->
     return percent
 
 
-def _compared(paths: Mapping[str, Path], selection: Selection, by: str) -> dict[str, Any]:
-    from wavespan.analysis.comparison import compare
-    from wavespan.analysis.copies import copy_rows
-    from wavespan.analysis.kernels import kernel_figures
-    from wavespan.stages.clocks.hosts import ANCHOR_NOTE
-
-    sides, copying, notes, losses = [], [], [], Counter[str]()
-    for side, path in paths.items():
-        trace = read_trace([path], selection)
-        # Whether a copy shows as a kernel depends on HIP's release, its size and the profiler.
-        sides.append([row for row in kernel_figures(trace)[0] if not row["copying"]])
-        copying.append(sum(row["total_ns"] for row in copy_rows(trace)))
-        if not any(row["total_ns"] for row in sides[-1]):
-            raise InputError(f"{path} has no timed kernels to compare. Check it, and the filters.")
-        notes += [f"{side}: {note}" for note in trace.notes if not note.startswith(ANCHOR_NOTE)]
-        losses.update(trace.losses)
-    return compare(sides[0], sides[1], _FIGURE[by]) | {
-        "before_copying_ns": copying[0],
-        "after_copying_ns": copying[1],
-        "losses": dict(losses),
-        "notes": notes,
-    }
-
-
-def _failures(comparison: Mapping[str, Any], percent: float, min_total: int, by: str) -> list[str]:
-    from wavespan.analysis.comparison import regressions
-
-    failures = [
-        f"{kernel_column().show(row['name'])} ({row['change_percent']:+,.1f}%)"
-        for row in regressions(comparison, percent, min_total)
-    ]
-    if by == "total" and comparison["change_percent"] > percent:
-        failures.insert(0, f"all kernels together ({comparison['change_percent']:+,.1f}%)")
-    elif by != "total" and all(row["change_percent"] is None for row in comparison["kernels"]):
-        raise InputError("the runs have no kernel in common. Use --by total to compare their sums.")
-    return failures
+def _went(comparison: Row, figure: str) -> str:
+    old, new = (duration_text(comparison[f"{side}_{figure}"]) for side in ("before", "after"))
+    return f"went from {old} to {new}"
 
 
 @click.command()
@@ -134,25 +81,22 @@ def command(
     """
     if as_json and as_csv:
         raise click.UsageError("give either --json or --csv.")
-    comparison = _compared({"A": before, "B": after}, selection, by)
-    failures = [] if fail_above is None else _failures(comparison, fail_above, min_total, by)
+    from wavespan.analysis.comparison import COLUMNS, compare, regressions
+
+    runs, figure = ((path, read_trace([path], selection)) for path in (before, after)), _FIGURE[by]
+    comparison = compare(runs, figure)
+    failures = [] if fail_above is None else regressions(comparison, figure, fail_above, min_total)
     if as_json:
         print_json({"by": by, "failed": bool(failures), **comparison})
     else:
         if as_csv:
             print_csv(comparison["kernels"])
         else:
-            print_line(
-                f"Kernel time went from {duration_text(comparison['before_total_ns'])} to "
-                f"{duration_text(comparison['after_total_ns'])} "
-                f"({comparison['change_percent']:+,.1f}%)."
-            )
+            change = comparison["change_percent"]
+            print_line(f"Kernel time {_went(comparison, 'total_ns')} ({change:+,.1f}%).")
             if comparison["before_copying_ns"] or comparison["after_copying_ns"]:
-                print_line(
-                    f"Copies and fills went from {duration_text(comparison['before_copying_ns'])} "
-                    f"to {duration_text(comparison['after_copying_ns'])}."
-                )
-            print_table(f"Kernels, by {by} time", _COLUMNS, comparison["kernels"], top)
+                print_line(f"Copies and fills {_went(comparison, 'copying_ns')}.")
+            print_table(View(f"Kernels, by {by} time", COLUMNS, comparison["kernels"]), top)
         show_remarks(comparison["notes"], comparison["losses"])
     if failures:
         more = len(failures) - _NAMED_IN_FAILURE

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import click
 
+from wavespan.analysis import ANALYSES
 from wavespan.cli.options.inputs import input_paths, read_trace, selection_options, show_remarks
+from wavespan.cli.options.top import top_option
 from wavespan.cli.progress import activity
-from wavespan.reports.summary_tables import SECTIONS, print_summary
-from wavespan.reports.tables import print_csv, print_json, top_option
+from wavespan.reports.tables import print_csv, print_json
 from wavespan.stages.select.selection import Selection
 
 
@@ -18,10 +19,10 @@ from wavespan.stages.select.selection import Selection
 @click.option(
     "--section",
     "sections",
-    type=click.Choice(list(SECTIONS)),
+    type=click.Choice(ANALYSES),
     metavar="NAME",
     multiple=True,
-    help=f"Show only this: {', '.join(SECTIONS)}.",
+    help=f"Show only this: {', '.join(ANALYSES)}.",
 )
 @top_option(10, "Rows in each table; 0 is all. JSON and CSV always have all.")
 @selection_options
@@ -46,16 +47,17 @@ def command(
         raise click.UsageError("--json prints all sections. Leave out --csv and --section.")
     if as_csv and len(sections) > 1:
         raise click.UsageError("--csv prints one table. Give one --section.")
-    from wavespan.analysis.summary import summarise
+    from wavespan.analysis.summary import Summary
+    from wavespan.reports.summary import print_summary
 
-    trace = read_trace(inputs, selection)
+    trace, names = read_trace(inputs, selection), sections or (("kernels",) if as_csv else ())
     with activity("Summarising"):
-        summary = summarise(trace)
+        summary = Summary(trace, names)
     if as_json:
-        print_json(summary)
+        print_json(summary.figures)
         return
     if as_csv:
-        print_csv(summary[sections[0] if sections else "kernels"])
+        print_csv(summary.figures[names[0]])
     else:
-        print_summary(summary, sections, top)
-    show_remarks(summary["notes"], summary["losses"])
+        print_summary(summary, top)
+    show_remarks(summary.figures["notes"], summary.figures["losses"])

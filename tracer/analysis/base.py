@@ -1,0 +1,79 @@
+"""What an analysis is, and how analyses share their work."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from wavespan.analysis.columns import Column, Row
+from wavespan.analysis.durations import Durations
+from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
+
+_Made = TypeVar("_Made")
+
+
+class Survey:
+    """One trace, and all that has been worked out from it so far."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.window = enclosing([process.window for process in trace.processes]) or Window(0, 0)
+        self._made: dict[object, object] = {}
+
+    def of(self, make: Callable[["Survey"], _Made]) -> _Made:
+        """An analysis that has had every process, or anything else made from a survey: once."""
+        if make not in self._made:
+            made = self._made[make] = make(self)
+            if isinstance(made, Analysis):
+                for process in self.trace.processes:
+                    made.add(process)
+        return cast(_Made, self._made[make])
+
+
+class Analysis:
+    """One list of the summary."""
+
+    name: str  # its key in JSON, its `--section` and its module
+    title: str
+    columns: Sequence[Column]
+    ranked = True  # see `View`
+    timed: Sequence[str] = ()  # keys that stay zero in a row whose dispatches are all untimed
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+
+    def add(self, process: ProcessTrace) -> None:
+        """Read a process. An analysis that only draws on `survey.of` has nothing to read."""
+
+    def rows(self) -> list[Row]:
+        """Plain data, ready for JSON. Each has the same keys, which may be more than `columns`."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def result(self) -> list[Row]:
+        """`rows`, worked out once."""
+        return self.rows()
+
+    def notes(self) -> list[str]:
+        """What the rows cannot show."""
+        return []
+
+    def worth_showing(self) -> bool:
+        """Whether to show it to a person who did not ask for it."""
+        return bool(self.result)
+
+
+class Grouping(Analysis):
+    """A row of statistics for each key that `add` gives to `durations`, the largest total first."""
+
+    by: Sequence[str]  # what rows call the key; with several names, keys are tuples
+    sums: Sequence[str] = ()
+
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
+        self.durations = Durations[Any](*self.sums)
+
+    def rows(self) -> list[Row]:
+        return [
+            dict(zip(self.by, key if len(self.by) > 1 else [key], strict=True)) | row
+            for key, row in self.durations.rows().items()
+        ]

@@ -1,0 +1,38 @@
+"""Each category's count and summed time. Dispatches that never finished are in neither."""
+
+import numpy as np
+
+from wavespan.analysis.base import Grouping
+from wavespan.analysis.columns import CATEGORY, TOTAL, Column, Row
+from wavespan.analysis.kernels import Kernels
+from wavespan.schemas.arrow import column, lengths_of
+from wavespan.schemas.categories import CATEGORIES
+from wavespan.schemas.records import EVENT_KINDS
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.trace import ProcessTrace
+
+_READINGS = ("telemetry", "pc_sample", "counter")  # they take no time of their own
+
+
+class Categories(Grouping):
+    name, title, sums = "categories", "Categories", ("count", "ns")
+    columns = (CATEGORY, Column("Count", "count", "count"), TOTAL)
+    ranked, timed = False, ("total_ns",)
+
+    def add(self, process: ProcessTrace) -> None:
+        for kind in (kind for kind in EVENT_KINDS if not issubclass(kind, Dispatch)):
+            words, field, _ = kind.CATEGORY
+            for batch in process.batches(kind, ["start", "end", *([field] if field else [])]):
+                codes = column(batch, field) if field else np.zeros(batch.num_rows, np.intp)
+                self.durations.add(codes, words.__getitem__, count=1, ns=lengths_of(batch))
+
+    def rows(self) -> list[Row]:
+        found, kernels = self.durations.rows(), self.survey.of(Kernels).result
+        if calls := sum(row["calls"] for row in kernels):
+            found["kernel"] = {"count": calls, "ns": sum(row["total_ns"] for row in kernels)}
+        ns = {word: row["ns"] for word, row in found.items() if word not in _READINGS}
+        words = (word for word in CATEGORIES if word in found)
+        return [{"category": w, "count": found[w]["count"], "total_ns": ns.get(w)} for w in words]
+
+    def worth_showing(self) -> bool:
+        return len(self.result) > 1
