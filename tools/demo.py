@@ -1,4 +1,7 @@
-"""Record examples/demo, print its summary and write a Perfetto trace: what `make demo` runs."""
+"""What `make demo` runs: build examples/demo, record it, print its summary and write a trace.
+
+It leaves the program in the folder as `llm`, which docs/tutorial.md has the reader record.
+"""
 
 from __future__ import annotations
 
@@ -43,29 +46,39 @@ def demo_command(prefix: Path) -> list[Path]:
     return [program, EXAMPLE / "kernels.hip"]
 
 
-def wavespan(*arguments: str | Path, **variables: str) -> None:
+def write_launcher(path: Path) -> None:
+    """Write a script that runs the example on this machine's GPU, or else on the virtual one."""
+    lines = ["#!/bin/sh"]
+    if has_amd_gpu():
+        prefix = installed_rocm() or rocm()
+        print(f"Using this machine's AMD GPU, with the ROCm in {prefix}.")
+    else:
+        print("No usable AMD GPU here: using the virtual GPU, with the real ROCr and HIP on top.")
+        prefix, library = rocm(), shlex.quote(str(virtual_gpu_library()))
+        lines.append(f'export LD_PRELOAD="${{LD_PRELOAD:+$LD_PRELOAD:}}"{library}')
+    lines.append(f"exec {shlex.join(map(str, demo_command(prefix)))}")
+    path.write_text("".join(f"{line}\n" for line in lines))
+    path.chmod(0o755)
+
+
+def wavespan(*arguments: str | Path) -> None:
     print(f"\n$ wavespan {shlex.join(map(str, arguments))}", flush=True)
-    command = [Path(sys.executable).with_name("wavespan"), *arguments]
-    if status := subprocess.call(command, env={**os.environ, **variables}):
+    if status := subprocess.call([Path(sys.executable).with_name("wavespan"), *arguments]):
         sys.exit(status)
 
 
 def main(folder: Path) -> None:
-    if has_amd_gpu():
-        prefix, variables = installed_rocm() or rocm(), {}
-        print(f"Using this machine's AMD GPU, with the ROCm in {prefix}.")
-    else:
-        print("No usable AMD GPU here: using the virtual GPU, with the real ROCr and HIP on top.")
-        prefix, variables = rocm(), {"LD_PRELOAD": str(virtual_gpu_library())}
-    capture, trace = folder / "capture", folder / "demo.pftrace"
+    program, capture, trace = folder / "llm", folder / "capture", folder / "demo.pftrace"
     shutil.rmtree(capture, ignore_errors=True)
     trace.unlink(missing_ok=True)
     folder.mkdir(parents=True, exist_ok=True)
+    write_launcher(program)
 
-    wavespan("record", "-o", capture, "--", *demo_command(prefix), **variables)
+    wavespan("record", "-o", capture, "--", program)
     wavespan("summary", capture)
     wavespan("convert", capture, "-o", trace)
     print(f"\nDrop {trace} on https://ui.perfetto.dev, or run: .venv/bin/wavespan open {capture}")
+    print(f"To record {program} yourself, follow docs/tutorial.md.")
 
 
 if __name__ == "__main__":
