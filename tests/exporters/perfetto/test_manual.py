@@ -19,4 +19,5 @@ def test_its_queries(tmp_path, engine):
         [("softmax", "hipExtLaunchKernel", 2000), ("gemm<float, 128>", "hipLaunchKernel", 800)],
         [("step", 1, 5500)],
         [("Host to device", 16.0)],
+        [(2500, "ncclAllReduce", 4096)],
     ]
