@@ -10,6 +10,7 @@ import pyarrow as pa
 from .arrow import batch_of, column, ends_of, make_batch, schema_of, take
 from .catalogue import Catalogue
 from .fields import Record
+from .losses import IMPOSSIBLE_TIME, IMPOSSIBLE_VALUE
 from .records.gpu import CounterValue, Untimed
 from .records.host import Marker
 from .records.identity import Agent, Kernel, Location, Name, Process, Queue, Stream, Thread
@@ -76,7 +77,7 @@ class ProcessBuilder:
     def add_batch(self, kind: type[Record], batch: pa.RecordBatch) -> None:
         """Add a batch that has all the kind's columns."""
         kept = plausible(kind, batch)
-        self.catalogue.count_loss("impossible_time", batch.num_rows - kept.num_rows)
+        self.catalogue.count_loss(IMPOSSIBLE_TIME, batch.num_rows - kept.num_rows)
         if not kept.num_rows:
             return
         if "thread" in kept.schema.names:
@@ -107,7 +108,7 @@ class ProcessBuilder:
             batch = batch_of(kind, records)
         except OverflowError:
             if len(records) == 1:
-                self.catalogue.count_loss("impossible_value")
+                self.catalogue.count_loss(IMPOSSIBLE_VALUE)
             else:
                 self._add_fitting(kind, records[: len(records) // 2])
                 self._add_fitting(kind, records[len(records) // 2 :])

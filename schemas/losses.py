@@ -11,9 +11,10 @@ class Declaration(NamedTuple):
     """What users are told about one loss."""
 
     area: str  # its heading in docs/losses.md
-    meaning: str  # what was dropped or repaired, and what the count counts
+    meaning: str  # what was dropped or repaired
     cure: str
     details: str  # only for docs/losses.md
+    unit: str  # what the count counts; an "s" makes its plural
 
 
 DECLARED: dict[str, Declaration] = {}
@@ -29,15 +30,16 @@ def explanation(name: str) -> str:
 
 def describe(name: str, count: int) -> str:
     """One line for a terminal. A name that was read from a file may need escaping."""
-    return f"{name}: {count:,} record{'' if count == 1 else 's'}. {explanation(name)}"
+    unit = DECLARED[name].unit if name in DECLARED else "record"
+    return f"{name}: {count:,} {unit}{'' if count == 1 else 's'}. {explanation(name)}"
 
 
 def _begin_area(title: str) -> None:
     _areas.append(title)
 
 
-def _declare(name: str, meaning: str, cure: str, details: str = "") -> str:
-    DECLARED[name] = Declaration(_areas[-1], meaning, cure, details)
+def _declare(name: str, meaning: str, cure: str, details: str = "", unit: str = "record") -> str:
+    DECLARED[name] = Declaration(_areas[-1], meaning, cure, details, unit)
     return name
 
 
@@ -101,6 +103,7 @@ THREAD_NAME_DROPPED = _declare(
     "are kept.",
     "Reuse threads, or record for a shorter time.",
     "Each renaming of a thread counts as another name.",
+    unit="name",
 )
 
 _begin_area("Kernels")
@@ -112,25 +115,28 @@ PACKET_NOT_TRACED = _declare(
     "The count includes barriers and other packets. They pass unseen while another profiler has "
     "covered or removed wavespan's hooks, and on a queue that wavespan "
     "[had to give up](collector.md#limits).",
+    unit="packet",
 )
 QUEUE_NOT_TRACED = _declare(
     "queue_not_traced",
-    "Whole queues could not be traced, so their kernels are missing; the count is of queues.",
+    "Whole queues could not be traced, so their kernels are missing.",
     "Record without other profilers, or with `--source hip`.",
     "This happens to a queue that was created without passing wavespan's hooks, if it is another "
     "tool's intercept queue or if ROCm is older than 6.2.",
+    unit="queue",
 )
 RUNTIME_NOT_TRACED = _declare(
     "runtime_not_traced",
-    "The process started further copies of the HSA runtime, whose work is missing; the count is "
-    "of copies.",
+    "The process started further copies of the HSA runtime, whose work is missing.",
     "Have the program load one copy, for example by naming it in `LD_PRELOAD`.",
     "Only the first copy to start is traced. A note names both files.",
+    unit="runtime",
 )
 UNKNOWN_PACKET = _declare(
     "unknown_packet",
     "Queue packets of an unknown type went to the GPU unchanged, and their work is missing.",
     "Upgrade wavespan.",
+    unit="packet",
 )
 DISPATCH_NOT_TIMED = _declare(
     "dispatch_not_timed",
@@ -212,12 +218,12 @@ TOO_MANY_COPIES_IN_FLIGHT = _declare(
 )
 COPY_BATCH_NOT_TRACED = _declare(
     "copy_batch_not_traced",
-    "Calls of `hsa_amd_memory_async_batch_copy` are not traced, so their copies are missing; "
-    "the count is of calls.",
+    "Calls of `hsa_amd_memory_async_batch_copy` are not traced, so their copies are missing.",
     _NO_CURE,
     "Runtimes after ROCm 7.2 have this function. The copies run as usual. If such a call reuses "
     "a signal that several traced copies shared, the program's own timing query gets the times "
     "of those copies.",
+    unit="call",
 )
 COPY_UNFINISHED = _declare(
     "copy_unfinished",
@@ -259,11 +265,13 @@ STRAY_RANGE_POP = _declare(
     "stray_range_pop",
     "Calls of `roctxRangePop` were ignored because their thread had no range pushed.",
     "Pop each range once, on the thread that pushed it.",
+    unit="call",
 )
 STRAY_RANGE_STOP = _declare(
     "stray_range_stop",
     "Calls of `roctxRangeStop` were ignored because their id named no open range.",
     "Stop each range once, with the id that `roctxRangeStartA` gave.",
+    unit="call",
 )
 TOO_MANY_OPEN_RANGES = _declare(
     "too_many_open_ranges",
@@ -276,6 +284,7 @@ MARKER_INSIDE_MARKER = _declare(
     "marker_inside_marker",
     "Marker calls were ignored because a signal handler made them while its thread was in another.",
     "Make no marker calls in signal handlers.",
+    unit="call",
 )
 MALFORMED_TRACEPARENT = _declare(
     "malformed_traceparent",
@@ -283,6 +292,7 @@ MALFORMED_TRACEPARENT = _declare(
     "Pass `00-TRACEID-SPANID-FLAGS`, with 32, 16 and 2 lower-case hex digits.",
     "Such a call returns -1, and clears the context that the thread had set before. An id of all "
     "zeros is refused too.",
+    unit="call",
 )
 COMMUNICATOR_NOT_MATCHED = _declare(
     "communicator_not_matched",
@@ -290,22 +300,23 @@ COMMUNICATOR_NOT_MATCHED = _declare(
     "cannot be matched with other ranks'.",
     "Where you can, make communicators with `ncclCommInitRank` or a blocking split outside a "
     "group.",
-    "The count is of communicators. This happens to one that is split inside a group or without "
+    "This happens to one that is split inside a group or without "
     "blocking, to one from an `ncclCommInitRankScalable` that the program looked up in RCCL with "
     "`dlsym`, to one from `ncclCommGrow` on the ranks that pass no unique id, and to one that is "
     "split from any of these.",
+    unit="communicator",
 )
 
 _begin_area("Driver events and telemetry")
 
 KFD_BUFFER_FULL = _declare(
     "kfd_buffer_full",
-    "The driver's event buffer was found full this many times, so an unknown number of its "
-    "events may be missing.",
+    "The driver's event buffer was found full, so an unknown number of its events may be missing.",
     _NO_CURE,
     "The driver does not say how much it dropped. Its buffer has 8 KiB, or 1 KiB in older "
     "drivers. Where the driver's version leaves that open, wavespan assumes 1 KiB until more "
     "arrives at once.",
+    unit="time",
 )
 KFD_EVENT_DROPPED_BY_DRIVER = _declare(
     "kfd_event_dropped_by_driver",
@@ -366,12 +377,12 @@ PC_SAMPLE_AMBIGUOUS = _declare(
 )
 CODE_OBJECT_WITHOUT_ELF = _declare(
     "code_object_without_elf",
-    "Code objects could not be stored, so their PC samples have no instruction or source line; "
-    "the count is of code objects.",
+    "Code objects could not be stored, so their PC samples have no instruction or source line.",
     "Sample from the program's start, with `wavespan record --pc-sampling`.",
     "At an attach, wavespan reads code that was loaded earlier from its file, which fails if the "
     "file has changed or is gone. Of code that exists only in memory, a dormant process keeps "
     "24 MiB.",
+    unit="code object",
 )
 
 _begin_area("Reading a capture")
@@ -399,14 +410,15 @@ _begin_area("Importing other profilers' files")
 
 UNREADABLE_FILE = _declare(
     "unreadable_file",
-    "Files, or sets of CSV files, could not be read and were left out; the count is of those.",
+    "Files, or sets of CSV files, could not be read and were left out.",
     "See the note that gives the cause for each.",
+    unit="file",
 )
 DAMAGED_FILE = _declare(
     "damaged_file",
-    "JSON or SQLite files were read only up to a damaged place, which a note names; the count is "
-    "of files.",
+    "JSON or SQLite files were read only up to a damaged place, which a note names.",
     "Copy the file again, or let the profiler finish writing it.",
+    unit="file",
 )
 CUT_LINE = _declare(
     "cut_line",

@@ -53,7 +53,7 @@ def test_files_past_a_limit_are_left_out_and_the_rest_is_read(tmp_path):
     said = capped_summary(tmp_path, status=0).splitlines()
     for name, (_, limit) in files.items():
         assert [limit in line for line in said if name in line] == [True], said
-    assert f"wavespan: loss: unreadable_file: {len(files)} records" in said
+    assert f"wavespan: loss: unreadable_file: {len(files)} files" in said
 
 
 @pytest.mark.parametrize(

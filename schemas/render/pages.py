@@ -69,6 +69,7 @@ def losses_page() -> str:
     for area, declared in itertools.groupby(losses.DECLARED.items(), lambda item: item[1].area):
         parts.append(f"## {area}\n")
         for name, loss in declared:
-            paragraphs = (f"{loss.meaning} {loss.details}", f"**What to do:** {loss.cure}")
+            unit = "" if loss.unit == "record" else f" The count is of {loss.unit}s."
+            paragraphs = (f"{loss.meaning}{unit} {loss.details}", f"**What to do:** {loss.cure}")
             parts += [f"### {name}\n", *map(_wrapped, paragraphs)]
     return "\n".join(parts)

@@ -96,6 +96,10 @@ def test_a_loss_is_described_by_its_count_meaning_and_cure(count, amount):
     )
 
 
+def test_a_loss_of_something_other_than_records_says_so():
+    assert describe(losses.QUEUE_NOT_TRACED, 2).startswith("queue_not_traced: 2 queues. ")
+
+
 def test_an_unknown_loss_is_put_down_to_another_release():
     assert "Another release of wavespan" in explanation("from_the_future")
 

@@ -15,6 +15,12 @@ from wavespan.schemas.arrow import NUMPY_TYPES, Array, with_column
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Field, Record, fields_of
+from wavespan.schemas.losses import (
+    DAMAGED_FILE,
+    IMPOSSIBLE_VALUE,
+    MALFORMED_RECORD,
+    UNSUPPORTED_RECORD,
+)
 from wavespan.schemas.records.gpu import Copy
 from wavespan.schemas.records.identity import Agent, Kernel, Process, Queue, Stream
 from wavespan.schemas.streams.spill import Spill
@@ -74,12 +80,12 @@ class ImportBuilder(ProcessBuilder):
             try:
                 add(record)
             except MALFORMED:
-                self.catalogue.count_loss("malformed_record")
+                self.catalogue.count_loss(MALFORMED_RECORD)
 
     def count_unsupported(self, what: str, count: int = 1) -> None:
         """Count records of a sort that wavespan has no place for."""
         if count:
-            self.catalogue.count_loss("unsupported_record", count)
+            self.catalogue.count_loss(UNSUPPORTED_RECORD, count)
             if len(self.catalogue.notes) < 20:
                 self.catalogue.note(f"Records of the sort {what[:60]!r} are not imported.")
 
@@ -92,7 +98,7 @@ class ImportBuilder(ProcessBuilder):
             bounded = dtype.kind == "u" and (dtype.itemsize < 8 or field.name == "bytes")
             if bounded and values.dtype.kind == "i":
                 fits &= (values >= 0) & (values <= np.iinfo(dtype).max >> (dtype.itemsize == 8))
-        self.catalogue.count_loss("impossible_value", batch.count - int(fits.sum()))
+        self.catalogue.count_loss(IMPOSSIBLE_VALUE, batch.count - int(fits.sum()))
         return batch.where(fits)
 
     def add_columns(self, kind: type[Record], batch: ColumnBatch, **constants: int) -> None:
@@ -112,12 +118,12 @@ def trace_of(
     if not any(process.events for process in trace.processes):
         if broken:
             raise broken
-        if count := trace.losses.get("malformed_record"):
+        if count := trace.losses.get(MALFORMED_RECORD):
             raise InputError(
                 f"{file.path}: none of its {count} records has sound times and ids. "
                 "Use the file as the profiler wrote it."
             )
     if broken:
         trace.input_notes.append(f"Read in part: {broken}")
-        trace.input_losses["damaged_file"] += 1
+        trace.input_losses[DAMAGED_FILE] += 1
     return trace

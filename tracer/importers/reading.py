@@ -7,6 +7,7 @@ from wavespan.importers.discovery import Findings, discover, known_formats
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.registry import IMPORTERS, importer_named
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.losses import UNREADABLE_FILE
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import FileSet, Trace
 
@@ -65,7 +66,7 @@ def read_files(paths: Iterable[Path], spill: Spill) -> list[FileSet]:
     if not sets or (failures and not has_events):
         raise _nothing_read(given, found, failures)
     left_out = Trace(input_notes=[f"Left out: {failure}" for failure in failures])
-    left_out.input_losses["unreadable_file"] += len(failures)
+    left_out.input_losses[UNREADABLE_FILE] += len(failures)
     read = {path for each in sets for path in each.paths}
     unread = (file.path for files in found.inputs.values() for file in files)
     protected = [*(path for path in unread if path not in read), *found.damaged]

@@ -20,6 +20,7 @@ from wavespan.importers.readers.values import (
     small,
     text,
 )
+from wavespan.schemas.losses import OPERATOR_SHAPES_LEFT_OUT
 from wavespan.schemas.records.gpu import Copy, Direction, Dispatch
 from wavespan.schemas.records.host import Api, Call, Marker
 from wavespan.schemas.records.identity import Name, Process, Thread
@@ -206,7 +207,7 @@ class _KinetoTrace:
             if not detail and len(self.process.catalogue.names) < _MOST_DETAILS:
                 detail = self.process.name(words)
             if not detail:
-                self.process.catalogue.count_loss("operator_shapes_left_out")
+                self.process.catalogue.count_loss(OPERATOR_SHAPES_LEFT_OUT)
         self._add_call(event, start, end, text(event.get("name")), detail=detail, api=Api.FRAMEWORK)
 
     def _add_frame(self, event: Fields, start: int, end: int) -> None:

@@ -221,7 +221,7 @@ class _RpdTables:
         kept = batch.where(found)
         kept.translate("name", lambda n: process.name(self._string(n)))
         kept.translate("kernel", lambda n: process.kernel(self._string(n)))
-        kept["agent"] = translated(process.gpu, kept["gpu"])
+        kept["agent"] = kept.map(process.gpu, "gpu")
         process.add_columns(CounterValue, kept)
 
     def add_readings(self) -> None:

@@ -12,6 +12,7 @@ from wavespan.capture.assembly import Assembly, enter_damage
 from wavespan.capture.reader import CaptureReader
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.losses import CAPTURE_CUT_SHORT
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 from wavespan.schemas.wspan.blocks import MAGIC
@@ -59,7 +60,7 @@ def _read_file(archive: Archive, spill: Spill, hold_open: bool = False) -> Trace
         if not section.ended or (is_last and section.layout.description.get("following")):
             # At least the closing block is missing, so that counts as one.
             rows = archive.rows_after_end if is_last else 0
-            section.catalogue.count_loss("capture_cut_short", max(rows, 1))
+            section.catalogue.count_loss(CAPTURE_CUT_SHORT, max(rows, 1))
             section.catalogue.note(
                 f"{archive.name.name} is cut short, or was copied without its {spool.SUFFIX} "
                 "folder. What it holds was read; an unknown number of later records is missing."

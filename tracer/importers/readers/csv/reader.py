@@ -21,6 +21,7 @@ from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.text import as_utf8
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.losses import CUT_LINE, IMPOSSIBLE_VALUE
 
 LONGEST_LINE_BYTES = 16 << 20
 MOST_LINES_IN_A_ROW = 200
@@ -151,7 +152,7 @@ class CsvReader:
             return None
         values = [self._value(name, cells[place]) for name, place in self._places.items()]
         if None in values:
-            self.losses["impossible_value"] += 1
+            self.losses[IMPOSSIBLE_VALUE] += 1
             return None
         return values
 
@@ -180,7 +181,7 @@ class CsvReader:
         cells = self._splitter.split(text.rstrip("\r"))
         if cells is not None and "\0" not in text and not self._ends_early(cells):
             return self._rows([self._record(cells)])
-        self.losses["cut_line"] += 1
+        self.losses[CUT_LINE] += 1
         self.notes.append(
             f"{self._file.path}, line {self._line}: the file ends in the middle of this row, "
             "which is left out. The profiler was stopped, or the copy is incomplete."
@@ -224,6 +225,6 @@ class CsvReader:
                 if wanted.holds is Holds.ID:
                     good &= fits
                 rows[name] = rows[name] * fits
-        self.losses["impossible_value"] += rows.count - int(good.sum())
+        self.losses[IMPOSSIBLE_VALUE] += rows.count - int(good.sum())
         if good.any():
             yield rows.where(good)

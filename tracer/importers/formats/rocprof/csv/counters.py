@@ -17,6 +17,7 @@ from wavespan.importers.formats.rocprof.csv.processes import CsvSet
 from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 from wavespan.schemas.arrow import Array, column, defaults_of, with_column
+from wavespan.schemas.losses import COUNTER_WITHOUT_VALUE
 from wavespan.schemas.records.gpu import CounterValue, Dispatch
 from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
 from wavespan.schemas.streams.rewrite import rewritten
@@ -41,11 +42,11 @@ def add_counter_values(
 ) -> None:
     """Add a value for each resolved row. `value` and `dispatch` name the columns that hold them."""
     timed = ~without_times(rows)
-    fields = {name: rows[name] for name in ("kernel", "agent", "name") if name in rows.arrays}
+    fields = {name: ids for name, ids in rows.arrays.items() if name in ("kernel", "agent", "name")}
     fields |= {"start": rows["start"] * timed, "end": rows["end"] * timed}
     fields |= {"value": rows[value], "dispatch": rows[dispatch]}
     kept = ColumnBatch(fields).where(np.isfinite(rows[value]))
-    process.catalogue.count_loss("counter_without_value", rows.count - kept.count)
+    process.catalogue.count_loss(COUNTER_WITHOUT_VALUE, rows.count - kept.count)
     process.add_columns(CounterValue, kept, **constants)
 
 
