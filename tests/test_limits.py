@@ -8,6 +8,7 @@ import zstandard
 from support.cli import WAVESPAN, run
 from support.sketches import kernel_csv
 from wavespan.schemas.arrow import make_batch
+from wavespan.schemas.losses import UNREADABLE_FILE, explanation
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Name
@@ -53,7 +54,8 @@ def test_files_past_a_limit_are_left_out_and_the_rest_is_read(tmp_path):
     said = capped_summary(tmp_path, status=0).splitlines()
     for name, (_, limit) in files.items():
         assert [limit in line for line in said if name in line] == [True], said
-    assert f"wavespan: loss: unreadable_file: {len(files)} files" in said
+    told = f"wavespan: loss: unreadable_file: {len(files)} files. {explanation(UNREADABLE_FILE)}"
+    assert told in said
 
 
 @pytest.mark.parametrize(

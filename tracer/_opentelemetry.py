@@ -30,7 +30,7 @@ class _Ids(bytes):
     __slots__ = ()
 
 
-class _Layout(ctypes.Structure):
+class _PythonLayout(ctypes.Structure):
     """`PythonLayout`."""
 
     _fields_ = (
@@ -57,7 +57,7 @@ def _offset(address: int, size: int, held: object) -> int:
     raise LookupError(f"no pointer to a {type(held).__name__}")
 
 
-def _measure() -> _Layout:
+def _measure() -> _PythonLayout:
     if sys.implementation.name != "cpython":
         raise LookupError("it is not CPython")
     pointer = ctypes.c_void_p
@@ -68,7 +68,7 @@ def _measure() -> _Layout:
     built_in = {each.__name__: each for each in object.__subclasses__() if "hamt" in each.__name__}
     nodes = [built_in[name] for name in _NODE_TYPES]
     probe, ids = contextvars.Context(), _Ids()
-    return _Layout(
+    return _PythonLayout(
         thread_state=ctypes.cast(thread_state, pointer),
         context_offset=probe.run(_offset, thread_state(), _THREAD_STATE_BYTES, probe),
         type_offset=_offset(id(ids), object.__basicsize__, _Ids),

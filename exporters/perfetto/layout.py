@@ -17,7 +17,7 @@ from .tracks import TrackTree
 _SECTION_SIZE = 1 << 24
 
 
-class _Section(enum.IntEnum):
+class _TrackGroup(enum.IntEnum):
     """An agent's tracks, from the top."""
 
     RANGES = 0
@@ -90,7 +90,7 @@ class ProcessTracks:
         parent = {"thread": self.thread, "queue": self.queue, "agent": self.agent}[track.of](owner)
         if not track.name:
             return parent
-        section = _Section.__members__.get(track.name.upper(), _Section.OTHER)
+        section = _TrackGroup.__members__.get(track.name.upper(), _TrackGroup.OTHER)
         return self._tree.child(parent, labels.sentence(track.name), section.rank())
 
     def free_ranges(self, tid: int) -> int:
@@ -114,13 +114,13 @@ class ProcessTracks:
         """A hardware queue."""
         queue = self._queue(index)
         name = labels.queue_label(queue) if index else "Unknown queue"
-        rank = _Section.QUEUES.rank(queue.number)
+        rank = _TrackGroup.QUEUES.rank(queue.number)
         return self._tree.child(self.agent(queue.agent), name, rank, (Queue, index))
 
     def stream(self, agent: int, index: int) -> int:
         """What one HIP stream did on one agent."""
         stream = self._catalogue.streams.get(index, Stream())
-        name, rank = labels.stream_label(stream), _Section.STREAMS.rank(stream.number)
+        name, rank = labels.stream_label(stream), _TrackGroup.STREAMS.rank(stream.number)
         return self._tree.child(self.agent(agent), name, rank, (Stream, index))
 
     def stream_or_queue(self, stream: int, queue: int) -> int:
@@ -139,34 +139,34 @@ class ProcessTracks:
         """An agent's copies in one direction."""
         words = labels.choice_label(Direction, direction).replace("_", " ")
         name = {"unknown": "Copies", "fill": "Fills"}.get(words, f"Copies, {words}")
-        return self._tree.child(self.agent(agent), name, _Section.COPIES.rank(direction))
+        return self._tree.child(self.agent(agent), name, _TrackGroup.COPIES.rank(direction))
 
     def driver_events(self, agent: int, event: int) -> int:
         """One sort of the driver's events."""
         number, name = _DRIVER_TRACKS.get(event, _OTHER_DRIVER_TRACK)
         parent = self.agent(agent) if agent else self.process
-        return self._tree.child(parent, name, _Section.DRIVER.rank(number))
+        return self._tree.child(parent, name, _TrackGroup.DRIVER.rank(number))
 
     def memory_in_use(self, agent: int) -> int:
         """Bytes that the process holds on an agent."""
-        rank = _Section.MEMORY.rank(0)
+        rank = _TrackGroup.MEMORY.rank(0)
         return self._tree.counter(self.agent(agent), "Memory in use", rank, "bytes")
 
     def scratch_in_use(self, agent: int) -> int:
         """Bytes of scratch memory on an agent."""
-        rank = _Section.MEMORY.rank(1)
+        rank = _TrackGroup.MEMORY.rank(1)
         return self._tree.counter(self.agent(agent), "Scratch in use", rank, "bytes")
 
     def telemetry(self, agent: int, metric: int) -> int:
         """One of an agent's sensors."""
-        group = self._tree.child(self.agent(agent), "Telemetry", _Section.TELEMETRY.rank())
+        group = self._tree.child(self.agent(agent), "Telemetry", _TrackGroup.TELEMETRY.rank())
         reading = sensor_of(metric)
         rank = metric + _SECTION_SIZE * (metric in _CEILINGS)
         return self._tree.counter(group, reading.name, rank, reading.unit)
 
     def hardware_counter(self, agent: int, name: int) -> int:
         """One of an agent's hardware counters."""
-        group = self._tree.child(self.agent(agent), "Counters", _Section.COUNTERS.rank())
+        group = self._tree.child(self.agent(agent), "Counters", _TrackGroup.COUNTERS.rank())
         text = clean(self._catalogue.names.get(name, Name()).text) or "unknown"
         return self._tree.counter(group, text, name, "")
 

@@ -31,7 +31,7 @@ class RawRows(NamedTuple):
     heap: bytes | memoryview
 
 
-class _Field(NamedTuple):
+class _StoredField(NamedTuple):
     position: int  # among the stored fields
     scalar: str
     offset: int
@@ -69,7 +69,7 @@ class KindLayout:
 
     kind: type[Record]
     row_bytes: int
-    fields: dict[str, _Field]
+    fields: dict[str, _StoredField]
 
     @property
     def has_texts(self) -> bool:
@@ -162,7 +162,7 @@ def _kind_layout(stored: dict[str, Any]) -> KindLayout:
                 raise ValueError(name)
             if offset + ours[name].size > row_bytes:
                 raise ValueError(name)
-            fields[name] = _Field(position, scalar, offset)
+            fields[name] = _StoredField(position, scalar, offset)
     if not fields or {"start", "end"} & ours.keys() - fields.keys():
         raise ValueError(stored["id"])
     return KindLayout(kind, row_bytes, fields)

@@ -34,7 +34,7 @@ PLACEHOLDERS = {
     "//collector:": "//127.0.0.1:",
     "//head:": "//127.0.0.1:",
 }
-_LAUNCHER = 'while [ "$1" != wavespan ]; do shift; done; exec "$@"'
+_LAUNCHER = 'while [ "$1" != wavespan ]; do shift; done; exec env RANK=0 "$@"'
 _BROWSER = """
 import re, sys, urllib.parse, urllib.request
 
@@ -132,7 +132,7 @@ class Reader(ExitStack):
         return printed
 
     def _recorded(self):
-        found = (path for name in ("wspan", "spool") for path in self.folder.glob(f"*/*.{name}"))
+        found = (path for name in ("wspan", "spool") for path in self.folder.rglob(f"*.{name}"))
         return {path.with_suffix("") for path in found if path.stem != "nothing-traced"}
 
     def _run(self, line):
@@ -195,14 +195,16 @@ class Reader(ExitStack):
         """Give a sidecar a new process to pack or send, and stop it once it has."""
         traces = self.folder / "traces"
         self._run('(eval "$(wavespan env -o traces)"; ./solver)')
-        assert any(traces.glob("*.spool"))
+        newest = max(traces.glob("*.spool"), key=lambda spool: spool.stat().st_mtime_ns).stem
         sidecar = self._start(line)
 
         def has_worked():
             assert sidecar.poll() is None, sidecar.stderr.read()
             if "wavespan pack" in line:
                 return not any(traces.glob("*.spool"))
-            return any(traces.glob(".wavespan-sen*"))
+            return any(
+                newest in checkpoint.read_text() for checkpoint in traces.glob(".otlp-*.json")
+            )
 
         eventually(has_worked)
         sidecar.send_signal(signal.SIGINT)

@@ -85,6 +85,7 @@ def every_kind():
 
     collective = {"count": 1024, "bytes": 4096, "communicator": 0xABC0, "sequence": 3, "rank": 0}
     collective |= {"ranks": 8, "data_type": DataType.FLOAT32, "name": b.name("ncclAllReduce")}
+    collective |= {"collective": 5}
     to_gpu = {"agent": 1, "destination": 1}
     migration = {"address": 0x2000, "bytes": 4096, "trigger": "prefetch"}
     for record in (

@@ -92,7 +92,7 @@ class ImportBuilder(ProcessBuilder):
     def fitting(self, kind: type[Record], batch: ColumnBatch) -> ColumnBatch:
         """The rows whose signed numbers fit the kind's unsigned fields. The others are counted."""
         fits = np.ones(batch.count, np.bool_)
-        for field in _fields_in(batch, kind):
+        for field in (each for each in _fields_in(batch, kind) if each.name not in batch.texts):
             values, dtype = batch[field.name], NUMPY_TYPES[field.scalar.name]
             # SQLite stores large 64-bit ids and addresses as negative numbers.
             bounded = dtype.kind == "u" and (dtype.itemsize < 8 or field.name == "bytes")

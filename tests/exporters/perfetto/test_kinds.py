@@ -72,6 +72,7 @@ COPY_ARGS = {
     "launch_delay_ns": 300,
 }
 COLLECTIVE_ARGS = {
+    "collective_id": 5,
     "correlation_id": 5,
     "count": 1024,
     "bytes": 4096,

@@ -29,7 +29,7 @@ def _scratch_pools(batch: pa.RecordBatch) -> Iterable[Hashable]:
     return zip(column(batch, "queue").tolist(), pools.tolist(), strict=True)
 
 
-class _Ledger:
+class _LiveBlocks:
     """Follows the live blocks, which are all that it holds in memory."""
 
     def __init__(self, blocks_of: Callable[[pa.RecordBatch], Iterable[Hashable]]) -> None:
@@ -63,5 +63,5 @@ class _Ledger:
 
 def with_memory_in_use(process: ProcessTrace, spill: Spill) -> ProcessTrace:
     """Fill `in_use`, and give each free the agent and size of what it frees."""
-    process = rewritten(process, Allocation, _Ledger(_addresses), spill)
-    return rewritten(process, Scratch, _Ledger(_scratch_pools), spill)
+    process = rewritten(process, Allocation, _LiveBlocks(_addresses), spill)
+    return rewritten(process, Scratch, _LiveBlocks(_scratch_pools), spill)
