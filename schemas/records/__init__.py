@@ -23,8 +23,10 @@ _KINDS = sorted(_declared(), key=lambda kind: kind.KIND)
 CATALOGUE_KINDS = tuple(kind for kind in _KINDS if not issubclass(kind, Event))
 """Few enough to hold in memory. A later record with the same id replaces the earlier one."""
 
-EVENT_KINDS = tuple(kind for kind in _KINDS if issubclass(kind, Event) and kind.KIND)
-"""Streamed as Arrow batches."""
+_EVENTS = [kind for kind in _KINDS if issubclass(kind, Event) and kind.KIND]
+
+EVENT_KINDS = tuple(sorted(_EVENTS, key=lambda kind: not kind.CATEGORY.recorded))
+"""Streamed as Arrow batches. Outputs list them in this order: those only imported come last."""
 
 DERIVED_KINDS = tuple(kind for kind in _KINDS if issubclass(kind, Event) and not kind.KIND)
 """Streamed like events, but computed by stages and never stored."""

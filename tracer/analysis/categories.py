@@ -15,7 +15,7 @@ _READINGS = ("telemetry", "pc_sample", "counter")  # they take no time of their 
 
 
 class Categories(Grouping):
-    name, title, sums = "categories", "Categories", ("count", "ns")
+    name, title, sums = "categories", "Categories", ("count", "total")
     columns = (CATEGORY, Column("Count", "count", "count"), TOTAL)
     ranked, timed = False, ("total_ns",)
 
@@ -24,13 +24,13 @@ class Categories(Grouping):
             words, field, _ = kind.CATEGORY
             for batch in process.batches(kind, ["start", "end", *([field] if field else [])]):
                 codes = column(batch, field) if field else np.zeros(batch.num_rows, np.intp)
-                self.durations.add(codes, words.__getitem__, count=1, ns=lengths_of(batch))
+                self.durations.add(codes, words.__getitem__, count=1, total=lengths_of(batch))
 
     def rows(self) -> list[Row]:
         found, kernels = self.durations.rows(), self.survey.of(Kernels).result
         if calls := sum(row["calls"] for row in kernels):
-            found["kernel"] = {"count": calls, "ns": sum(row["total_ns"] for row in kernels)}
-        ns = {word: row["ns"] for word, row in found.items() if word not in _READINGS}
+            found["kernel"] = {"count": calls, "total": sum(row["total_ns"] for row in kernels)}
+        ns = {word: row["total"] for word, row in found.items() if word not in _READINGS}
         words = (word for word in CATEGORIES if word in found)
         return [{"category": w, "count": found[w]["count"], "total_ns": ns.get(w)} for w in words]
 
