@@ -29,9 +29,9 @@ def explanation(name: str) -> str:
 
 
 def describe(name: str, count: int) -> str:
-    """One line for a terminal. A name that was read from a file may need escaping."""
+    """One line for a terminal. The name may come from a file, so it is escaped."""
     unit = DECLARED[name].unit if name in DECLARED else "record"
-    return f"{name}: {count:,} {unit}{'' if count == 1 else 's'}. {explanation(name)}"
+    return f"{repr(name)[1:-1]}: {count:,} {unit}{'' if count == 1 else 's'}. {explanation(name)}"
 
 
 def _begin_area(title: str) -> None:

@@ -61,6 +61,15 @@ def test_each_category_sums_its_time_and_readings_have_none():
     ]
 
 
+def test_gpus_are_listed_by_index_and_not_as_they_first_appear():
+    run = Sketch()
+    for start, gpu in enumerate((2, 0, 1), 1):
+        run.kernel(start, 10, gpu=gpu)
+    summary, names = summarise(trace_of(run)), ["GPU 0", "GPU 1", "GPU 2"]
+    assert [row["name"] for row in summary["agents"]] == names
+    assert [row["agent"] for row in summary["queues"]] == names
+
+
 def test_busy_time_is_a_union_and_overlap_is_what_both_kinds_cover():
     run = Sketch()
     run.kernel(100, 200)

@@ -100,6 +100,10 @@ def test_a_loss_of_something_other_than_records_says_so():
     assert describe(losses.QUEUE_NOT_TRACED, 2).startswith("queue_not_traced: 2 queues. ")
 
 
+def test_a_name_from_a_file_cannot_begin_a_line_or_control_the_terminal():
+    assert describe("a\n\x1b[2J\u202e", 1).startswith(r"a\n\x1b[2J\u202e: 1 record. ")
+
+
 def test_an_unknown_loss_is_put_down_to_another_release():
     assert "Another release of wavespan" in explanation("from_the_future")
 

@@ -41,12 +41,14 @@ class Devices:
         seen: dict[Hashable, tuple[int, Process, Agent]] = {}
         self._tables: dict[int, Array] = {}
         for process in survey.trace.processes:
-            catalogue, table = process.catalogue, []
-            for index in range(max(catalogue.agents, default=0) + 1):
-                agent = catalogue.agents.get(index, Agent())
-                key = _identity(catalogue.process, agent) if agent.id else id(process)
-                table.append(seen.setdefault(key, (len(seen), catalogue.process, agent))[0])
-            self._tables[id(process)] = np.array(table)
+            own, agents = process.catalogue.process, process.catalogue.agents
+            unknown, *_ = seen.setdefault(id(process), (len(seen), own, Agent()))
+            table = self._tables[id(process)] = np.full(max(agents, default=0) + 1, unknown)
+            # An importer gives out ids as the GPUs first appear, but people count them by index.
+            for agent in sorted(agents.values(), key=lambda each: (each.index, each.id)):
+                table[agent.id], *_ = seen.setdefault(
+                    _identity(own, agent), (len(seen), own, agent)
+                )
         self.names = _distinct_names([(process, agent) for _, process, agent in seen.values()])
 
     def of_agents(self, process: ProcessTrace) -> Array:

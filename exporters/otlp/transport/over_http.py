@@ -163,7 +163,7 @@ def _read_reply(signal: Signal, response: urllib3.BaseHTTPResponse, body: bytes)
     if 200 <= response.status < 300:
         if body and "html" in media:
             return Reply(Verdict.REFUSED, "it answered with a web page", reply.CHECK_ADDRESS)
-        return reply.acceptance(signal, body.lstrip() if "json" in media else body)
+        return reply.acceptance(signal, body)
     verdict, cure = _FAILURES.get(response.status, (Verdict.REJECTED, "See the collector's log."))
     detail = _detail(media, body)
     message = f"HTTP {response.status}" + (f" ({detail})" if detail else "")

@@ -1,9 +1,9 @@
 """What came of an attempt, and how to read it from a receiver's answer."""
 
-import contextlib
 import enum
 import functools
 import importlib
+import json
 from importlib import metadata
 from typing import Any, NamedTuple, Protocol
 
@@ -59,6 +59,7 @@ CHECK_CERTIFICATES = (
 )
 SEND_LESS = "Try again later, or send less with --min-span, --sample-ratio or --metrics-only."
 SEND_SMALLER = "If the request was too large, lower --request-size."
+_UNREADABLE = "something that is not valid OTLP, so it may have rejected more than is counted"
 
 
 @functools.cache
@@ -73,15 +74,21 @@ def _response_class(signal: Signal) -> Any:
     return getattr(importlib.import_module(module), f"Export{service}Response")
 
 
+def _parse(body: bytes, response: Any) -> None:
+    """By content, since not every receiver labels its answer."""
+    try:
+        json_format.ParseDict(json.loads(body), response, ignore_unknown_fields=True)
+    except ValueError:
+        response.ParseFromString(body)
+
+
 def acceptance(signal: Signal, body: bytes) -> Reply:
-    """Read the signal's `Export...ServiceResponse`. What cannot be read rejects nothing."""
+    """Read the signal's `Export...ServiceResponse`."""
     response = _response_class(signal)()
-    # By content, since not every receiver labels its answer. Protobuf never begins with `{`.
-    with contextlib.suppress(DecodeError, json_format.ParseError, UnicodeError):
-        if body.startswith(b"{"):
-            json_format.Parse(body, response, ignore_unknown_fields=True)
-        else:
-            response.ParseFromString(body)
+    try:
+        _parse(body, response)
+    except (DecodeError, json_format.Error, RecursionError, TypeError):
+        response.partial_success.error_message = _UNREADABLE
     partial = response.partial_success
     rejected = getattr(partial, "rejected_" + signal.items.replace(" ", "_"))
     return Reply(Verdict.ACCEPTED, partial.error_message, rejected=max(rejected, 0))

@@ -163,6 +163,7 @@ def test_one_bad_request_does_not_stop_the_rest():
         partial_success(10, "too old"),
         partial_success(10, "too old".rjust(119)),  # begins with a newline and `{`
         json.dumps({"partialSuccess": {"rejectedSpans": "10", "errorMessage": "too old"}}).encode(),
+        b'\xef\xbb\xbf\n{"partialSuccess": {"errorMessage": "too old", "rejectedSpans": 10}}',
     ],
 )
 def test_rejected_spans_are_reported_and_not_retried(body):
@@ -171,6 +172,21 @@ def test_rejected_spans_are_reported_and_not_retried(body):
     assert len(receiver.received) == 1
     assert re.search("rejected 10 of 21 spans: +too old$", report.failure)
     assert report.sent[0].startswith("sent 11 spans")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"\n\x05\x12\x01\xc3\x08\x03",  # a message that is not UTF-8, before the count
+        b'{"partialSuccess": {"errorMessage": ["a"], "rejectedSpans": 3}}',
+        b'{"partialSuccess": {"errorMessage": "\\ud83d", "rejectedSpans": 3}}',
+        b"3",
+    ],
+)
+def test_an_answer_that_cannot_be_read_is_not_passed_over(body):
+    with http_receiver(Answer(200, body)) as receiver:
+        report = send(kernels(), SendOptions(receiver.url))
+    assert "may have rejected more than is counted" in report.notes[0]
 
 
 def test_a_warning_is_no_failure():

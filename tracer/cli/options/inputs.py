@@ -134,4 +134,4 @@ def show_remarks(notes: Iterable[str], losses: Mapping[str, int]) -> None:
     for note in dict.fromkeys(notes):
         say(f"note: {printable(note)}")
     for reason, count in losses.items():
-        say(f"loss: {printable(describe(reason, count))}")
+        say(f"loss: {describe(reason, count)}")

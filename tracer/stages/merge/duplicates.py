@@ -87,7 +87,7 @@ def _converted_from(copy: ProcessTrace, original: ProcessTrace) -> bool:
 
 
 def _doubles(sets: Sequence[FileSet]) -> Iterator[tuple[ProcessTrace, FileSet]]:
-    """Each process that is to go, with the files that has it too."""
+    """Each process that is to go, with the files that have it too."""
     copies = [(files, process) for files in sets for process in files.trace.processes]
     originals = [copy for copy in copies if not copy[0].converted]
     for files, process in copies:
