@@ -59,7 +59,7 @@ def test_every_section_fits_the_terminal(capsys, monkeypatch, width):
         view.title for name, view in zip(ANALYSES, summary.views, strict=True) if name != "gaps"
     }
     assert titles | {"Longest idle gaps: none."} <= set(lines)
-    assert "did not end in order" in lines[1]
+    assert "1 process did not end in order" in lines[1]
 
 
 def test_every_list_of_the_json_is_a_section():

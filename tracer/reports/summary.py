@@ -22,7 +22,7 @@ def headline(summary: Summary) -> list[str]:
         )
     endings = (process.catalogue.ending for process in processes)
     if cut_short := sum(not ending.orderly for ending in endings if ending):
-        lines.append(f"{counted(cut_short, 'capture')} did not end in order: killed, or running.")
+        lines.append(f"{counted(cut_short, 'process')} did not end in order: killed, or running.")
     if late := figures.get("straggler"):
         who = f"process {late['pid']}" if late["rank"] is None else f"rank {late['rank']}"
         what = (
