@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from wavespan.schemas.arrow import Array, to_arrow
+from wavespan.schemas.arrow import Array
 
 
-def _codes(values: Array) -> Array:
-    """Number the distinct values in the order in which they first appear."""
-    indices = to_arrow(values).dictionary_encode().indices
-    return np.frombuffer(indices.buffers()[1], np.int32, len(values)).astype(np.int64)
+def _codes(values: Array) -> tuple[Array, int]:
+    """A number for each distinct value, and a bound on them that is at most the number of rows."""
+    low, high = int(values.min()), int(values.max())
+    if high - low < len(values):
+        return (values - low).astype(np.int64, copy=False), high - low + 1
+    distinct, codes = np.unique(values, return_inverse=True)
+    return codes, len(distinct)
 
 
 @dataclass(frozen=True)
@@ -40,24 +43,29 @@ class ColumnBatch:
         arrays = {name: array[rows] for name, array in self.arrays.items()}
         return ColumnBatch(arrays, dict(self.texts))
 
-    def _distinct(self, names: tuple[str, ...]) -> tuple[list[tuple[Any, ...]], Array]:
-        """The columns' distinct combinations, and which of them each row has."""
-        codes: Array = np.zeros(self.count, np.int64)
-        for values in (self.arrays[name] for name in names):
-            if (values != values[:1]).any():
-                own = _codes(values)
-                codes = _codes(codes * self.count + own) if codes.any() else own
-        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    def _distinct(self, names: tuple[str, ...]) -> tuple[dict[int, tuple[Any, ...]], Array]:
+        """The columns' combinations by a code, in the order of appearance, and each row's code."""
+        if not self.count:
+            return {}, np.zeros(0, np.int64)
+        codes, bound = _codes(self[names[0]])
+        for own, size in (_codes(self[name]) for name in names[1:]):
+            if size > 1:
+                codes, bound = _codes(codes * size + own)
+        first_rows = np.full(bound, self.count)
+        np.minimum.at(first_rows, codes, np.arange(self.count))
+        firsts = np.sort(first_rows[first_rows < self.count])
         columns = []
         for name in names:
-            cells = self.arrays[name][firsts].tolist()
+            cells = self[name][firsts].tolist()
             columns.append([self.texts[name][at] for at in cells] if name in self.texts else cells)
-        return list(zip(*columns, strict=True)), codes
+        return dict(zip(codes[firsts].tolist(), zip(*columns, strict=True), strict=True)), codes
 
     def map(self, function: Callable[..., int], *names: str) -> Array:
         """Each row's result. The function is called once for each combination of the columns."""
         combinations, codes = self._distinct(names)
-        return np.array([function(*cells) for cells in combinations], np.int64)[codes]
+        results = np.zeros(max(combinations, default=0) + 1, np.int64)
+        results[list(combinations)] = [function(*cells) for cells in combinations.values()]
+        return results.take(codes)
 
     def translate(self, name: str, function: Callable[[Any], int]) -> None:
         """Replace a column's values with their results, such as the input's ids with ours."""
@@ -66,7 +74,7 @@ class ColumnBatch:
     def split(self, *names: str) -> Iterator[tuple[tuple[Any, ...], "ColumnBatch"]]:
         """Each combination of the columns, with its rows."""
         combinations, codes = self._distinct(names)
-        for code, cells in enumerate(combinations):
+        for code, cells in combinations.items():
             yield cells, self.where(codes == code)
 
     def strings(self, name: str) -> list[str]:
