@@ -37,7 +37,7 @@ def _start_again_sanitized():
     ]
     limits = f"allocator_may_return_null=1:max_allocation_size_mb={_MOST_MEGABYTES}"
     variables = environment(
-        **OPTIONS | {"ASAN_OPTIONS": f"{OPTIONS['ASAN_OPTIONS']}:{limits}:malloc_context_size=0"},
+        **OPTIONS | {"ASAN_OPTIONS": f"{OPTIONS['ASAN_OPTIONS']}:{limits}"},
         PYTHONPATH=sanitized_package("address", "libwavespan_encode.so"),
         LD_PRELOAD=":".join(libraries),
         # The sanitizer knows the bounds only of what comes from malloc.

@@ -163,7 +163,7 @@ def test_the_socket_is_private_and_does_not_outlive_its_process(gpu):
     stale = socket_of(killed.pid)
     assert stale.parent.stat().st_mode & 0o777 == 0o700
     descriptors = Path(f"/proc/{killed.pid}/fd").iterdir()
-    (listener,) = (each.name for each in descriptors if str(each.readlink()).startswith("socket:"))
+    (listener,) = (each.name for each in descriptors if "socket:" in os.path.realpath(each))
     flags = Path(f"/proc/{killed.pid}/fdinfo/{listener}").read_text().split()[3]
     assert int(flags, 8) & os.O_CLOEXEC
     os.kill(killed.pid, signal.SIGKILL)

@@ -12,8 +12,12 @@ from support.cli import run
 from toolchain import ROOT
 
 # ROCm and the virtual GPU are not instrumented, and leave memory and threads behind at exit.
+# AddressSanitizer stores the stacks of allocations under a lock that a forked child may inherit
+# held, and then spins on for good. Raise malloc_context_size to see them in a report.
 OPTIONS = {
-    "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0:alloc_dealloc_mismatch=0",
+    "ASAN_OPTIONS": (
+        "verify_asan_link_order=0:detect_leaks=0:alloc_dealloc_mismatch=0:malloc_context_size=0"
+    ),
     "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
     "TSAN_OPTIONS": "halt_on_error=1:ignore_noninstrumented_modules=1:report_thread_leaks=0",
 }

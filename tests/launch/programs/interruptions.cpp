@@ -158,7 +158,9 @@ void reused_eventfd(char**) {
   {
     App app;
     for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-      if (std::filesystem::read_symlink(entry) != "anon_inode:[eventfd]") continue;
+      std::error_code closed_meanwhile;
+      if (std::filesystem::read_symlink(entry, closed_meanwhile) != "anon_inode:[eventfd]")
+        continue;
       number = std::min(number, std::stoi(entry.path().filename()));
     }
     EXPECT(dup2(eventfd(0, EFD_NONBLOCK), number) >= 0);
