@@ -100,7 +100,8 @@ class Reader(ExitStack):
         library, folders = virtual_gpu_library(), self.gpu.runtime.library_path or ""
         command = shlex.join(map(str, self.gpu.command(*sampled_command(self.gpu))))
         variables = f'LD_PRELOAD="$LD_PRELOAD:{library}" LD_LIBRARY_PATH="{folders}"'
-        _write_script(solver, f"export {variables}\nexec {command} <<END\nrings 20\nEND")
+        # Enough work for each kernel to be sampled at the default interval.
+        _write_script(solver, f"export {variables}\nexec {command} <<END\nrings 1000\nEND")
         for path in (self.folder / "app", self._bin / "vllm", self._bin / "torchrun"):
             path.symlink_to(solver)
         for name in ("train.py", "serve.py", "service.py", "program.py"):
