@@ -9,7 +9,6 @@ import re
 import shlex
 import shutil
 import signal
-import socket
 import sys
 from contextlib import ExitStack
 
@@ -55,16 +54,10 @@ def _write_script(path, text, interpreter="/bin/sh"):
     path.chmod(0o755)
 
 
-def _free_port():
-    with socket.create_server((receivers.LOOPBACK, 0)) as server:
-        return server.getsockname()[1]
-
-
 def _wait_until_listening(process, port):
     def is_listening():
         assert process.poll() is None, process.stderr.read()
-        with socket.socket() as probe:
-            return probe.connect_ex((receivers.LOOPBACK, port)) == 0
+        return receivers.is_listening(port)
 
     eventually(is_listening)
 
@@ -154,7 +147,7 @@ class Reader(ExitStack):
 
     def _serve(self, line, *ports):
         assert "--host 127.0.0.1" in line and all(port in line for port in ports)
-        self._ports |= {port: _free_port() for port in ports}
+        self._ports |= dict(zip(ports, receivers.free_ports(), strict=False))
         server = self._start(self._with_our_ports(line))
         for port in ports:
             _wait_until_listening(server, self._ports[port])

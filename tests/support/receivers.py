@@ -80,12 +80,12 @@ class Recorder(Endpoints):
         return items
 
 
-def _free_ports() -> tuple[int, int]:
+def free_ports() -> tuple[int, int]:
     with socket.create_server((LOOPBACK, 0)) as a, socket.create_server((LOOPBACK, 0)) as b:
         return a.getsockname()[1], b.getsockname()[1]
 
 
-def _is_listening(port: int) -> bool:
+def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
@@ -104,7 +104,7 @@ def _running(command: list[str], at: Endpoints, **variables: str) -> Iterator[No
         )
         try:
             deadline = time.monotonic() + 30
-            while not (_is_listening(at.grpc_port) and _is_listening(at.http_port)):
+            while not (is_listening(at.grpc_port) and is_listening(at.http_port)):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     raise RuntimeError(f"{command[0]} did not start: {log.read().decode()}")
@@ -150,7 +150,7 @@ def rotel() -> Iterator[Recorder]:
     with ExitStack() as stack:
         recorder = Recorder(0, 0)
         sink_port = stack.enter_context(_sink(recorder.bodies))
-        recorder.grpc_port, recorder.http_port = _free_ports()
+        recorder.grpc_port, recorder.http_port = free_ports()
         command = [
             str(pypi_package("rotel") / "rotel-agent"),
             "start",
@@ -168,7 +168,7 @@ def rotel() -> Iterator[Recorder]:
 
 @contextmanager
 def collector() -> Iterator[Endpoints]:
-    at = Endpoints(*_free_ports())
+    at = Endpoints(*free_ports())
     command = [
         str(part("otel-tui") / "bin" / "otel-tui"),
         f"--host={LOOPBACK}",  # its default is every interface
