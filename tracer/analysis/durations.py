@@ -89,7 +89,12 @@ class Durations(Generic[Key]):
         self._squares: Array = np.zeros(0)  # of distances from the mean
 
     def add(
-        self, codes: Array, key: Callable[[int], Key], ns: Array | None = None, **sums: Array | int
+        self,
+        codes: Array,
+        key: Callable[[int], Key],
+        ns: Array | None = None,
+        /,
+        **sums: Array | int,
     ) -> None:
         """Group a batch's durations, or other values to sum, or both.
 
