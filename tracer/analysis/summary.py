@@ -38,12 +38,15 @@ class Summary:
             notes.append(f"Untimed dispatches ({untimed:,}) count as calls, but in no time figure.")
         lists = {each.name: each.result for each in analyses}
         self.views = [_view(each, untimed) for each in analyses if names or each.worth_showing()]
-        self.figures: Row = {"duration_ns": survey.window.last - survey.window.first}
+        duration = {"duration_ns": survey.window.last - survey.window.first}
+        remarks = {"losses": trace.losses, "notes": notes}
+        self.figures: Row
         if self.whole:
             counts = {row["category"]: row["count"] for row in lists["categories"]}
-            self.figures = {"counts": counts, **self.figures, "untimed": untimed, **lists}
-            self.figures["straggler"] = straggler(survey)
-        self.figures |= {**lists, "losses": trace.losses, "notes": notes}
+            totals = {"counts": counts, **duration, "untimed": untimed}
+            self.figures = {**totals, **lists, "straggler": straggler(survey), **remarks}
+        else:
+            self.figures = {**duration, **lists, **remarks}
 
 
 def summarise(trace: Trace) -> Row:

@@ -146,7 +146,7 @@ class Utilisation:
         pauses = use["any"].add(starts, ends)
         to_beat = self.gaps[-1]["pause"] if len(self.gaps) == GAPS_KEPT else 0
         longer = np.flatnonzero(pauses > to_beat)
+        columns = dispatches | {"pause": pauses}
         for row in longer[np.argsort(-pauses[longer], kind="stable")[:GAPS_KEPT]]:
-            columns = dispatches | {"pause": pauses}
             self.gaps.append({name: int(values[row]) for name, values in columns.items()})
         self.gaps = sorted(self.gaps, key=lambda gap: -gap["pause"])[:GAPS_KEPT]

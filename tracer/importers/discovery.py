@@ -36,9 +36,8 @@ class RunFiles:
 class Findings:
     """What a search turned up."""
 
-    inputs: dict[tuple[Path, str], list[InputFile]] = field(
-        default_factory=dict
-    )  # folder, importer
+    # By folder and importer.
+    inputs: dict[tuple[Path, str], list[InputFile]] = field(default_factory=dict)
     damaged: dict[Path, str] = field(default_factory=dict)  # with the message
     passed_over: dict[Path, str] = field(default_factory=dict)  # with what it is
 

@@ -21,9 +21,8 @@ class CsvSet:
         self.files, self.spill = files, spill
         self.trace = Trace()  # for notes and losses that belong to no process
         self.agents: dict[str, dict[int, Agent]] = {}  # by guid, and then by logical node
-        self.processes: dict[
-            str | int, ImportBuilder
-        ] = {}  # by guid or pid; 0 if rows have neither
+        # By guid or pid; 0 if rows have neither.
+        self.processes: dict[str | int, ImportBuilder] = {}
         self._template = template
 
     def process(self, guid: str = "", pid: int = 0) -> ImportBuilder:
