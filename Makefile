@@ -3,6 +3,7 @@
 #
 #   make demo     record an example HIP program, and write a Perfetto trace
 #   make test     run the tests; ARGS='tests/cli -k summary' goes to pytest
+#   make test-lowest  run some of them on the oldest dependencies that pyproject.toml allows
 #   make bench    measure against the baselines; ARGS='--scale 0.05 perfetto' for a quick look
 #   make build    install the checkout into .venv
 #   make lint     lint-python and lint-native; FILES='...' limits them to those files or folders
@@ -34,12 +35,26 @@ SOURCES := $(call find_files,$(wildcard tracer schemas exporters native/collecto
 PYTHON_FILES = $(call find_files,$(FILES),-name '*.py')
 NATIVE_FILES = $(call find_files,$(FILES),-name '*.cpp' -o -name '*.h')
 
-.PHONY: bench build demo fuzz soak test test-packaging wheel lint lint-python lint-native format reference lock clean always
+# Between them, these call each dependency.
+LOWEST_TESTS := $(addprefix tests/, \
+    batch/test_batch.py::test_a_dask_cluster_survives_a_worker_that_is_killed_mid_run \
+    cli/test_completion.py cli/test_convert.py cli/test_summary.py cli/test_values.py \
+    exporters/otlp/test_commands.py exporters/otlp/test_delivery.py exporters/perfetto/test_kinds.py \
+    importers/test_corpus.py::test_records_match_the_manifest sampling/test_symbolising.py \
+    stages/test_demangle.py)
+LOWEST_TOOLS := hypothesis|py-rattler|pytest|pytest-timeout|trustme
+BUILD_OPTIONS := --no-build-isolation -Cbuild-dir=build/meson \
+    -Csetup-args=-Dpython.install_env=venv -Csetup-args=-Dpython.bytecompile=-1
+
+.PHONY: bench build demo fuzz soak test test-lowest test-packaging wheel lint lint-python lint-native format reference lock clean always
 
 build: build/installed
 
 test: build
 	pytest $(ARGS)
+
+test-lowest: build/lowest/installed
+	PATH=$(CURDIR)/build/lowest/bin:$$PATH pytest -q -p no:cacheprovider $(LOWEST_TESTS) $(ARGS)
 
 demo: build
 	@python tools/demo.py build/demo
@@ -113,12 +128,28 @@ build/source-list: always
 # The full install, as a user gets it. It finds new files and removes old ones.
 build/configured: .venv/synced build/source-list pyproject.toml meson.build
 	@echo "Building wavespan into .venv"
-	@$(UV) pip install -q --no-build-isolation --no-deps --reinstall --no-cache . \
-	    -Cbuild-dir=build/meson -Csetup-args=-Dpython.install_env=venv -Csetup-args=-Dpython.bytecompile=-1
+	@$(UV) pip install -q --no-deps --reinstall --no-cache $(BUILD_OPTIONS) .
 	@touch $@ build/installed
 
 # The quick install, after files were only edited.
 build/installed: build/configured $(SOURCES)
 	@ninja -C build/meson --quiet | sed '/^ninja: /d'
 	@meson install -C build/meson --no-rebuild --only-changed --quiet
+	@touch $@
+
+# Each dependency at its lower bound. The test tools come second, so that they raise none of those.
+build/lowest/synced: pyproject.toml .venv/synced
+	$(UV) venv -q --clear --python .venv/bin/python $(@D)
+	$(UV) pip install -q --python $(@D) --resolution lowest-direct --only-binary :all: \
+	    --all-extras -r pyproject.toml
+	$(UV) pip freeze -q --python $(@D) > $(@D)/versions.txt
+	grep -E '^($(LOWEST_TOOLS))==' requirements.lock | \
+	    $(UV) pip install -q --python $(@D) -c $(@D)/versions.txt -r -
+	@cp .venv/lib/*/site-packages/test-support.pth $(@D)/lib/*/site-packages
+	@touch $@
+
+# The wheel is made from what `make build` compiled.
+build/lowest/installed: build/lowest/synced build/installed
+	@$(UV) build -q --wheel --clear $(BUILD_OPTIONS) -o $(@D)/wheel
+	@$(UV) pip install -q --python $(@D) --no-deps --reinstall --no-cache $(@D)/wheel/*.whl
 	@touch $@
