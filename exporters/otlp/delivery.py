@@ -1,19 +1,22 @@
 """Sends a trace to a collector, and says what became of it."""
 
-import functools
+import contextlib
+import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from wavespan.schemas.losses import describe
 from wavespan.schemas.trace import Trace
 
+from .bulletin import Bulletin, amount, is_optional, shortfall
 from .channel import Channel
 from .converter import Converter, Outlet
-from .destination import destinations
-from .options import Policy, SendOptions, Signal
+from .destination import Routes
+from .options import SendOptions, Signal
 from .syntax import JSON, PROTOBUF
-from .transport.reply import Verdict
+
+_WATCH_S = 10  # a short sending has only its closing words
 
 
 @dataclass
@@ -23,10 +26,11 @@ class SendReport:
     sent: list[str] = field(default_factory=list)  # a line for each signal
     notes: list[str] = field(default_factory=list)
     losses: Counter[str] = field(default_factory=Counter)  # repairs that encoding took
+    missed: str | None = None  # what a live capture no longer had when its turn came
     failure: str | None = None  # what was not delivered, and why
 
     def lines(self) -> list[str]:
-        """Everything but the failure."""
+        """Everything but what was missed, and the failure."""
         return [
             *(f"note: {note}" for note in self.notes),
             *(f"loss: {describe(*loss)}" for loss in self.losses.items()),
@@ -34,106 +38,62 @@ class SendReport:
         ]
 
 
-def _amount(count: int, things: str) -> str:
-    return f"{count:,} {things[:-1] if count == 1 else things}"
+def outlet_to(channel: Channel) -> Outlet:
+    """What a converter needs to feed the channel."""
+    return Outlet(JSON if channel.destination.protocol == "http/json" else PROTOBUF, channel.submit)
 
 
-class Delivery:
-    """A converter with a channel for each signal. Close it when done."""
-
-    def __init__(self, options: SendOptions, tell: Callable[[str], None] | None = None) -> None:
-        """With `tell`, which hears of outages, it waits for a collector that is down."""
-        policy = Policy.of(options).for_network()
-        wanted = destinations(options, policy)
-        self._notes = [] if wanted else ["OTEL_* variables turn sending off, so nothing was sent."]
-        if policy.thins_spans and Signal.METRICS in policy.signals - wanted.keys():
-            self._notes.append("No metrics were sent: only the spans have an endpoint.")
-        self._channels = {signal: Channel(each, tell) for signal, each in wanted.items()}
-        # An outage of the first signal holds all back. One of another must not hold the spans.
-        self._main = next(iter(self._channels.values()), None)
-        outlets = {
-            signal: Outlet(
-                JSON if channel.destination.protocol == "http/json" else PROTOBUF,
-                functools.partial(channel.submit, outwait_outage=channel is self._main),
-            )
-            for signal, channel in self._channels.items()
-        }
-        self.converter = Converter(policy, outlets)
-
-    @property
-    def is_off(self) -> bool:
-        """Whether no signal is to be sent."""
-        return self._main is None
-
-    @property
-    def gave_up(self) -> bool:
-        """Whether the main signal's receiver is beyond trying."""
-        return self._main is not None and self._main.gave_up
-
-    def drain(self) -> None:
-        """Send what has been converted, and wait for the outcome."""
-        self.converter.flush()
-        for channel in self._channels.values():
-            channel.drain(outwait_outage=channel is self._main)
-
-    def lose_patience(self) -> None:
-        """From now on, retry within bounds. Any thread may call this."""
-        for channel in self._channels.values():
-            channel.lose_patience()
-
-    def close(self) -> None:
-        """End the threads and connections."""
-        for channel in self._channels.values():
-            channel.close()
-
-    def report(self) -> SendReport:
-        """The outcome so far."""
-        converter = self.converter
-        report = SendReport(notes=[*self._notes, *converter.notes], losses=converter.losses)
-        report.notes += [
-            f"left out {_amount(count, 'spans')}: {reason}"
-            for reason, count in converter.left_out.items()
-        ]
-        failures = [self._report_on(channel, report) for channel in self._channels.values()]
-        report.failure = next(filter(None, failures), None)
-        if others := [failure for failure in failures if failure and failure != report.failure]:
-            report.notes += others
-        return report
-
-    def _report_on(self, channel: Channel, report: SendReport) -> str | None:
+def report_on(converter: Converter, channels: Sequence[Channel]) -> SendReport:
+    """What became of all that was converted. The first channel's failure is the one to name."""
+    report = SendReport(notes=[*converter.notes], losses=converter.losses)
+    report.notes += [
+        f"left out {amount(count, 'spans')}: {reason}"
+        for reason, count in converter.left_out.items()
+    ]
+    for channel in channels:
         tally, destination = channel.tally, channel.destination
-        items = destination.signal.items
         report.notes += [f"{destination} says: {warning}" for warning in tally.warnings]
         if tally.delivered or not (tally.lost or destination.signal is Signal.METRICS):
-            report.sent.append(f"sent {_amount(tally.delivered, items)} to {destination}")
+            sent = amount(tally.delivered, destination.signal.items)
+            report.sent.append(f"sent {sent} to {destination}")
         if not tally.lost:
-            return None
-        lost = f"{tally.lost:,} of {_amount(tally.lost + tally.delivered, items)}"
-        reply = tally.failure
-        if reply is None:
-            return f"{lost} were not delivered to {destination} in time."
-        if reply.verdict is Verdict.ACCEPTED:
-            return f"{destination} rejected {lost}: {reply.message or 'it gave no reason'}"
-        if (
-            reply.verdict is Verdict.UNSUPPORTED
-            and destination.signal is Signal.METRICS
-            and channel is not self._main
-        ):
-            report.notes.append(
-                f"{destination} takes no metrics, so {_amount(tally.lost, items)} were left out. "
-                "OTEL_METRICS_EXPORTER=none turns them off."
-            )
-            return None
-        return f"{lost} were not delivered to {destination}: {reply.message}. {reply.cure}"
+            continue
+        if report.failure or is_optional(channel, channels):
+            report.notes.append(shortfall(channel, channels))
+        else:
+            report.failure = shortfall(channel, channels)
+    return report
 
 
-def send(trace: Trace, options: SendOptions) -> SendReport:
-    """Send all of a trace. Bad settings raise `InputError`; a failure to deliver is reported."""
-    delivery = Delivery(options)
-    try:
-        if not delivery.is_off:
-            delivery.converter.convert(trace)
-            delivery.drain()
-    finally:
-        delivery.close()
-    return delivery.report()
+def _watch(channels: Sequence[Channel], bulletin: Bulletin, done: threading.Event) -> None:
+    while not done.wait(_WATCH_S):
+        bulletin.watch(channels)
+
+
+def send(
+    trace: Trace, options: SendOptions, tell: Callable[[str], None] | None = None
+) -> SendReport:
+    """Send all of a trace. `tell` hears of long waits.
+
+    Bad settings raise `InputError`; a failure to deliver is reported.
+    """
+    routes = Routes.of(options).checked()
+    with contextlib.ExitStack() as stack:
+        channels = [
+            stack.enter_context(contextlib.closing(Channel(destination)))
+            for destination in routes.destinations.values()
+        ]
+        if tell:
+            done = threading.Event()
+            stack.callback(done.set)
+            watching = (channels, Bulletin(tell), done)
+            threading.Thread(target=_watch, args=watching, daemon=True).start()
+        outlets = {channel.destination.signal: outlet_to(channel) for channel in channels}
+        converter = Converter(routes.policy, outlets)
+        if channels:
+            converter.convert(trace)
+        for channel in channels:
+            channel.drain()
+    report = report_on(converter, channels)
+    report.notes[:0] = routes.notes
+    return report

@@ -36,4 +36,5 @@ def write_json_lines(trace: Trace, path: Path, options: ExportOptions) -> Export
         outlets = {signal: Outlet(JSON, functools.partial(write, signal)) for signal in paths}
         converter = Converter(policy, outlets)
         converter.convert(trace)
-    return ExportReport([paths[signal] for signal in files], [*converter.notes], converter.losses)
+    notes = [*policy.warnings, *converter.notes]
+    return ExportReport([paths[signal] for signal in files], notes, converter.losses)

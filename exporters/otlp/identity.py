@@ -70,8 +70,9 @@ class Placement(NamedTuple):
     own: Contexts
     parent: Array
     parented: Array  # true where the parent is the application's span
-    unsampled: Array  # true where the application does not keep its own trace
-    part: Array  # for the other rows; 0 is the run's own trace
+    sampled: Array  # true where that span, or else the run's parent, was sampled
+    unsampled: Array  # true where it was not; without either span, both are false
+    part: Array  # for the rows that are not parented; 0 is the run's own trace
     call: Contexts | None  # that caused each row; its span is 0 where there is none
 
 
@@ -133,6 +134,7 @@ class Identity:
         self._has_few_calls = not self._is_recorded and calls <= PART_SPANS
         self._rows_seen = dict.fromkeys(Family, 0)
         self.parent = parent_of_run(catalogue)
+        self.parent_is_unsampled = bool(self.parent and not self.parent.trace_flags.sampled)
         # With many ranks, the parent's trace would outgrow a back end's limit.
         self._first_part_is_run = self.parent is None or catalogue.process.rank <= 0
         high, low, span = (int(_mix(self._run_seed, salt)[0]) for salt in (1, 2, 3))
@@ -154,7 +156,12 @@ class Identity:
         parents, parented = self._parents(part, batch)
         own = parents._replace(span=self.span_ids(kind, batch))
         call = None if family is Family.CALLS else self._calls(batch)
-        return Placement(own, parents.span, parented, _unsampled(batch), part, call)
+        sampled, unsampled = parented, _unsampled(batch)
+        if self.parent_is_unsampled:
+            unsampled = ~parented
+        elif self.parent:
+            sampled = ~unsampled
+        return Placement(own, parents.span, parented, sampled, unsampled, part, call)
 
     def span_ids(self, kind: type[Record], batch: pa.RecordBatch) -> Array:
         """The rows' own ids."""

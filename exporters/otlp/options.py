@@ -2,14 +2,14 @@
 
 import dataclasses
 import enum
-import math
-import os
 from dataclasses import dataclass, field
 
-from wavespan.schemas.errors import InputError
+from .variables import Variables, variable
 
 PROTOCOLS = ("http/protobuf", "grpc", "http/json")
 REQUEST_BYTES = 1_000_000  # passes nginx's default limit, and gRPC's 4 MiB with room to spare
+_ROOT_SAMPLERS = ("always_on", "always_off", "traceidratio")
+_SAMPLERS = (*(f"parentbased_{name}" for name in _ROOT_SAMPLERS), *_ROOT_SAMPLERS)
 
 
 class Signal(enum.Enum):
@@ -40,48 +40,20 @@ class SendOptions:
     command_line: bool = False
 
 
-def variable(*names: str) -> tuple[str, str]:
-    """The name and value of the first of these variables that is set. Empty means unset."""
-    for name in names:
-        if value := os.environ.get(name, "").strip():
-            return name, value
-    return names[-1], ""
-
-
-def number(*names: str, most: float = math.inf) -> float | None:
-    """The first of these variables that is set, as a number from 0 to `most`."""
-    name, text = variable(*names)
-    if not text:
-        return None
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not (math.isfinite(value) and 0 <= value <= most):
-        wanted = "0 or more" if most == math.inf else f"from 0 to {most:g}"
-        raise InputError(f"{name} is {text!r}. Set it to a number, {wanted}.")
-    return value
-
-
-def is_true(*names: str) -> bool:
-    """OpenTelemetry knows no other spelling than `true`."""
-    return variable(*names)[1].lower() == "true"
-
-
-def _limit(default: int, *names: str) -> int:
-    value = number(*names)
+def _limit(variables: Variables, default: int, *names: str, unit: str) -> int:
+    value = variables.number(*names, wanted=f"a number of {unit}")
     return default if value is None else min(int(value), 1 << 30)
 
 
-def _sampler() -> tuple[float, bool]:
+def _sampler(variables: Variables) -> tuple[float, bool]:
     """The share of traces to keep, and whether the application decides on its own traces."""
-    name = variable("OTEL_TRACES_SAMPLER")[1].lower()
+    name = variables.choice("OTEL_TRACES_SAMPLER", among=_SAMPLERS)
     ratio: float | None = None
     if name.endswith("traceidratio"):
-        ratio = number("OTEL_TRACES_SAMPLER_ARG", most=1)
+        ratio = variables.number("OTEL_TRACES_SAMPLER_ARG", wanted="a number from 0 to 1", most=1)
     elif name.endswith("always_off"):
         ratio = 0.0
-    return 1.0 if ratio is None else ratio, not name or name.startswith("parentbased")
+    return 1.0 if ratio is None else ratio, name.startswith("parentbased")
 
 
 @dataclass(frozen=True)
@@ -99,17 +71,23 @@ class Policy:
     attribute_length: int  # in characters
     delta_metrics: bool
     metric_interval_ns: int
+    warnings: tuple[str, ...] = ()  # about variables that were ignored
 
     @classmethod
     def of(cls, options: SendOptions) -> "Policy":
-        """Read the variables, and refuse those that make no sense."""
+        """Read the variables."""
         wanted = {
             Signal.TRACES: not options.metrics_only,
             Signal.METRICS: True,
             Signal.PROFILES: options.profiles,
         }
-        ratio, follows_parents = _sampler()
-        temporality = variable("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE")[1].lower()
+        variables = Variables()
+        ratio, follows_parents = _sampler(variables)
+        temporality = variables.choice(
+            "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE",
+            among=("cumulative", "delta", "lowmemory"),
+        )
+        interval_ms = _limit(variables, 0, "OTEL_METRIC_EXPORT_INTERVAL", unit="milliseconds")
         return cls(
             signals=frozenset(signal for signal in Signal if wanted[signal]),
             request_bytes=options.request_bytes,
@@ -119,26 +97,35 @@ class Policy:
             drops_unsampled=follows_parents,
             command_line=options.command_line,
             attribute_count=_limit(
-                128, "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"
+                variables,
+                128,
+                "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT",
+                "OTEL_ATTRIBUTE_COUNT_LIMIT",
+                unit="attributes",
             ),
             attribute_length=_limit(
+                variables,
                 1 << 30,
                 "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT",
                 "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT",
+                unit="characters",
             ),
-            delta_metrics=temporality in ("delta", "lowmemory"),
-            metric_interval_ns=(_limit(0, "OTEL_METRIC_EXPORT_INTERVAL") or 10_000) * 10**6,
+            delta_metrics=temporality != "cumulative",
+            metric_interval_ns=(interval_ms or 10_000) * 10**6,
+            warnings=tuple(variables.warnings),
         )
 
     def for_network(self) -> "Policy":
         """This policy less the signals that the variables turn off. Files ignore those."""
+        variables = Variables()
         off = {
             signal
             for signal in self.signals
-            if is_true("OTEL_SDK_DISABLED")
+            if variables.is_true("OTEL_SDK_DISABLED")
             or variable(f"OTEL_{signal.name}_EXPORTER")[1].lower() == "none"
         }
-        return dataclasses.replace(self, signals=self.signals - off)
+        warnings = (*self.warnings, *variables.warnings)
+        return dataclasses.replace(self, signals=self.signals - off, warnings=warnings)
 
     @property
     def thins_spans(self) -> bool:

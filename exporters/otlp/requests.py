@@ -18,6 +18,10 @@ class ExportRequest(NamedTuple):
     items: int
 
 
+def discard(_request: ExportRequest) -> None:
+    """Takes the requests of a signal that is only to be counted."""
+
+
 class Origin(NamedTuple):
     """An encoded resource and scope."""
 
@@ -33,6 +37,7 @@ class RequestPacker:
     ) -> None:
         """`items` is `spans` or `metrics`."""
         self.syntax = syntax
+        self.discards = take is discard  # so encoding can be skipped
         self._items = items
         self._most_bytes = most_bytes
         self._take = take

@@ -1,7 +1,9 @@
 """`record --otlp`, `attach --otlp` and `send --follow`, with the real collector and runtime."""
 
 import os
+import re
 import signal
+import sys
 import threading
 
 import pytest
@@ -10,6 +12,7 @@ from support.cli import WAVESPAN, wavespan
 from support.otlp import Answer, http_receiver, points_of, spans_in, spans_of
 from support.programs import code_object
 from support.puppet import Puppet, attach, detach, ended
+from support.receivers import Fault, faulty_receiver
 from support.waiting import eventually
 
 RUN_TRACE, RUN_PARENT = "1" * 32, "2" * 16
@@ -70,7 +73,7 @@ def test_an_outage_holds_nothing_up_and_leaves_no_gap(gpu):
 
         state[0] = "down"
         puppet.do("launch 10")
-        assert "Trying until it works" in puppet.process.stderr.readline()
+        assert "Still trying" in puppet.process.stderr.readline()
         assert puppet.do("launch 1000") == 1020
         state[0] = "stalled"
         eventually(lambda: state[0] == "stalling")
@@ -86,7 +89,7 @@ def test_a_refusing_receiver_costs_neither_the_capture_nor_the_status(gpu):
     with http_receiver(then=lambda _: Answer(401)) as receiver:
         puppet = Puppet.recorded(gpu, "--otlp", "--endpoint", receiver.url)
         puppet.do("launch 10")
-        assert "The recording goes on" in puppet.process.stderr.readline()
+        assert "sending goes on" in puppet.process.stderr.readline()
         puppet.do("launch 10")
         puppet.tell("exit")
         errors = puppet.end(status=7)
@@ -94,6 +97,79 @@ def test_a_refusing_receiver_costs_neither_the_capture_nor_the_status(gpu):
     with http_receiver() as receiver:
         wavespan("send", gpu.capture, "--endpoint", receiver.url)
     assert len(kernel_ids(receiver)) == 20
+
+
+@pytest.mark.parametrize("status", [401, 404])
+def test_a_refusal_costs_one_request_and_the_totals_are_true(gpu, status):
+    with faulty_receiver() as receiver:
+        puppet = Puppet.recorded(gpu, "--otlp", "--endpoint", receiver.url)
+        with receiver.outage(Fault(status), only="traces"):
+            puppet.do("launch 10")
+            assert f"HTTP {status}" in puppet.process.stderr.readline()
+        puppet.do("launch 1000")
+        eventually(lambda: receiver.spans.total() >= 1000)
+        errors = puppet.end()
+    lost = re.search(r"error: (\d+) of 1,011 spans were not delivered", errors)[1]
+    assert int(lost) + receiver.spans.total() == 1011
+
+
+def test_metrics_go_on_while_spans_wait_and_what_the_ring_took_is_counted(gpu):
+    histogram, losses = [], []
+
+    def keep_count(_signal, items):
+        durations = (each for each in items if each.name == "wavespan.kernel.duration")
+        histogram.extend(each.histogram.data_points[0].count for each in durations)
+        lost = (each for each in items if each.name == "wavespan.losses")
+        losses.append(sum(point.as_int for each in lost for point in each.sum.data_points))
+
+    with faulty_receiver(on_accepted=keep_count) as receiver:
+        flags = ("--otlp", "--endpoint", receiver.url, "--ring", "8M")
+        puppet = Puppet.recorded(gpu, *flags, OTEL_METRIC_EXPORT_INTERVAL=200, VGPU_LOG=None)
+        with receiver.outage(only="traces"):
+            for _ in range(8):
+                launched = puppet.do("launch 20000")
+                eventually(lambda launched=launched: launched in histogram)
+            assert not receiver.spans
+        eventually(lambda: max(losses) + receiver.spans["alpha"] == launched)
+        errors = puppet.end()
+    missed = re.search(r"a ring or --keep removed ([\d,]+) records", errors)[1]
+    assert int(missed.replace(",", "")) + receiver.spans["alpha"] == launched
+
+
+@pytest.mark.parametrize("endpoint_is_bad", [False, True])
+def test_a_bad_environment_never_stops_the_program(gpu, endpoint_is_bad):
+    with faulty_receiver() as receiver:
+        puppet = Puppet.recorded(
+            gpu,
+            "--otlp",
+            OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url + ":x" * endpoint_is_bad,
+            OTEL_EXPORTER_OTLP_TIMEOUT="10s",
+            OTEL_TRACES_SAMPLER="xray",
+            OTEL_RESOURCE_ATTRIBUTES="oops",
+        )
+        puppet.do("launch 10")
+        errors = puppet.end()
+    assert "recorded 10 kernels" in errors and "OTEL_TRACES_SAMPLER is 'xray'" in errors
+    assert ("error: not everything was sent" in errors) == endpoint_is_bad
+    assert (receiver.spans["alpha"], errors.count("oops")) == (
+        (0, 0) if endpoint_is_bad else (10, 1)
+    )
+
+
+def test_a_sidecar_can_be_stopped_as_soon_as_it_has_a_checkpoint(gpu, tmp_path):
+    with faulty_receiver() as receiver:
+        checkpoint = tmp_path / "place.json"
+        flags = ("--endpoint", receiver.url, "--checkpoint", checkpoint)
+        # The signal comes from the sidecar itself, at the very moment.
+        script = (
+            "import os, signal\nfrom wavespan.cli import main\n"
+            "from wavespan.live import checkpoint\n"
+            "save = checkpoint.save\n"
+            "checkpoint.save = lambda *each: (save(*each), os.kill(os.getpid(), signal.SIGTERM))\n"
+            "main()"
+        )
+        ended(gpu.start(sys.executable, "-c", script, "send", "--follow", gpu.capture, *flags))
+    assert checkpoint.exists()
 
 
 def test_a_sidecar_resumes_where_it_stopped(gpu):

@@ -12,11 +12,10 @@ import grpc
 from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 
-from wavespan.schemas.errors import InputError
-
 from ..body import Body
 from ..destination import Destination
 from . import reply
+from .proxy import is_direct
 from .reply import Reply, Verdict
 
 _FAILURES = {
@@ -25,21 +24,22 @@ _FAILURES = {
     **dict.fromkeys(
         ("UNAUTHENTICATED", "PERMISSION_DENIED"), (Verdict.REFUSED, reply.CHECK_HEADERS)
     ),
+    "INVALID_ARGUMENT": (Verdict.REJECTED, reply.SEE_LOG),
     "OUT_OF_RANGE": (Verdict.RETRY, reply.SEND_SMALLER),
     "RESOURCE_EXHAUSTED": (Verdict.REJECTED, reply.SEND_SMALLER),
     "UNIMPLEMENTED": (Verdict.UNSUPPORTED, reply.CHECK_ADDRESS),
 }
+_USE_HTTP = "That port speaks HTTP. Use --protocol http/protobuf, or the gRPC port, usually 4317."
+_CHECK_TLS = (
+    f"{reply.CHECK_CERTIFICATES} For a collector without TLS, begin the endpoint with http:// or "
+    "set OTEL_EXPORTER_OTLP_INSECURE=true."
+)
 
 
 class GrpcTransport:
     """Calls `Export` over one channel."""
 
     def __init__(self, destination: Destination) -> None:
-        if not all(re.fullmatch(r"[-_.0-9a-z]+(?<!-bin)", name) for name in destination.headers):
-            raise InputError(
-                "gRPC takes only letters, digits, `-`, `_` and `.` in a header's name, and no "
-                "binary headers. Rename it, or use --protocol http/protobuf."
-            )
         self._destination = destination
         self._channel = _channel(destination)
         service = ".".join(reply.SERVICES[destination.signal])
@@ -71,6 +71,7 @@ def _channel(destination: Destination) -> grpc.Channel:
         # Left alone it waits up to two minutes to reconnect, and fails our retries meanwhile.
         ("grpc.initial_reconnect_backoff_ms", 250),
         ("grpc.max_reconnect_backoff_ms", 1000),
+        ("grpc.enable_http_proxy", int(not is_direct(destination.url))),
     ]
     compression = grpc.Compression.Gzip if destination.gzip else None
     url = destination.url
@@ -97,9 +98,11 @@ def _retry_delay_s(error: Any) -> float | None:
 
 def _failure(error: Any) -> Reply:
     code, details, delay_s = error.code().name, error.details() or "", _retry_delay_s(error)
-    verdict, cure = _FAILURES.get(code, (Verdict.REJECTED, "See the collector's log."))
+    verdict, cure = _FAILURES.get(code, (Verdict.FAILED, reply.SEE_LOG))
     if code == "RESOURCE_EXHAUSTED" and delay_s is not None:
         verdict, cure = Verdict.RETRY, reply.SEND_LESS
     elif code == "UNAVAILABLE" and re.search(r"\b(ssl|tls)", details, re.IGNORECASE):
-        cure = reply.CHECK_CERTIFICATES
-    return Reply(verdict, f"{code} ({details})", cure, retry_after_s=delay_s or 0)
+        cure = _CHECK_TLS
+    elif code == "UNAVAILABLE" and re.search("http1.x server|Failed parsing HTTP/2", details):
+        cure = _USE_HTTP
+    return Reply(verdict, f"{code} ({details})", cure, retry_after_s=delay_s)

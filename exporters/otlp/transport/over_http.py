@@ -2,11 +2,11 @@
 
 import contextlib
 import gzip
-import ipaddress
 import json
 import ssl
 import time
 import urllib.request
+from http.client import BadStatusLine
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,6 +19,7 @@ from ..body import Body
 from ..destination import Destination
 from ..options import Signal
 from . import reply
+from .proxy import is_direct
 from .reply import Reply, Verdict
 
 _FAILURES = {
@@ -30,6 +31,8 @@ _FAILURES = {
     **dict.fromkeys(range(300, 400), (Verdict.REFUSED, "Give the final address as --endpoint.")),
     415: (Verdict.REFUSED, "Choose another --protocol."),
 }
+_LONGEST_RETRY_AFTER_S = 86_400
+_USE_GRPC = "Add --protocol grpc, or use the collector's HTTP port, usually 4318."
 
 
 class HttpTransport:
@@ -86,26 +89,19 @@ def _tls_context(destination: Destination) -> ssl.SSLContext:
     return context
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _pool(destination: Destination) -> urllib3.PoolManager:
     url, host = destination.url, destination.url.hostname or ""
     settings: dict[str, Any] = {"maxsize": 8}
     if url.scheme == "https":
         settings["ssl_context"] = _tls_context(destination)
     proxy = urllib.request.getproxies().get(url.scheme)
-    if not proxy or _is_loopback(host) or urllib.request.proxy_bypass(host):
+    if not proxy or is_direct(url):
         return urllib3.PoolManager(**settings)
     try:
         address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
         headers = urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth))
         return urllib3.ProxyManager(address.url, proxy_headers=headers, **settings)
-    except HTTPError:
+    except (HTTPError, ValueError):
         raise InputError(
             f"{url.scheme.upper()}_PROXY is not an HTTP proxy's URL. "
             f"Correct it, or add {host} to NO_PROXY."
@@ -122,9 +118,13 @@ def _failure(error: BaseException, timeout_s: float) -> Reply:
     if isinstance(cause, ssl.SSLError) or isinstance(error, SSLError):
         dropped = isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError)
         return Reply(Verdict.RETRY if dropped else Verdict.REFUSED, words, reply.CHECK_CERTIFICATES)
-    if not isinstance(error, NewConnectionError):
-        words = f"the connection failed ({words})"
-    return Reply(Verdict.RETRY, words, reply.CHECK_ADDRESS)
+    if isinstance(error, NewConnectionError):
+        return Reply(Verdict.RETRY, words, reply.CHECK_ADDRESS)
+    if isinstance(cause, BadStatusLine) and words[3:4] == "\x04":  # HTTP/2's SETTINGS frame
+        return Reply(Verdict.REFUSED, "that port speaks gRPC", _USE_GRPC)
+    # The Collector's gRPC port just hangs up.
+    cure = f"{reply.CHECK_ADDRESS} A gRPC port, usually 4317, needs --protocol grpc."
+    return Reply(Verdict.RETRY, f"the connection failed ({words})", cure)
 
 
 def _read_body(response: urllib3.BaseHTTPResponse, deadline: float) -> bytes:
@@ -140,11 +140,11 @@ def _read_body(response: urllib3.BaseHTTPResponse, deadline: float) -> bytes:
     return bytes(body)
 
 
-def _retry_after_s(response: urllib3.BaseHTTPResponse) -> float:
-    try:
-        return urllib3.Retry().parse_retry_after(response.headers.get("retry-after", "0"))
-    except (HTTPError, ValueError, OverflowError):
-        return 0
+def _retry_after_s(response: urllib3.BaseHTTPResponse) -> float | None:
+    with contextlib.suppress(KeyError, HTTPError, ValueError, OverflowError):
+        asked_s = urllib3.Retry().parse_retry_after(response.headers["retry-after"])
+        return min(asked_s, _LONGEST_RETRY_AFTER_S)
+    return 0 if response.status == 429 else None
 
 
 def _detail(media: str, body: bytes) -> str:
@@ -164,7 +164,7 @@ def _read_reply(signal: Signal, response: urllib3.BaseHTTPResponse, body: bytes)
         if body and "html" in media:
             return Reply(Verdict.REFUSED, "it answered with a web page", reply.CHECK_ADDRESS)
         return reply.acceptance(signal, body)
-    verdict, cure = _FAILURES.get(response.status, (Verdict.REJECTED, "See the collector's log."))
+    verdict, cure = _FAILURES.get(response.status, (Verdict.FAILED, reply.SEE_LOG))
     detail = _detail(media, body)
     message = f"HTTP {response.status}" + (f" ({detail})" if detail else "")
     return Reply(verdict, message, cure, 0, _retry_after_s(response))

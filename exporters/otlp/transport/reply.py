@@ -27,8 +27,10 @@ class Verdict(enum.Enum):
 
     ACCEPTED = enum.auto()  # perhaps in part
     RETRY = enum.auto()
-    REJECTED = enum.auto()  # this request; others may pass
-    REFUSED = enum.auto()  # no request will pass
+    # After each of these, OTLP forbids sending the request again.
+    REJECTED = enum.auto()  # for what it holds; others may pass
+    FAILED = enum.auto()  # through a fault of the receiver
+    REFUSED = enum.auto()  # as any other would be, with these settings
     UNSUPPORTED = enum.auto()  # the receiver does not take this signal
 
 
@@ -39,7 +41,7 @@ class Reply(NamedTuple):
     message: str = ""
     cure: str = ""
     rejected: int = 0  # items of an accepted request
-    retry_after_s: float = 0
+    retry_after_s: float | None = None  # not None if the receiver asks us to slow down
 
 
 class Transport(Protocol):
@@ -57,6 +59,7 @@ CHECK_HEADERS = "Check the credentials in OTEL_EXPORTER_OTLP_HEADERS or --header
 CHECK_CERTIFICATES = (
     "Check the endpoint's scheme, OTEL_EXPORTER_OTLP_CERTIFICATE, and the client's certificate."
 )
+SEE_LOG = "See the collector's log."
 SEND_LESS = "Try again later, or send less with --min-span, --sample-ratio or --metrics-only."
 SEND_SMALLER = "If the request was too large, lower --request-size."
 _UNREADABLE = "something that is not valid OTLP, so it may have rejected more than is counted"

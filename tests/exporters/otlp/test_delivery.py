@@ -5,10 +5,13 @@ import contextlib
 import email.utils
 import json
 import re
+import select
 import socket
 import ssl
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -30,12 +33,15 @@ from support.otlp import (
     spans_of,
     trace_of,
 )
-from wavespan.exporters.otlp import channel
+from support.receivers import HEALTHY, Fault, faulty_receiver, rate_limit
+from support.waiting import eventually
+from wavespan.exporters.otlp import bulletin, channel, delivery
+from wavespan.exporters.otlp.body import Body
 from wavespan.exporters.otlp.delivery import send
-from wavespan.exporters.otlp.destination import destinations
-from wavespan.exporters.otlp.options import PROTOCOLS, Policy, SendOptions, Signal
+from wavespan.exporters.otlp.destination import Routes
+from wavespan.exporters.otlp.options import PROTOCOLS, SendOptions, Signal
+from wavespan.exporters.otlp.requests import ExportRequest
 from wavespan.schemas.arrow import texts_to_arrow
-from wavespan.schemas.errors import InputError
 from wavespan.schemas.records.driver import Metric, Telemetry
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Kernel
@@ -46,15 +52,6 @@ each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr(channel, "FIRST_BACKOFF_S", 0.01)
-
-
-@pytest.fixture
-def otlp_env(monkeypatch):
-    def set_variables(**values):
-        for name, value in values.items():
-            monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", str(value))
-
-    return set_variables
 
 
 def kernels(count=20, telemetry=False):
@@ -114,6 +111,63 @@ def test_a_busy_receiver_gets_the_same_request_again():
     assert len({request.body for request in receiver.received}) == 1
     assert [request.status for request in receiver.received] == [503, DROP, 429, 200]
     assert receiver.received[3].time - receiver.received[2].time >= 1
+
+
+def test_a_rate_limit_slows_the_channel_and_costs_nothing():
+    with faulty_receiver(rate_limit(2, 0.3)) as receiver:
+        report = send(kernels(2000), SendOptions(receiver.url, request_bytes=1 << 16))
+    assert (report.failure, receiver.spans["alpha"]) == (None, 2000)
+    assert receiver.answers["traces", 429] > 0
+
+
+def test_retry_after_holds_every_request_back():
+    with http_receiver(Answer(429, headers={"Retry-After": "1"})) as receiver:
+        spans = Routes.of(SendOptions(receiver.url)).destinations[Signal.TRACES]
+        with contextlib.closing(channel.Channel(spans)) as sending:
+            sending.submit(ExportRequest(Body([b"first"]), 1))
+            eventually(lambda: sending.trouble or sending.tally.delivered)
+            sending.submit(ExportRequest(Body([b"second"]), 1))
+            sending.drain()
+    refused, *later = receiver.received
+    assert [request.time - refused.time >= 1 for request in later] == [True, True]
+
+
+def test_a_wait_of_over_a_minute_is_sat_out_and_told(monkeypatch):
+    """The channel's clock runs fifty times as fast."""
+
+    class QuickCondition(threading.Condition):
+        def wait(self, timeout=None):
+            return super().wait(timeout and timeout / 50)
+
+    quick_threading = SimpleNamespace(**vars(threading) | {"Condition": QuickCondition})
+    quick_time = SimpleNamespace(monotonic=lambda: time.monotonic() * 50)
+    monkeypatch.setattr(channel, "threading", quick_threading)
+    monkeypatch.setattr(channel, "time", quick_time)
+    monkeypatch.setattr(bulletin, "time", quick_time)
+    monkeypatch.setattr(delivery, "_WATCH_S", 0.01)
+    told = []
+    with http_receiver(Answer(429, headers={"Retry-After": "61"})) as receiver:
+        report = send(kernels(), SendOptions(receiver.url), told.append)
+    assert report.failure is None
+    assert receiver.received[1].time - receiver.received[0].time >= 61 / 50
+    assert "HTTP 429. Still trying" in told[0]
+
+
+@pytest.mark.parametrize(
+    "value", [f"Wed, 21 Oct {'9' * 20} 07:28:00 GMT", "9" * 5000, "-1", "soon"]
+)
+def test_a_retry_after_that_makes_no_sense_is_ignored(value):
+    with http_receiver(Answer(503, headers={"Retry-After": value})) as receiver:
+        assert send(kernels(), SendOptions(receiver.url)).failure is None
+
+
+def test_a_receiver_that_has_worked_gets_more_than_five_tries():
+    script = iter([HEALTHY] * 5 + [Fault(503)] * 12 + [Fault(404)])
+    with faulty_receiver(lambda name: next(script, HEALTHY)) as receiver:
+        report = send(kernels(2000), SendOptions(receiver.url, request_bytes=1 << 16))
+    lost = 2002 - receiver.spans.total()
+    assert 0 < lost < 400
+    assert f"{lost} of 2,002 spans were not delivered" in report.failure
 
 
 def test_a_wait_beyond_our_bound_is_not_begun():
@@ -235,46 +289,6 @@ def test_sending_can_be_turned_off(variable, monkeypatch):
     assert bool(receiver.accepted("metrics")) == variable.endswith("none")
 
 
-def resolved(**options):
-    options = SendOptions(**options)
-    return destinations(options, Policy.of(options))
-
-
-def test_endpoints_follow_the_standard(otlp_env):
-    otlp_env(TRACES_ENDPOINT="http://spans.invalid/custom")
-    assert list(map(str, resolved().values())) == ["http://spans.invalid/custom"]
-    otlp_env(ENDPOINT="https://all.invalid:1/base/", METRICS_TIMEOUT=5, TIMEOUT=2000)
-    assert [(str(each), each.timeout_s) for each in resolved().values()] == [
-        ("http://spans.invalid/custom", 2),
-        ("https://all.invalid:1/base/v1/metrics", 0.005),
-    ]
-    flagged = resolved(endpoint="http://flag.invalid/v1/traces")
-    assert str(flagged[Signal.METRICS]) == "http://flag.invalid/v1/metrics"
-    assert resolved(endpoint="a.invalid:1", protocol="grpc")[Signal.TRACES].url.scheme == "https"
-    otlp_env(INSECURE="TRUE")
-    assert resolved(endpoint="a.invalid:1", protocol="grpc")[Signal.TRACES].url.scheme == "http"
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("ENDPOINT", "collector.invalid:4318"),
-        ("ENDPOINT", "http://a.invalid:port"),
-        ("PROTOCOL", "thrift"),
-        ("COMPRESSION", "zstd"),
-        ("TIMEOUT", "10s"),
-        ("TRACES_HEADERS", "s3cret"),
-        ("HEADERS", "key=s3cret%0D%0Amore"),
-        ("CERTIFICATE", "missing.pem"),
-    ],
-)
-def test_a_bad_variable_is_named(name, value, otlp_env):
-    otlp_env(**{name: value})
-    with pytest.raises(InputError, match=f"OTEL_EXPORTER_OTLP_{name}") as caught:
-        resolved()
-    assert "s3cret" not in str(caught.value)
-
-
 @contextlib.contextmanager
 def grpc_receiver(export, credentials=None):
     """It has gRPC's default limit of 4 MiB, and no metrics service."""
@@ -370,7 +384,36 @@ def test_tls_checks_both_sides(protocol, tmp_path, otlp_env):
         assert "21 of 21 spans" in send(kernels(), options).failure
         otlp_env(**{name: tmp_path / name for name in files})
         report = send(kernels(), options)
-    assert (report.failure, report.sent) == (
-        None,
-        [f"sent 21 spans to {resolved(endpoint=url, protocol=protocol)[Signal.TRACES]}"],
-    )
+    path = "" if protocol == "grpc" else "/v1/traces"
+    assert (report.failure, report.sent) == (None, [f"sent 21 spans to {url}{path}"])
+
+
+def test_vllms_variables_mean_grpc(rotel, otlp_env):
+    otlp_env(TRACES_ENDPOINT=rotel.grpc.replace("http", "grpc"), TRACES_INSECURE="true")
+    assert send(kernels(), SendOptions()).failure is None
+    assert len(rotel.wait_for("traces", 21)) == 21
+
+
+def test_grpc_without_tls_is_suggested(rotel):
+    report = send(kernels(), SendOptions(rotel.grpc.replace("http", "grpc")))
+    assert "OTEL_EXPORTER_OTLP_INSECURE=true" in report.failure
+
+
+def test_the_wrong_protocol_for_a_port_is_named(rotel, otel_collector):
+    with grpc_receiver(lambda body, context: b"") as url:
+        for grpc_port in (url, rotel.grpc, otel_collector.grpc):
+            failure = send(kernels(), SendOptions(grpc_port)).failure
+            assert "--protocol grpc" in failure and failure.isprintable()
+    failure = send(kernels(), SendOptions(otel_collector.http, "grpc")).failure
+    assert "--protocol http/protobuf" in failure
+
+
+@each_protocol
+def test_a_receiver_on_this_machine_is_reached_without_the_proxy(protocol, rotel, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in ("http_proxy", "https_proxy", "grpc_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        for name in ("no_proxy", "NO_PROXY", "no_grpc_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        assert send(kernels(), SendOptions(address(rotel, protocol), protocol)).failure is None
+        assert select.select([proxy], [], [], 0)[0] == []

@@ -18,6 +18,12 @@ def _request_size(_ctx: click.Context, _param: click.Parameter, size: int | None
     return size or REQUEST_BYTES
 
 
+def _endpoint(_ctx: click.Context, _param: click.Parameter, url: str | None) -> str | None:
+    if url is not None and not url.strip():  # an unset shell variable must not mean the default
+        raise click.BadParameter("it is empty. Give a URL such as http://localhost:4318.")
+    return url
+
+
 def _ratio(_ctx: click.Context, _param: click.Parameter, ratio: float | None) -> float | None:
     if ratio is not None and (math.isnan(ratio) or not 0 <= ratio <= 1):
         raise click.BadParameter("it must be from 0 to 1, such as 0.01.")
@@ -28,6 +34,7 @@ _with_options = stacked(
     click.option(
         "--endpoint",
         metavar="URL",
+        callback=_endpoint,
         help="The collector's base URL. Default: $OTEL_EXPORTER_OTLP_ENDPOINT, or else "
         "http://localhost:4318 (4317 for gRPC).",
     ),

@@ -11,8 +11,8 @@ from wavespan.cli.options.inputs import input_paths, read_trace, selection_optio
 from wavespan.cli.options.otlp import otlp_options
 from wavespan.cli.progress import watched
 from wavespan.cli.terminal import say
-from wavespan.exporters.otlp.destination import destinations
-from wavespan.exporters.otlp.options import Policy, SendOptions
+from wavespan.exporters.otlp.destination import Routes
+from wavespan.exporters.otlp.options import SendOptions
 from wavespan.schemas.errors import OutputError
 from wavespan.stages.select.selection import Selection
 
@@ -48,14 +48,14 @@ def command(
 
     The standard OTEL_* variables apply. It exits with 1 if anything was not delivered.
     """
-    destinations(sending, Policy.of(sending).for_network())  # fail before the long part
+    routes = Routes.of(sending).checked()  # fail before the long part
     if checkpoint and not follow:
         raise click.UsageError("--checkpoint is for --follow.")
     if follow:
-        report = _follow(inputs, sending, selection, checkpoint)
+        report = _follow(inputs, routes, selection, checkpoint)
     else:
         report = _send(inputs, sending, selection)
-    for line in report.lines():
+    for line in filter(None, (*report.lines(), report.missed)):
         say(line)
     if report.failure:
         raise OutputError(report.failure)
@@ -66,13 +66,13 @@ def _send(inputs: tuple[Path, ...], sending: SendOptions, selection: Selection) 
 
     trace = read_trace(inputs, selection)
     with watched(trace, "Sending") as followed:
-        report = send(followed, sending)
+        report = send(followed, sending, say)
     show_remarks(trace.notes, trace.losses)
     return report
 
 
 def _follow(
-    inputs: tuple[Path, ...], sending: SendOptions, selection: Selection, checkpoint: Path | None
+    inputs: tuple[Path, ...], routes: Routes, selection: Selection, checkpoint: Path | None
 ) -> "SendReport":
     directory = inputs[0]
     if len(inputs) > 1 or directory.is_file():
@@ -82,30 +82,21 @@ def _follow(
         raise click.UsageError(
             "--from, --to, --last, --marker and --anchor do not go with --follow."
         )
-    from wavespan.live.checkpoint import default_path
-    from wavespan.live.sender import LiveSender
-
-    sender = LiveSender(
-        directory, sending, say, selection, checkpoint or default_path(directory, sending)
-    )
     stopping = threading.Event()
-
-    def stop() -> None:
-        stopping.set()
-        sender.delivery.lose_patience()
 
     def on_signal(_number: int, _frame: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
-        threading.Thread(target=stop, daemon=True).start()  # this thread may hold their locks
+        threading.Thread(target=stopping.set, daemon=True).start()  # this one may hold its lock
 
+    # Before the checkpoint is written, since whoever sees that may take us for ready.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
+    from wavespan.live.checkpoint import default_path
+    from wavespan.live.sender import LiveSender
+
+    for note in routes.notes:
+        say(f"note: {note}")
+    checkpoint = checkpoint or default_path(directory, routes)
+    sender = LiveSender(directory, routes, say, selection, checkpoint)
     say(f"following {directory}; stop with Ctrl-C")
-    try:
-        sender.run(stopping, catch_up=False)
-    finally:
-        sender.delivery.close()
-    report = sender.delivery.report()
-    if report.failure and sender.delivery.gave_up:
-        report.failure += "\nThe same command resumes where this one left off."
-    return report
+    return sender.run(stopping)
