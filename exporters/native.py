@@ -2,6 +2,7 @@
 
 import functools
 import re
+import threading
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
@@ -19,6 +20,7 @@ ffi = cffi.FFI()
 _PADDING = bytes(32)  # lets the encoder copy in whole blocks
 _FRAGMENT = 6  # WS_FRAGMENT
 _LIBRARY_FOLDER = resources.files("wavespan") / "lib"
+_DECLARING = threading.Lock()  # cffi refuses a second declaration
 
 
 @functools.cache
@@ -31,8 +33,9 @@ def _declare(header: str) -> None:
 def library(header: str) -> Any:
     """The functions that `native/encode/<header>_api.h` declares. Calls release the GIL."""
     try:
-        _declare("columns")
-        _declare(header)
+        with _DECLARING:
+            _declare("columns")
+            _declare(header)
         return ffi.dlopen(str(_LIBRARY_FOLDER / "libwavespan_encode.so"))
     except OSError as error:
         raise OutputError(f"cannot load the encoder: {error}. Reinstall wavespan.") from error

@@ -9,7 +9,7 @@ derive, write                  `write` and `send`
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -193,8 +193,10 @@ def write(trace: Trace, path: Path, options: ExportOptions) -> ExportReport:
     return report
 
 
-def send(trace: Trace, options: "SendOptions") -> "SendReport":
+def send(
+    trace: Trace, options: "SendOptions", tell: Callable[[str], None] | None = None
+) -> "SendReport":
     """Send over OTLP. Bad settings raise `InputError`; a failure to deliver is reported."""
     from wavespan.exporters.otlp import delivery
 
-    return delivery.send(derive(trace, OTLP.needs), options)
+    return delivery.send(derive(trace, OTLP.needs), options, tell)

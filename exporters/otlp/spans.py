@@ -72,6 +72,8 @@ class ProcessSpans:
     def end(self, notes: Sequence[str], losses: Mapping[str, int]) -> None:
         """Close the remaining parts and the run."""
         self._close(list(self._state.open_parts))
+        if self._policy.drops_unsampled and self._identity.parent_is_unsampled:
+            return
         span = run_span(self._catalogue, self._identity, self._state, notes, losses)
         self._packer.add_message(self._origins.of(), span)
 
@@ -84,7 +86,7 @@ class ProcessSpans:
         start, end = self._unix_times(batch)
         self._state.cover(int(start.min()), int(end.max()))
         rows = np.flatnonzero(self._kept(kind, end - start, placement))
-        if not len(rows):
+        if not len(rows) or self._packer.discards:
             return
         spans = self._with_track(kind, batch, self._presenter.present(kind, batch))
         placed = PlacedSpans(spans, placement.own, placement.parent, placement.call, start, end)
@@ -109,7 +111,7 @@ class ProcessSpans:
             # The rule of the Python SDK's TraceIdRatioBased, so that both keep the same traces.
             kept = placement.own.trace_low < np.uint64(round(policy.sample_ratio * 2**64))
             if policy.keeps_parented:
-                kept |= placement.parented
+                kept |= placement.sampled
         if policy.drops_unsampled:
             kept &= ~placement.unsampled
         self.left_out["not_sampled"] += len(kept) - int(np.count_nonzero(kept))
