@@ -22,6 +22,7 @@ from wavespan.schemas.records.gpu import Dispatch
 
 KERNELS = {"Dispatch": "start end kernel collective", "Untimed": "kernel"}
 USE = {"Dispatch": "start end kernel collective queue launch correlation", "Untimed": "queue"}
+USE["Unrecorded"] = "end"
 READS = {
     "unfinished": {"Unfinished": "start end id kernel queue"},
     "kernels": KERNELS,

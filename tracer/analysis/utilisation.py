@@ -11,9 +11,10 @@ from wavespan.analysis.base import Survey
 from wavespan.analysis.columns import Column, Row
 from wavespan.analysis.devices import Devices
 from wavespan.analysis.kernels import COMMUNICATION, COMPUTE, COPYING, with_purpose
+from wavespan.analysis.recorded import recorded_stretches
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.records.gpu import Dispatch, Untimed
-from wavespan.schemas.streams.intervals import groups
+from wavespan.schemas.streams.intervals import Intervals, groups
 from wavespan.schemas.streams.lookup import agent_of_queue
 
 GAPS_KEPT = 10
@@ -35,29 +36,36 @@ class _Coverage:
     spans: int = 0
     untimed: int = 0
     covered: int = 0
-    first: int = 0
+    idle: int = 0
     reach: int = 0
 
-    def add(self, starts: Array, ends: Array) -> Array:
-        """Take in spans, and return how long after all earlier ones each begins."""
+    def add(self, starts: Array, ends: Array, recorded: Intervals | None = None) -> Array:
+        """Take in spans, and return the idle time before each.
+
+        Of a pause that reaches out of the `recorded` stretches, nothing is known.
+        """
         if not len(starts):
             return starts
         if not self.spans:
-            self.first = self.reach = int(starts[0])
+            self.reach = int(starts[0])
         reach = np.maximum.accumulate(np.concatenate(([self.reach], ends)))
         pauses = np.maximum(starts - reach[:-1], 0)
         self.covered += int(reach[-1]) - self.reach - int(pauses.sum())
         self.reach = int(reach[-1])
         self.spans += len(starts)
+        if recorded is not None and len(recorded.starts) > 1:
+            begun = np.searchsorted(recorded.starts, reach[:-1], "right")
+            pauses *= begun > np.searchsorted(recorded.ends, starts, "left")
+        self.idle += int(pauses.sum())
         return np.asarray(pauses)
 
     def figures(self) -> Row:
-        """Idle time counts from the first start to the last end."""
-        span = self.reach - self.first
+        """Idle time counts from the first start to the last end of each recorded stretch."""
+        span = self.covered + self.idle
         return {
             "dispatches": self.spans + self.untimed,
             "busy_ns": self.covered,
-            "idle_ns": span - self.covered,
+            "idle_ns": self.idle,
             "busy_share": self.covered / span if span else None,
         }
 
@@ -96,6 +104,12 @@ class Utilisation:
         self._device_of_queue = [
             devices.of_agents(each)[agent_of_queue(each.catalogue)] for each in self._processes
         ]
+        self._recorded = [recorded_stretches(each) for each in self._processes]
+        stretches: dict[int, list[Intervals]] = defaultdict(list)
+        for process, of_agents in zip(self._processes, self._recorded, strict=True):
+            for agent, recorded in of_agents.items():
+                stretches[int(devices.of_agents(process)[agent])].append(recorded)
+        self._watched = {device: Intervals.union(parts) for device, parts in stretches.items()}
         self.uses: dict[int, dict[str, _Coverage]] = defaultdict(lambda: defaultdict(_Coverage))
         self.queues: dict[tuple[int, int], _Coverage] = defaultdict(_Coverage)  # by process and id
         self.gaps: list[Gap] = []  # the longest first
@@ -124,10 +138,13 @@ class Utilisation:
     def _dispatches(self, index: int) -> Iterator[_Columns]:
         """One process's dispatches. Its queues are accounted for on the way."""
         names = ("launch", "correlation", "queue")
+        agent_of = agent_of_queue(self._processes[index].catalogue)
         for batch, purposes in with_purpose(self._processes[index], *names):
             columns = {name: column(batch, name) for name in ("start", "end", "kernel", *names)}
             for queue, rows in groups(queues := columns.pop("queue")):
-                self.queues[index, queue].add(columns["start"][rows], columns["end"][rows])
+                recorded = self._recorded[index].get(int(agent_of[queue]))
+                spans = columns["start"][rows], columns["end"][rows]
+                self.queues[index, queue].add(*spans, recorded)
             yield columns | {
                 "device": self._device_of_queue[index][queues],
                 "process": np.full(len(queues), index, np.int32),
@@ -143,7 +160,7 @@ class Utilisation:
             ("not_copying", dispatches["purpose"] != COPYING),
         ):
             use[name].add(starts[rows], ends[rows])
-        pauses = use["any"].add(starts, ends)
+        pauses = use["any"].add(starts, ends, self._watched.get(device))
         to_beat = self.gaps[-1]["pause"] if len(self.gaps) == GAPS_KEPT else 0
         longer = np.flatnonzero(pauses > to_beat)
         columns = dispatches | {"pause": pauses}

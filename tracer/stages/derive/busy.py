@@ -10,10 +10,11 @@ import pyarrow as pa
 from wavespan.schemas.arrow import column, make_batch
 from wavespan.schemas.records.derived import Busy
 from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.pauses import Unrecorded
 from wavespan.schemas.streams.intervals import Intervals, groups
 from wavespan.schemas.streams.lookup import agent_of_queue
 from wavespan.schemas.streams.ordering import sort_batch
-from wavespan.schemas.trace import Events, ProcessTrace, Request
+from wavespan.schemas.trace import Events, ProcessTrace, Request, Window
 
 _MOST_STRETCHES = 100_000  # per agent; more would double a big trace and show nothing new
 
@@ -30,6 +31,15 @@ def _stretches(process: ProcessTrace, gap_ns: int) -> Iterator[pa.RecordBatch]:
         yield make_batch(Busy, len(starts), {"start": starts, "end": ends, "agent": agent})
 
 
+def _recorded_ns(process: ProcessTrace, window: Window) -> int:
+    """How much of the window lies outside the pauses."""
+    pauses = Intervals.union(
+        (column(batch, "start").clip(*window), column(batch, "end").clip(*window))
+        for batch in process.batches(Unrecorded, ["start", "end"])
+    )
+    return window.last - window.first - pauses.length
+
+
 def with_busy(process: ProcessTrace) -> ProcessTrace:
     """The union is exact for a small trace. In a big one, short gaps are closed, with a note."""
     dispatches = process.events.get(Dispatch)
@@ -38,8 +48,7 @@ def with_busy(process: ProcessTrace) -> ProcessTrace:
     catalogue, gap_ns = process.catalogue.copy(), 0
     if dispatches.rows > _MOST_STRETCHES:
         # A power of ten, so that the processes of one run share the note.
-        shortest_ns = (dispatches.window.last - dispatches.window.first) // _MOST_STRETCHES
-        gap_ns = 10 ** len(str(shortest_ns))
+        gap_ns = 10 ** len(str(_recorded_ns(process, dispatches.window) // _MOST_STRETCHES))
         catalogue.note(
             f"A GPU's busy track leaves out gaps of up to {gap_ns / 1000:,.15g} µs. "
             "Its queues and `summary` have them all."
