@@ -1,5 +1,7 @@
 """A small run as rocprofv3 writes it: two GPUs, and every kind of table."""
 
+import re
+
 T = 8_109_700_000_000_000  # ns since boot, close to what a double still holds exactly
 GEMM = "void gemm<float, 4>(float*, char const*)"
 
@@ -35,6 +37,11 @@ COPIES = f"""\
 """
 
 
+def later(table, ns):
+    """The table of another run, which began so much later."""
+    return re.sub(r"\d{16}\b", lambda time: str(int(time[0]) + ns), table)
+
+
 def write_set(folder, prefix="70", **tables):
     """Write a file for each keyword, such as `kernel_trace=KERNELS`, and return the folder."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -43,6 +50,7 @@ def write_set(folder, prefix="70", **tables):
     return folder
 
 
-def write_run(folder, prefix="70"):
-    tables = {"agent_info": AGENTS, "kernel_trace": KERNELS, "hip_api_trace": CALLS}
-    return write_set(folder, prefix, memory_copy_trace=COPIES, **tables)
+def write_run(folder, prefix="70", ns=0):
+    timed = {"kernel_trace": KERNELS, "hip_api_trace": CALLS, "memory_copy_trace": COPIES}
+    tables = {kind: later(table, ns) for kind, table in timed.items()}
+    return write_set(folder, prefix, agent_info=AGENTS, **tables)

@@ -1,129 +1,173 @@
-"""Keeps one copy of a process that was read from several formats.
+"""Keeps one copy of a process that several inputs hold, in whole or in part.
 
-Names prove nothing, since reruns reuse them and people change them. Two copies are the same
-process if they share a record whose start and end agree to the nanosecond.
+Names and pids prove nothing, since reruns reuse them and merging tools change them. Two copies are
+the same process if their records agree to the nanosecond wherever both have some.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import dataclasses
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 
-from wavespan.schemas.arrow import column, ends_of
+import numpy as np
+
+from wavespan.schemas.arrow import column
 from wavespan.schemas.fields import Record
-from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch
+from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.host import Call, Marker
 from wavespan.schemas.records.memory import Allocation
 from wavespan.schemas.records.sampling import PcSample
-from wavespan.schemas.trace import FileSet, ProcessTrace, Trace, Window
-from wavespan.stages.clocks.hosts import shift_of
+from wavespan.schemas.streams.spill import Spill
+from wavespan.schemas.trace import ProcessTrace, Window, enclosing
+from wavespan.stages.merge.fingerprints import Fingerprints, agree, remainder
+from wavespan.stages.merge.members import Member, listed
 
-_COMPARED_KINDS = (Dispatch, Copy, Call, Marker, Allocation, PcSample)
-_COMPARED_ROWS = 8  # the earliest of each kind
-
-
-_Copy = tuple[FileSet, ProcessTrace]
-
-
-def _fingerprints(process: ProcessTrace) -> Iterator[tuple[type[Record], int, int]]:
-    for kind in _COMPARED_KINDS:
-        batch = next(process.batches(kind, ["start"]), None)
-        if batch is not None:
-            first = batch.slice(0, _COMPARED_ROWS)
-            times = zip(column(first, "start").tolist(), ends_of(first).tolist(), strict=True)
-            yield from ((kind, start, end) for start, end in times)
+_TELLING_KINDS = (Dispatch, Copy, Call, Marker, Allocation, PcSample)  # the most telling first
+_PROBES = 8  # the earliest records of a process, which are looked for in the others
 
 
-def _same_processes(copies: Sequence[_Copy]) -> list[list[_Copy]]:
-    """Partition the copies into groups that are joined by shared records."""
-    leaders = list(range(len(copies)))
-
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            index = leaders[index]
-        return index
-
-    first_seen: dict[tuple[type[Record], int, int], int] = {}
-    for index, (_, process) in enumerate(copies):
-        for fingerprint in _fingerprints(process):
-            leaders[leader(index)] = leader(first_seen.setdefault(fingerprint, index))
-    groups: dict[int, list[_Copy]] = {}
-    for index, copy in enumerate(copies):
-        groups.setdefault(leader(index), []).append(copy)
-    return list(groups.values())
+def _telling_kind(*processes: ProcessTrace) -> type[Record] | None:
+    shared = (kind for kind in _TELLING_KINDS if all(kind in each.events for each in processes))
+    return next(shared, None)
 
 
-def _fullest_format(group: list[_Copy]) -> int:
-    def fullness(format: int) -> tuple[int, int]:
-        events = [
-            item
-            for files, process in group
-            if files.format == format
-            for item in process.events.items()
-        ]
-        # Some formats hold a counter value per hardware instance, others their sum.
-        rows = sum(found.rows for kind, found in events if kind is not CounterValue)
-        return len({kind for kind, _ in events}), rows
+def _sharing_records(processes: dict[int, ProcessTrace]) -> dict[int, set[int]]:
+    """For each process, those in which it begins or that begin in it."""
+    probes: dict[type[Record], dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+    windows: dict[type[Record], Window | None] = {}
+    for index, process in processes.items():
+        if kind := _telling_kind(process):
+            keys, window = Fingerprints(process, kind).first(_PROBES)
+            windows[kind] = enclosing([windows.get(kind), window])
+            for key in keys.tolist():
+                probes[kind][key].add(index)
+    sharing: dict[int, set[int]] = defaultdict(set)
+    for kind, owners in probes.items():
+        wanted = np.array(list(owners), np.int64)
+        for index, process in processes.items():
+            for keys in Fingerprints(process, kind).within(windows[kind]):
+                found = keys[np.isin(keys, wanted)].tolist()
+                for owner in set().union(*(owners[key] for key in found)):
+                    sharing[index].add(owner)
+                    sharing[owner].add(index)
+    return sharing
 
-    return max(sorted({files.format for files, _ in group}), key=fullness)
+
+def _untimed_content(process: ProcessTrace) -> Hashable:
+    """Without times, only the pid and the counters' values can tell two runs apart."""
+    digest = 0
+    for batch in process.batches(CounterValue, ["dispatch", "value"]):
+        bits = column(batch, "value").view(np.uint64)
+        digest += int(((bits ^ bits >> 32) * (2 * column(batch, "dispatch") + 1)).sum())
+    names = frozenset(kernel.symbol or kernel.name for kernel in process.catalogue.kernels.values())
+    dispatches = sum(len(batch) for batch in process.batches(Untimed, ["kernel"]))
+    own = process.catalogue.process
+    return own.pid, own.rank, names, dispatches, digest % 2**64
 
 
-def _holds(process: ProcessTrace, kind: type[Record], start: int, end: int) -> bool:
-    batches = process.batches(kind, ["start"], Window(start, start))
-    return any(((column(b, "start") == start) & (ends_of(b) == end)).any() for b in batches)
+def _suspects(members: Sequence[Member]) -> dict[int, set[int]]:
+    """For each member, the few that could be the same process."""
+    imported: dict[int, ProcessTrace] = {}
+    twins: dict[Hashable, set[int]] = defaultdict(set)
+    for index, (process, _) in enumerate(members):
+        if process.catalogue.is_recorded:
+            twins[process.catalogue.key].add(index)
+        elif process.window:
+            imported[index] = process
+        elif process.events:
+            twins[_untimed_content(process)].add(index)
+    suspects = _sharing_records(imported) if len(imported) > 1 else defaultdict(set)
+    for index, member in enumerate(members):
+        if member.files.converted and not member.process.window:  # filters may have left nothing
+            own = member.process.catalogue.process
+            originals = (n for n, m in enumerate(members) if m.process.catalogue.process == own)
+            suspects[index].update(originals)
+    for indices in twins.values():
+        for index in indices:
+            suspects[index] |= indices
+    return suspects
 
 
-def _converted_from(copy: ProcessTrace, original: ProcessTrace) -> bool:
-    """Whether a process that we wrote is all, or a filtered part, of another."""
-    ours, theirs = copy.catalogue.process, original.catalogue.process
-    # Merging may have given the copy a host and a rank that the original's format lacks.
-    rank = theirs.rank if theirs.rank >= 0 and ours.rank >= 0 else ours.rank
-    if ours != replace(theirs, host=theirs.host or ours.host, rank=rank):
-        return False
-    if copy.catalogue.process.run_id:  # our collector's processes are told apart well enough
+def _rank_of(process: ProcessTrace, suspects: Iterable[ProcessTrace]) -> int:
+    """A merged trace may have the header of one of its ranks. If it holds another, it has none."""
+    rank = process.catalogue.process.rank
+    for other in suspects if rank >= 0 else ():
+        kind = _telling_kind(process, other)
+        smaller = kind and other.events[kind].rows < process.events[kind].rows
+        ranked = other.catalogue.process.rank not in (-1, rank)
+        if kind and smaller and ranked and agree(other, process, kind):
+            return -1
+    return rank
+
+
+def _is_same(copy: Member, kept: Member) -> bool:
+    """Whether a suspect is the same process, rather than one that looks like it."""
+    if copy.process.catalogue.is_recorded:
         return True
-    shift = shift_of(copy.catalogue)
-    records = [(kind, start - shift, end - shift) for kind, start, end in _fingerprints(copy)]
-    return not records or any(_holds(original, *record) for record in records)
+    if copy.files is kept.files:  # its profiler has told them apart
+        return False
+    if not copy.process.window:
+        return True
+    kind = _telling_kind(copy.process, kept.process)
+    return kind is not None and agree(copy.process, kept.process, kind)
 
 
-def _doubles(sets: Sequence[FileSet]) -> Iterator[tuple[ProcessTrace, FileSet]]:
-    """Each process that is to go, with the files that have it too."""
-    copies = [(files, process) for files in sets for process in files.trace.processes]
-    originals = [copy for copy in copies if not copy[0].converted]
-    for files, process in copies:
-        if files.converted:
-            origins = (other for other, original in originals if _converted_from(process, original))
-            if origin := next(origins, None):
-                yield process, origin
-    imported = [copy for copy in copies if copy[0].foreign]
-    if len({files.format for files, _ in imported}) > 1:
-        for group in _same_processes(imported):
-            best = _fullest_format(group)
-            kept = next(files for files, _ in group if files.format == best)
-            yield from ((process, kept) for files, process in group if files.format != best)
+def _precedence(member: Member, rank: int) -> tuple[int, ...]:
+    """The original, the fullest and the best described copy comes first."""
+    process, files = member.process, member.files
+    # Some formats hold a counter value per hardware instance, others their sum.
+    rows = sum(events.rows for kind, events in process.events.items() if kind is not CounterValue)
+    ending = process.catalogue.ending
+    return (
+        files.converted,
+        -(ending.time if ending else 0),
+        -len(process.events),
+        rank < 0,
+        -rows,
+        files.format,
+        len(files.trace.processes),
+        not process.catalogue.clocks,
+        len(str(files.paths[0])),
+    )
 
 
-def _listed(paths: Sequence[Path]) -> str:
-    return str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+def _rest(copy: ProcessTrace, kept: ProcessTrace, spill: Spill) -> ProcessTrace | None:
+    """What a copy adds to the one that is kept, if anything."""
+    own, kind = copy.catalogue.process, _telling_kind(copy)
+    if kind and own.source != kept.catalogue.process.source:
+        # Formats sort and round the lesser records each in its own way.
+        telling = dataclasses.replace(copy, events={kind: copy.events[kind]})
+        if not remainder(telling, kept, spill).events:
+            return None
+    rest = remainder(copy, kept, spill)
+    return rest if rest.window else None
 
 
-def merged_once(sets: Sequence[FileSet]) -> Trace:
-    """The sets as one trace, with a note for each that repeats another."""
-    doubles = {id(process): kept for process, kept in _doubles(sets)}
-    merged = Trace()
-    for files in sets:
-        processes = files.trace.processes
-        own = [process for process in processes if id(process) not in doubles]
-        if len(own) < len(processes):
-            kept = next(doubles[id(process)] for process in processes if id(process) in doubles)
-            merged.input_notes.append(
-                f"Passed over {'part of ' if own else ''}{_listed(files.paths)}: "
-                f"the same run is in {_listed(kept.paths)}."
+def without_repeats(members: Sequence[Member], notes: list[str], spill: Spill) -> list[Member]:
+    """The members less the records that others hold too. Each file that repeats gets a note."""
+    if len(members) < 2:
+        return list(members)
+    suspects, kept = _suspects(members), dict[int, Member]()
+    originals: dict[int, dict[Path, None]] = defaultdict(dict)  # by the repeating set's identity
+    ranks = [
+        _rank_of(member.process, (members[other].process for other in suspects[index]))
+        for index, member in enumerate(members)
+    ]
+    for index in sorted(range(len(members)), key=lambda n: _precedence(members[n], ranks[n])):
+        copy = members[index]
+        rest: ProcessTrace | None = copy.process
+        for other in sorted(suspects[index] & kept.keys()):
+            one_rank = len({ranks[index], ranks[other]} - {-1}) < 2
+            if rest and one_rank and _is_same(copy, members[other]):
+                rest = _rest(rest, members[other].process, spill)
+                originals[id(copy.files)] |= dict.fromkeys(members[other].files.paths)
+        if rest:
+            kept[index] = copy._replace(process=rest)
+    used = {id(member.files) for member in kept.values()}
+    for key, files in {id(member.files): member.files for member in members}.items():
+        if key in originals:
+            notes.append(
+                f"Passed over {'part of ' if key in used else ''}{listed(files.paths)}: "
+                f"the same run is in {listed(list(originals[key]))}."
             )
-        if own or not processes:
-            trace = files.trace
-            merged.extend(Trace(own, trace.input_notes, trace.input_losses, files.paths))
-        elif not files.converted:  # an earlier output may be written again
-            merged.files += files.paths
-    merged.files = list(dict.fromkeys(merged.files))
-    return merged
+    return [kept[index] for index in sorted(kept)]
