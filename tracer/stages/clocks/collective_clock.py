@@ -76,7 +76,7 @@ def _calls_by_communicator(process: ProcessTrace) -> dict[int, Array]:
 
 def series_of(process: ProcessTrace) -> dict[Hashable, Series]:
     """A series for each communicator, and one of all its communication kernels, by their count."""
-    communication = Communication(process.catalogue)
+    communication = Communication(process.catalogue, in_step=True)
     if not (communication.has_named_kernels or Collective in process.events):
         return {}
     calls = _calls_by_communicator(process)
