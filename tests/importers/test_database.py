@@ -78,6 +78,18 @@ def test_a_cut_database_is_one_clear_error(tmp_path):
         gather([path])
 
 
+def test_a_sound_database_that_sqlite_cannot_read_is_not_to_be_copied_again(tmp_path):
+    path = write_tables(tmp_path / "a.db", recording())
+    with closing(sqlite3.connect(path)) as writer:
+        writer.create_collation("theirs", lambda a, b: 0)
+        writer.executescript(
+            "DROP TABLE rocpd_string; CREATE TABLE rocpd_string (id COLLATE theirs, string)"
+        )
+    with pytest.raises(InputError, match=r"cannot read this database \(no such collation") as error:
+        gather([path])
+    assert "Copy" not in str(error.value)
+
+
 @pytest.mark.parametrize("batch_rows", [100, 1000])
 def test_random_damage_gives_a_trace_or_an_input_error(tmp_path, monkeypatch, batch_rows):
     monkeypatch.setattr(query, "BATCH_ROWS", batch_rows)  # only several batches are read natively

@@ -80,20 +80,67 @@ def test_gives_what_the_clean_file_gives(read, data):
 
 
 @pytest.mark.parametrize(
+    ("cells", "message", "unknown"),
+    [
+        ({"Queue_Id": "1.024"}, "Queue_Id '1.024' could be a decimal", lambda k: k.queue.number),
+        ({"Queue_Id": -3}, "Queue_Id '-3' is out of range", lambda k: k.queue.number),
+        ({"Grid_Size_X": "#REF!"}, "Grid_Size_X '#REF!' is not a whole", lambda k: k.grid_x),
+        ({"Thread_Id": 2**40}, f"Thread_Id '{2**40}' is out of range", lambda k: k.thread),
+        ({"Dispatch_Id": 2**64}, f"Dispatch_Id '{2**64}' is out of range", lambda k: k.id),
+        ({"Agent_Id": "Agent X"}, "Agent_Id 'Agent X' is in no known", lambda k: k.queue.agent),
+    ],
+    ids=range(6),
+)
+def test_a_bad_value_costs_only_itself_and_its_place_is_named(read, cells, message, unknown):
+    clean = records(read(KERNELS), Dispatch)
+    trace = read("Title\n" + with_row(**cells, Start_Timestamp=T + 1, End_Timestamp=T + 2))
+    changed, *others = records(trace, Dispatch)
+    assert others == clean
+    assert (changed.end, changed.kernel.name, changed.workgroup_x) == (T + 2, "fill", 64)
+    assert not unknown(changed)
+    assert trace.losses == {"unreadable_value": 1}
+    (note,) = trace.notes
+    assert f"run.csv, line 4: {message}" in note
+
+
+@pytest.mark.parametrize("time", ["8.1097E+14", f"{2**53 + 1}.0"])
+def test_a_kernel_with_a_ruined_time_is_untimed(read, time):
+    trace = read(with_row(End_Timestamp=time))
+    assert (len(records(trace, Dispatch)), len(records(trace, Untimed))) == (3, 1)
+    assert trace.losses == {"unreadable_value": 1}
+    assert f"run.csv, line 3: End_Timestamp '{time}' has lost digits" in trace.notes[0]
+
+
+def test_a_bad_counter_value_is_not_zero(read):
+    trace = read("Dispatch_ID,GPU_ID,Kernel_Name,SQ_WAVES\n0,1,k,64\n1,1,k,#DIV/0!\n")
+    assert records(trace, CounterValue, "value") == [(64,)]
+    assert (len(records(trace, Untimed)), trace.losses) == (2, {"counter_without_value": 1})
+    assert "run.csv, line 3: SQ_WAVES '#DIV/0!' is not a number" in trace.notes[0]
+
+
+@pytest.mark.parametrize("broken", [",".join(ROWS[0][:9]), '"KERNEL_DISPATCH","Agent 1",1,"fi'])
+def test_a_broken_row_costs_only_itself(read, broken):
+    header, *rows = KERNELS.splitlines(keepends=True)
+    trace = read("".join([header, rows[0], broken + "\n", *rows[1:], "x,1\n"]))
+    assert records(trace, Dispatch) == records(read(KERNELS), Dispatch)
+    assert trace.losses == {"malformed_record": 2}
+    (note,) = trace.notes
+    assert "run.csv, line 3: it does not have the header's 22 columns" in note
+    assert "like 1 more" in note
+
+
+@pytest.mark.parametrize(
     ("data", "message"),
     [
-        (with_row(End_Timestamp="8.1097E+14"), r"line 3: End_Timestamp '8.1097E\+14' has lost dig"),
-        (with_row(Start_Timestamp=f"{2**53 + 1}.0"), "line 3: Start_Timestamp .* has lost digits"),
-        (with_row(Queue_Id="1.024"), "line 3: Queue_Id '1.024' could be a decimal"),
-        ("Title\n" + with_row(Grid_Size_X="#REF!"), "line 4: Grid_Size_X '#REF!' is not a whole"),
-        (saved([HEADER, ROWS[0][:9], *ROWS]), "line 2: it does not have the header's 22 columns"),
-        (KERNELS.replace('fill.kd",12,', "fi\n", 1), "line 2: it does not have"),
+        (f"{CALL_HEADER}HIP,f,7,7,1,8.1E+14,8.1E+14\n", "line 2: Start_Timestamp .* has lost dig"),
+        (f"{CALL_HEADER}HIP,f,7,7,1,{T + 1},{T}\n", "line 2: its start and end cannot both be"),
+        (saved([HEADER, ROWS[0][:9]]), "line 2: it does not have the header's 22 columns"),
         (KERNELS.replace("End_Timestamp", "Other"), "line 1: the column End_Timestamp is missing"),
         (KERNELS.replace("Kernel_Name", "Other"), "line 1: the column Kernel_Name is missing"),
     ],
-    ids=range(8),
+    ids=range(5),
 )
-def test_what_is_ruined_is_named(read, data, message):
+def test_a_file_of_which_nothing_is_left_is_refused(read, data, message):
     with pytest.raises(InputError, match=f"run.csv, {message}"):
         read(data)
 
@@ -125,28 +172,28 @@ def test_a_file_cut_anywhere_in_its_last_row_keeps_the_others(read):
 
 
 @pytest.mark.parametrize(
-    ("cells", "reason"),
+    "cells",
     [
-        ({"End_Timestamp": T}, "impossible_time"),
-        ({"Start_Timestamp": 0}, "impossible_time"),
-        ({"Start_Timestamp": ""}, "impossible_time"),
-        ({"Start_Timestamp": -1, "End_Timestamp": -1}, "impossible_time"),
-        ({"Start_Timestamp": 2**64 - 1, "End_Timestamp": 2**64 - 1}, "impossible_time"),
-        ({"End_Timestamp": 10**30}, "impossible_time"),
-        ({"Start_Timestamp": 5, "End_Timestamp": 9}, "impossible_time"),
-        ({"Start_Timestamp": 10**18, "End_Timestamp": 10**18 + 9}, "impossible_time"),
-        ({"Thread_Id": 2**40}, "impossible_value"),
-        ({"Queue_Id": -3}, "impossible_value"),
-        ({"Dispatch_Id": 2**64}, "impossible_value"),
-        ({"Agent_Id": f"Agent {2**64 - 1}"}, "impossible_value"),
+        {"End_Timestamp": T},
+        {"Start_Timestamp": 0},
+        {"Start_Timestamp": ""},
+        {"Start_Timestamp": -1, "End_Timestamp": -1},
+        {"Start_Timestamp": 2**64 - 1, "End_Timestamp": 2**64 - 1},
+        {"End_Timestamp": 10**30},
+        {"Start_Timestamp": 5, "End_Timestamp": 9},
+        {"Start_Timestamp": 10**18, "End_Timestamp": 10**18 + 9},
     ],
     ids=str,
 )
-def test_impossible_rows_are_counted_and_distort_nothing(read, cells, reason):
+def test_impossible_rows_are_counted_and_distort_nothing(read, cells):
     clean, trace = read(KERNELS), read(with_row(**cells))
     assert records(trace, Dispatch) == records(clean, Dispatch)
     assert trace.processes[0].window == clean.processes[0].window
-    assert trace.losses == {reason: 1}
+    assert trace.losses == {"impossible_time": 1}
+
+
+def test_the_first_impossible_time_is_named(read):
+    assert "run.csv, line 3: its start and end cannot" in read(with_row(End_Timestamp=T)).notes[0]
 
 
 def test_blank_times_make_a_dispatch_untimed(read):
@@ -165,8 +212,8 @@ def test_rows_may_straddle_blocks_at_any_byte(read, monkeypatch):
     for size in range(100, 170):
         monkeypatch.setattr(reader, "_BLOCK_BYTES", size)
         assert [row.text for row in records(read(CALL_HEADER + rows), Marker)] == texts
-        with pytest.raises(InputError, match="line 17: Thread_Id 'x'"):
-            read(f"{CALL_HEADER}{rows}MARKER,m,70,x,1,{T},{T}\n")
+        trace = read(f"{CALL_HEADER}{rows}MARKER,m,70,x,1,{T},{T}\n")
+        assert "line 17: Thread_Id 'x'" in trace.notes[0]
 
 
 def test_a_line_has_a_limit(read):

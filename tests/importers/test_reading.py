@@ -2,14 +2,13 @@
 
 import gzip
 import os
-import re
 import resource
 import shutil
 
 import pytest
 
 from support.cli import wavespan
-from support.csv_samples import CALL_HEADER, KERNELS, write_run, write_set
+from support.csv_samples import CALL_HEADER, KERNELS, later, write_run, write_set
 from support.records import records
 from wavespan.importers import find_runs
 from wavespan.pipeline import gather
@@ -58,9 +57,13 @@ def test_a_table_without_rows_is_valid(tmp_path):
         ("run.csv", b"", "run.csv is empty"),
         ("k.csv", STATISTICS.encode(), "only statistics"),
         ("run.csv.gz", gzip.compress(KERNELS.encode())[:-20], "gzip data is cut"),
-        ("7_kernel_trace.csv", bytes(99), "not what its name says"),
+        ("7_kernel_trace.csv", bytes(99), "not what its name says. Copy or record it again"),
+        ("7_kernel_trace.csv", b"a,b\n1,2\n", "not what its name says. wavespan reads: "),
+        ("7_results.db", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("7_results.pftrace", b"\n\0", "only Perfetto's format, which wavespan cannot read"),
+        ("pmc_dispatch_info.csv", b"Dispatch_ID,Kernel_Name,GPU_ID\n0,k,0\n", "only statistics"),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_a_file_that_is_no_trace_is_one_error(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
@@ -80,8 +83,8 @@ def test_nothing_to_read(tmp_path):
 
 def test_bad_files_among_many_are_named_with_few_descriptors(tmp_path):
     for pid in range(1, 101):
-        write_run(tmp_path / f"host{pid % 64}", pid)
-    write_set(tmp_path / "host1", 65, kernel_trace=KERNELS.replace(",640,", ",6.4E+2,"))
+        write_run(tmp_path / f"host{pid % 64}", pid, ns=pid)
+    write_set(tmp_path / "host1", 65, kernel_trace=KERNELS.replace("End_Timestamp", "End"))
     (tmp_path / "host2" / "9.wspan").write_bytes(b"overwritten")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 32, limits[1]))
@@ -91,7 +94,7 @@ def test_bad_files_among_many_are_named_with_few_descriptors(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert trace.losses == {"unreadable_file": 2}
-    assert "65_kernel_trace.csv, line 2" in trace.notes[0]
+    assert "65_kernel_trace.csv, line 1" in trace.notes[0]
     assert "9.wspan" in trace.notes[1]
 
 
@@ -116,13 +119,15 @@ def test_a_different_run_of_the_same_name_is_kept(corpus, tmp_path):
 def test_find_runs(tmp_path):
     write_set(write_run(tmp_path / "a"), kernel_stats=STATISTICS)
     for number in (1, 2):
-        write_set(tmp_path / "b" / f"pmc_{number}" / "node", number, kernel_trace=KERNELS)
+        write_set(
+            tmp_path / "b" / f"pmc_{number}" / "node", number, kernel_trace=later(KERNELS, number)
+        )
     write_set(tmp_path / "c" / "d", kernel_trace="")
     write_set(tmp_path / "e", kernel_stats=STATISTICS)
     runs = find_runs(tmp_path)
     found = [(str(run.folder.relative_to(tmp_path)), len(run.files)) for run in runs]
     assert found == [("a", 4), ("b", 2), ("c/d", 1)]
-    assert dispatches(*runs[1].files) == 6
+    assert dispatches(*runs[1].files) == 3
     with pytest.raises(InputError, match="it is empty"):
         gather(runs[2].files)
 
@@ -139,7 +144,6 @@ def test_a_capture_converted_from_the_run_beside_it_is_passed_over(tmp_path, fil
 
 
 def test_a_capture_of_another_rank_is_kept(tmp_path):
-    later = re.sub(r"\d{16}", lambda time: str(int(time[0]) + 1), KERNELS)
-    write_set(tmp_path / "a", "rank", kernel_trace=later)
+    write_set(tmp_path / "a", "rank", kernel_trace=later(KERNELS, 1))
     wavespan("convert", tmp_path / "a", "-o", tmp_path / "b" / "other.wspan")
     assert dispatches(write_set(tmp_path / "b", "rank", kernel_trace=KERNELS)) == 6

@@ -129,9 +129,52 @@ def test_bad_rows_are_counted_and_do_not_shift_the_others(read):
         dispatch(5, start=str(T + 500), grid_size_x=9),
     ]
     trace = read(tables)
-    assert records(trace, Dispatch, "id", "start", "grid_x") == [(1, T + 100, 0), (5, T + 500, 9)]
+    assert records(trace, Dispatch, "id", "start", "grid_x", "workgroup_x") == [
+        (1, T + 100, 0, 64),
+        (3, T + 300, 512, 0),
+        (5, T + 500, 9, 64),
+    ]
     assert records(trace, Untimed, "id") == [(4,)]
-    assert trace.losses == {"impossible_time": 1, "impossible_value": 1}
+    assert trace.losses == {"impossible_time": 1, "unreadable_value": 1}
+    assert (
+        "db, table rocpd_kernel_dispatch_abc, row 3: workgroup_x 1048576 is out" in trace.notes[0]
+    )
+    assert "db, table rocpd_kernel_dispatch_abc, row 2: its start and end cannot" in trace.notes[1]
+
+
+@pytest.mark.parametrize("bad", [None, "n/a", float("inf")])
+def test_a_counter_without_a_value_is_not_zero(read, bad):
+    values = [{"event_id": 1, "pmc_id": number, "value": v} for number, v in enumerate([0, bad])]
+    trace = read(recording() | {"pmc_event": values})
+    assert records(trace, CounterValue, "name", "value") == [("counter 0", 0)]
+    assert trace.losses == {"counter_without_value": 1}
+    assert "table rocpd_pmc_event_abc, row 2: its value is no number" in trace.notes[0]
+
+
+def test_a_scratch_free_that_names_only_its_queue(read):
+    steps = [("ALLOC", 1, 1, 64), ("FREE", None, 1, 0), ("ALLOC", 1, 2, 64), ("FREE", None, 2, 0)]
+    rows = [
+        {"type": kind, "level": "SCRATCH", "agent_id": agent, "queue_id": queue, "size": size}
+        | {"start": T + n, "end": T + n}
+        for n, (kind, agent, queue, size) in enumerate(steps)
+    ]
+    trace = read(recording() | {"memory_allocate": rows})
+    found = [(row.agent.gfx, row.queue.number, row.in_use) for row in records(trace, Scratch)]
+    assert found == [("gfx942", 1, 64), ("gfx942", 1, 0), ("gfx942", 2, 64), ("gfx942", 2, 0)]
+
+
+def test_an_unknown_table_is_named(read):
+    trace = read(recording() | {"wave_launch": [{"start": T}]})
+    assert len(records(trace, Dispatch)) == 1
+    assert "unknown table(s) 'rocpd_wave_launch_abc'" in trace.notes[0]
+
+
+def test_only_unknown_tables_are_not_an_empty_run(read):
+    described = {name: rows for name, rows in recording().items() if name.startswith("info_")}
+    with pytest.raises(
+        InputError, match=r"does not understand the table\(s\) 'rocpd_wave_launch_abc'"
+    ):
+        read(described | {"wave_launch": [{"start": T}]})
 
 
 def test_markers_collectives_and_sizes(read):

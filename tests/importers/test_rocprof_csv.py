@@ -8,11 +8,13 @@ from support.csv_samples import (
     GEMM,
     KERNELS,
     T,
+    later,
     write_run,
     write_set,
 )
 from support.records import records
 from wavespan.pipeline import gather
+from wavespan.schemas.errors import InputError
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType
 from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch, Untimed
 from wavespan.schemas.records.host import Api, Call, Collective, Marker, MarkerStyle
@@ -73,7 +75,7 @@ def test_one_named_file_finds_its_agents(tmp_path):
 
 def test_prefixes_keep_processes_apart(tmp_path):
     write_set(tmp_path, "70", kernel_trace=KERNELS, hip_api_trace=CALLS)
-    write_set(tmp_path, "81", kernel_trace=KERNELS)
+    write_set(tmp_path, "81", kernel_trace=later(KERNELS, 1))
     trace = gather([tmp_path])
     assert [process.catalogue.process.pid for process in trace.processes] == [70, 81]
     assert [row.ordinal for row in records(trace, Dispatch)] == [1, 1, 2, 0, 0, 0]
@@ -86,7 +88,7 @@ def test_renamed_files_are_one_set_unless_a_kind_repeats(tmp_path):
     for name, text in {"gpus.txt": AGENTS, "before.csv": KERNELS, "api": CALLS}.items():
         (folder / name).write_text(text)
     assert records(gather([folder]), Dispatch) == expected
-    (folder / "after.csv").write_text(KERNELS)
+    (folder / "after.csv").write_text(later(KERNELS, 1))
     assert sum(Dispatch in process.events for process in gather([folder]).processes) == 2
 
 
@@ -260,10 +262,49 @@ Dispatch_ID,GPU_ID,Queue_ID,PID,TID,Kernel_Name,Start_Timestamp,End_Timestamp,Co
     assert (kernel.launch, kernel.queue.agent.driver_id) == (T + 1, 60633)
 
 
-def test_an_unsupported_table_is_named(read):
+def test_an_unsupported_table_is_named_and_never_an_empty_run(read):
     events = (
         f"Kind,Event_Handle,Correlation_Id,Start_Timestamp,End_Timestamp\nHIP_EVENT,1,1,{T},{T}\n"
     )
+    with pytest.raises(InputError, match=r"70_hip_event_trace\.csv: wavespan does not read this"):
+        read(hip_event_trace=events)
     trace = read(kernel_trace=KERNELS, hip_event_trace=events)
     assert len(records(trace, Dispatch)) == 3
     assert "70_hip_event_trace.csv: this table is not supported" in trace.notes[0]
+
+
+def converted_by_rocpd_7_0(*guids):
+    """Each guid is a process, with a pid and a thread of its own. Scratch rows have no pid."""
+    header, _, gemm, _ = KERNELS.splitlines()
+    kernels, counters = [f"Guid,{header}"], [f"Pid,{COUNTER_HEADER}"]
+    scratch = ["Operation,Agent_Id,Queue_Id,Thread_Id,Alloc_Flags,Start_Timestamp,End_Timestamp"]
+    for pid, guid in enumerate(guids, 70):
+        kernels.append(f"{guid},{later(gemm, pid).replace(',70,', f',{pid},')}")
+        counters.append(f"{guid},11,1,Agent 1,1,{pid},{pid},640,gemm,SQ_WAVES,{pid}")
+        scratch.append(f"SCRATCH_MEMORY_ALLOC,Agent 1,1,{pid},0,{T + pid},{T + pid}")
+    tables = {
+        "kernel_trace": kernels,
+        "counter_collection": counters,
+        "scratch_memory_trace": scratch,
+    }
+    return {name: "\n".join(lines) + "\n" for name, lines in tables.items()}
+
+
+@pytest.mark.parametrize("guids", [["0000ab10-aaaa"], ["0000ab10-aaaa", "0000ab10-bbbb"]], ids=len)
+def test_a_guid_under_the_title_pid_keeps_a_process_whole(read, guids):
+    trace, pids = read(**converted_by_rocpd_7_0(*guids)), range(70, 70 + len(guids))
+    assert [process.catalogue.process.pid for process in trace.processes] == list(pids)
+    assert all(each.events.keys() == {Dispatch, CounterValue, Scratch} for each in trace.processes)
+    assert records(trace, CounterValue, "value", "start") == [(n, T + 101 + n) for n in pids]
+    assert records(trace, Scratch, "thread") == [(pid,) for pid in pids]
+
+
+def test_a_scratch_free_that_names_only_its_queue(read):
+    header = "Operation,Agent_Id,Queue_Id,Alloc_Flags,Start_Timestamp,End_Timestamp,Allocation_Size"
+    rows = [
+        f"SCRATCH_MEMORY_ALLOC,Agent 2,7,0,{T},{T},64",
+        f"SCRATCH_MEMORY_FREE,,7,0,{T + 1},{T + 1},0",
+    ]
+    trace = read(agent_info=AGENTS, scratch_memory_trace="\n".join([header, *rows]))
+    found = [(row.agent.gfx, row.in_use) for row in records(trace, Scratch)]
+    assert found == [("gfx1201", 64), ("gfx1201", 0)]

@@ -1,7 +1,10 @@
 """Finds the input files below the paths given, and tells their formats from their first bytes."""
 
+import functools
 import os
 import re
+import struct
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,16 +14,18 @@ from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.text import text_of
 from wavespan.importers.registry import IMPORTERS, format_of
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.passes import pass_of
 
 _SPOOL_SUFFIX = ".spool"  # the folder of a capture's segments that are not packed yet
-_COUNTER_PASS = re.compile(r"(pmc|pass)_\d+")
 # A file so named is meant to be a trace: if it is not recognised, it is damaged.
 _TRACE_NAME = re.compile(
     r"(\.wspan|\.rpd|_results\.(db|json)|\.pt\.trace\.json"
     r"|(_api|kernel|memory_copy)_trace\.csv|counter_collection\.csv)(\.gz)?$",
     re.IGNORECASE,
 )
+_UNWRITTEN = b"\0"  # what a file holds where a copy or a crash left a hole
 _DATA_NAME = re.compile(r"\.(wspan|rpd|db|json|csv)(\.gz)?$", re.IGNORECASE)
+_DISPATCH_LIST = "pmc_dispatch_info.csv"  # of rocprof-compute's analysis; it looks like a trace
 _STATISTICS = re.compile(r"TotalDurationNs|Duration \(Nsec\)|DURATION \(nsec\)", re.IGNORECASE)
 
 
@@ -55,9 +60,11 @@ def known_formats() -> str:
 def _derived_kind(path: Path, head: bytes) -> str | None:
     """What a file is, if it is made from a trace and cannot be read as one."""
     name = path.name.lower().removesuffix(".gz")
+    if name.endswith(".pftrace"):  # ours, or rocprofv3's own
+        return "Perfetto's format, which wavespan cannot read (rocprofv3 also writes rocpd and CSV)"
     if name.endswith(tuple(FORMATS)) and not name.endswith(".wspan"):
         return "converted output"
-    if _STATISTICS.search(text_of(head[:4096])):
+    if name == _DISPATCH_LIST or _STATISTICS.search(text_of(head[:4096])):
         return "statistics"
     return None
 
@@ -65,6 +72,16 @@ def _derived_kind(path: Path, head: bytes) -> str | None:
 def _other_results(path: Path, head: bytes) -> bool:
     """Many programs besides rocprofv3 name sound files `*_results.json` or `*_results.db`."""
     return "_results." in path.name and head.lstrip().startswith((b"{", b"[", b"SQLite format"))
+
+
+def _why_unrecognised(head: bytes) -> str:
+    """Of a file that is named like a trace. A second copy helps only if this one is incomplete."""
+    if not head:
+        return "it is empty. Copy or record it again."
+    if head.startswith(b"version https://git-lfs"):
+        return "it is only a pointer of Git LFS. Fetch the file with `git lfs pull`."
+    fault = "its content is not what its name says."
+    return f"{fault} {known_formats() if head.strip(_UNWRITTEN) else 'Copy or record it again.'}"
 
 
 class _Search:
@@ -117,7 +134,7 @@ class _Search:
                 return
             file = InputFile.at(path)
             head = file.head()
-            importer = format_of(file, head)
+            importer = None if path.name == _DISPATCH_LIST else format_of(file, head)
         except FileNotFoundError:
             return
         except InputError as error:
@@ -131,8 +148,7 @@ class _Search:
         elif not head and path.with_suffix(_SPOOL_SUFFIX).is_dir():
             return  # a capture that is just beginning
         elif _TRACE_NAME.search(path.name) and not _other_results(path, head):
-            fault = "its content is not what its name says" if head else "it is empty"
-            self.found.damaged[path] = f"{path}: {fault}. Copy or record it again."
+            self.found.damaged[path] = f"{path}: {_why_unrecognised(head)}"
         elif named:
             fault = "is in no known format" if head else "is empty"
             raise InputError(f"{path} {fault}. {known_formats()}")
@@ -143,14 +159,22 @@ def _candidates(entries: list[Path]) -> Iterator[Path]:
     for entry in entries:
         if entry.suffix == ".partial" or entry.name.startswith("._") or not os.path.isfile(entry):
             continue
-        if not (entry.suffix == ".gz" and _same_start(entry, entry.with_suffix(""))):
+        if not (entry.suffix == ".gz" and _is_packed_copy(entry, entry.with_suffix(""))):
             yield entry
 
 
-def _same_start(first: Path, second: Path) -> bool:
+def _is_packed_copy(packed: Path, plain: Path) -> bool:
+    """It only spares reading both: merging finds any other copy. gzip ends with size and CRC."""
     try:
-        return second.is_file() and InputFile.at(first).head() == InputFile.at(second).head()
-    except InputError:
+        with packed.open("rb") as file:
+            file.seek(-8, os.SEEK_END)
+            checksum, size = struct.unpack("<II", file.read(8))
+        if not plain.is_file() or size != plain.stat().st_size % 2**32:
+            return False
+        with plain.open("rb") as file:
+            blocks = iter(lambda: file.read(1 << 20), b"")
+            return bool(checksum == functools.reduce(lambda crc, b: zlib.crc32(b, crc), blocks, 0))
+    except OSError:
         return False
 
 
@@ -162,12 +186,9 @@ def discover(paths: Iterable[Path]) -> Findings:
     return search.found
 
 
-def _run_folder(folder: Path, root: Path) -> Path:
-    """Counter passes lie in `RUN/pmc_N` or `RUN/pmc_N/HOST`."""
-    for candidate in (folder, folder.parent):
-        if _COUNTER_PASS.fullmatch(candidate.name) and root in candidate.parents:
-            return candidate.parent
-    return folder
+def _run_folder(file: Path, root: Path) -> Path:
+    its = pass_of(file)
+    return its.run if its and root in (its.run, *its.run.parents) else file.parent
 
 
 def find_runs(root: str | os.PathLike[str]) -> list[RunFiles]:
@@ -181,5 +202,5 @@ def find_runs(root: str | os.PathLike[str]) -> list[RunFiles]:
     for path in sorted([*paths, *found.damaged]):
         # A spool's files come and go, so the spool itself is listed.
         listed = path if _capture_of(path) == path else path.parent
-        files.setdefault(_run_folder(listed.parent, Path(root)), []).append(listed)
+        files.setdefault(_run_folder(listed, Path(root)), []).append(listed)
     return [RunFiles(folder, tuple(dict.fromkeys(files[folder]))) for folder in sorted(files)]

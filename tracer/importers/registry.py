@@ -15,7 +15,7 @@ IMPORTERS: dict[str, str] = {
     "rocprof.v1.events": "rocprof v1 JSON",
     "rocprof.v1.tables": "rocprof v1 SQLite",
     "pytorch": "PyTorch profiler traces",
-    "rocprof.csv": "rocprofv3 and rocprof CSV",
+    "rocprof.csv": "rocprofv3, rocprof and rocprof-compute CSV",
 }
 """Module and format name, our own first. Of equally full copies of one run, the first is kept."""
 

@@ -9,7 +9,7 @@ _MAGIC = b"SQLite format 3\0"
 _PROFILERS = {
     "rocpd": re.compile(rb"CREATE TABLE\W{1,3}rocpd_(kernel_dispatch|info_process)"),
     "rpd": re.compile(rb"CREATE TABLE\W{1,3}rocpd_(op|api)\b"),
-    "legacy": re.compile(rb'CREATE TABLE\W{1,3}\w+\W{0,2}\([^()\0]{0,4000}"?BeginNs'),
+    "legacy": re.compile(rb'CREATE TABLE\W{1,3}\w+\W{0,2}\([^()\0]{0,4000}"?(BeginNs|KernelName)'),
 }
 
 

@@ -17,12 +17,12 @@ _SCIENTIFIC = re.compile(r"[-+]?[0-9]([.,][0-9]{1,40})?e[-+]?[0-9]{1,3}")
 
 
 class Holds(enum.Enum):
-    """What a column holds, and so what becomes of a value that is blank or out of range."""
+    """What a column holds, and so what stands for a value that is blank or unreadable."""
 
-    TIME = enum.auto()  # integer ns; BLANK_TIME if blank, and 0 if out of range
-    ID = enum.auto()  # 0 if blank; a row with one out of range is dropped and counted
-    SIZE = enum.auto()  # 0, for unknown, in both cases
-    REAL = enum.auto()  # NaN if blank
+    TIME = enum.auto()  # integer ns; BLANK_TIME, or 0 if it is out of range
+    ID = enum.auto()  # 0
+    SIZE = enum.auto()  # 0, also for a true size that is too large for its field
+    REAL = enum.auto()  # NaN
     TEXT = enum.auto()
     FREE_TEXT = enum.auto()  # may hold quotes that are not escaped
 
@@ -34,6 +34,7 @@ class CsvColumn(NamedTuple):
     holds: Holds
     bits: int = 64
     required: bool = False
+    spelling: re.Pattern[str] | None = None  # of a text; one that differs counts as unreadable
 
 
 def _ungrouped(text: str, delimiter: str) -> str:

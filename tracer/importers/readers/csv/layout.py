@@ -1,6 +1,7 @@
 """Finds a table's line end, delimiter and header in the start of a file."""
 
 import csv
+import functools
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ DIGIT = re.compile("[0-9]")
 """Every row of data has one; a row of units or of dashes has none."""
 
 _MOST_TITLE_LINES = 50
+_FIRST_LINES = 2 * _MOST_TITLE_LINES
 _DELIMITERS = ",;\t|"
 
 
@@ -31,11 +33,14 @@ class CsvLayout:
     padded: bool  # with spaces around its cells
     first_lines: tuple[str, ...]  # of data
 
+    @functools.cached_property
+    def _first_rows(self) -> list[tuple[str, ...]]:
+        return [_cells(line, self.delimiter) for line in self.first_lines]
+
     def first_cells(self, title: str) -> Iterator[str]:
         """A column's cells in the first rows, by its simplified title."""
         place = self.columns[title]
-        rows = (_cells(line, self.delimiter) for line in self.first_lines)
-        return (row[place] for row in rows if place < len(row))
+        return (row[place] for row in self._first_rows if place < len(row))
 
 
 def _cells(line: str, delimiter: str) -> tuple[str, ...]:
@@ -50,7 +55,7 @@ def find_layout(head: bytes, is_header: Callable[[Collection[str]], object]) -> 
     """The layout of the first line whose simplified titles `is_header` accepts."""
     text = text_of(head)
     newline = "\n" if "\n" in text else "\r"
-    lines = [line.rstrip("\r") for line in text.split(newline)[: 2 * _MOST_TITLE_LINES]]
+    lines = [line.rstrip("\r") for line in text.split(newline, _FIRST_LINES)[:_FIRST_LINES]]
     for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
         if "{" in line or "\0" in line:
             continue  # JSON or binary data, which may well hold our titles

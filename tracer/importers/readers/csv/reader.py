@@ -5,7 +5,6 @@ by line: that is slower, knows more spellings, and can name the line that is wro
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,21 +16,23 @@ from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.csv.cells import BLANK_TIME, CsvColumn, Holds, integer, real
 from wavespan.importers.readers.csv.layout import CsvLayout, simplified
 from wavespan.importers.readers.csv.lines import LineSplitter
+from wavespan.importers.readers.faults import Faults, impossible_times
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.text import as_utf8
-from wavespan.schemas.arrow import Array, column
+from wavespan.schemas.arrow import column
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.losses import CUT_LINE, IMPOSSIBLE_VALUE
+from wavespan.schemas.losses import COUNTER_WITHOUT_VALUE, CUT_LINE, IMPOSSIBLE_TIME
 
 LONGEST_LINE_BYTES = 16 << 20
 MOST_LINES_IN_A_ROW = 200
 _BLOCK_BYTES = 2 << 20
 _TEXTS = (Holds.TEXT, Holds.FREE_TEXT)
+_BLANKS = {Holds.TIME: BLANK_TIME, Holds.REAL: math.nan}
 _ARROW_TYPES = {
     Holds.REAL: pa.float64(),
     **dict.fromkeys(_TEXTS, pa.dictionary(pa.int32(), pa.binary())),
 }
-_CURE = "Use the file as the profiler wrote it, or correct that line."
+CURE = "Use the file as the profiler wrote it, or correct that line."
 
 
 def _decoded(data: bytes) -> str:
@@ -39,13 +40,12 @@ def _decoded(data: bytes) -> str:
 
 
 class CsvReader:
-    """One file. What could not be read of it gathers in `losses` and `notes`."""
+    """One file. What could not be read of it gathers in `faults`."""
 
     def __init__(
         self, file: InputFile, layout: CsvLayout, columns: Mapping[str, CsvColumn]
     ) -> None:
-        self.losses: Counter[str] = Counter()
-        self.notes: list[str] = []
+        self.faults = Faults(file.path)
         self._file, self._layout, self._columns = file, layout, columns
         self._places: dict[str, int] = {}
         for name, wanted in columns.items():
@@ -56,10 +56,11 @@ class CsvReader:
                 raise self._error(layout.header_line, f"the column {wanted.titles[0]} is missing")
         free = (at for name, at in self._places.items() if columns[name].holds is Holds.FREE_TEXT)
         self._splitter = LineSplitter(layout, max(self._places.values()) + 1, next(free, None))
+        self._times = [name for name in ("start", "end") if name in self._places]
         self._line = layout.header_line + 1  # the next to be parsed
 
     def _error(self, line: int, fault: str) -> InputError:
-        return InputError(f"{self._file.path}, line {line}: {fault}. {_CURE}")
+        return InputError(f"{self._file.path}, line {line}: {fault}. {CURE}")
 
     def _blocks(self) -> Iterator[bytes]:
         """The file as UTF-8, in pieces that end anywhere."""
@@ -84,9 +85,9 @@ class CsvReader:
             else:
                 rows, unfinished = self._parse_lines(_decoded(data[:whole]))
                 rest = unfinished.encode() + rest
-            yield from self._possible(rows)
+            yield from self._completed(rows)
         if rest:
-            yield from self._possible(self._parse_last(_decoded(rest)))
+            yield from self._completed(self._parse_last(_decoded(rest)))
 
     def _parse_fast(self, data: bytes, length: int) -> ColumnBatch | None:
         if data.isspace():
@@ -125,67 +126,89 @@ class CsvReader:
         for name in arrays:
             if self._columns[name].holds is Holds.TIME:
                 arrays[name] = np.maximum(arrays[name].view(np.int64), 0)
-        return ColumnBatch(arrays, texts)
+        rows = ColumnBatch(arrays, texts)
+        return None if self._has_fault(rows) else rows
+
+    def _has_fault(self, rows: ColumnBatch) -> bool:
+        """Whether the rows have a fault that Arrow lets pass, and whose line is to be named."""
+        for name in self._places:
+            wanted = self._columns[name]
+            if wanted.spelling and not all(map(wanted.spelling.fullmatch, rows.texts[name])):
+                return True
+            if wanted.holds is Holds.ID and int(rows[name].max(initial=0)) >> wanted.bits:
+                return True
+        if len(self._times) < 2 or self.faults.has_located(IMPOSSIBLE_TIME):
+            return False
+        return bool(impossible_times(rows["start"], rows["end"]).any())
 
     def _value(self, name: str, cell: str) -> Any:
-        """A cell's value; None for an id that is out of range."""
-        holds = self._columns[name].holds
-        if holds in _TEXTS:
+        """A cell's value. A `ValueError` says why there is none."""
+        wanted = self._columns[name]
+        if wanted.holds in _TEXTS:
+            if wanted.spelling and not wanted.spelling.fullmatch(cell):
+                raise ValueError("is in no known form")
             return cell.strip() if self._layout.padded else cell
-        try:
-            if holds is Holds.REAL:
-                return real(cell, self._layout.delimiter)
-            plain = cell.isascii() and cell.isdigit() and len(cell) < 40
-            value = int(cell) if plain else integer(cell, self._layout.delimiter)
-        except ValueError as error:
-            title = self._layout.titles[self._places[name]]
-            raise self._error(self._line, f"{title} {cell[:40]!r} {error}") from None
-        if holds is Holds.TIME:
+        if wanted.holds is Holds.REAL:
+            return real(cell, self._layout.delimiter)
+        plain = cell.isascii() and cell.isdigit() and len(cell) < 40
+        value = int(cell) if plain else integer(cell, self._layout.delimiter)
+        if wanted.holds is Holds.TIME:
             return BLANK_TIME if value is None else value if 0 <= value < 1 << 63 else 0
-        if value is None or 0 <= value < 1 << 64:
-            return value or 0
-        return None if holds is Holds.ID else 0
+        if value and not 0 <= value < 1 << (wanted.bits if wanted.holds is Holds.ID else 64):
+            raise ValueError("is out of range")
+        return value or 0
 
-    def _record(self, cells: list[str]) -> list[Any] | None:
-        """A row's values; None if there is nothing to keep."""
-        if not cells:
-            return None
-        values = [self._value(name, cells[place]) for name, place in self._places.items()]
-        if None in values:
-            self.losses[IMPOSSIBLE_VALUE] += 1
-            return None
+    def _record(self, cells: list[str]) -> dict[str, Any]:
+        """A row's values. Without one of its times, the other is of no use."""
+        values, place, timed = {}, f"line {self._line}", True
+        for name, at in self._places.items():
+            try:
+                values[name] = self._value(name, cells[at])
+            except ValueError as error:
+                fault = f"{self._layout.titles[at]} {cells[at][:40]!r} {error}"
+                holds, timed = self._columns[name].holds, timed and name not in self._times
+                values[name] = cells[at] if holds in _TEXTS else _BLANKS.get(holds, 0)
+                if holds is Holds.REAL and name not in self._times:
+                    self.faults.locate(COUNTER_WITHOUT_VALUE, place, fault)
+                else:
+                    self.faults.bad_value(place, fault)
+        if not timed:
+            values |= dict.fromkeys(self._times, BLANK_TIME)
+        if len(self._times) == 2 and impossible_times(values["start"], values["end"]):
+            self.faults.bad_times(place)
         return values
+
+    def _leave_out(self, lines: int) -> None:
+        fault = f"it does not have the header's {len(self._layout.titles)} columns"
+        self.faults.bad_record(f"line {self._line}", fault)
+        self._line += lines
 
     def _parse_lines(self, text: str) -> tuple[ColumnBatch, str]:
         """The rows, and the lines of a last one that goes on in the next block."""
         records, begun = [], list[str]()
-        for line in text.split("\n")[:-1]:
-            begun.append(line.rstrip("\r"))
+        for line in (each.rstrip("\r") for each in text.split("\n")[:-1]):
+            if begun and self._splitter.split(line):  # a broken row would swallow this whole one
+                self._leave_out(len(begun))
+                begun = []
+            begun.append(line)
             row = "\n".join(begun)
-            cells = self._splitter.split(row)
-            if cells is not None and not (len(begun) > 1 and self._splitter.split(begun[-1])):
-                records.append(self._record(cells))
+            if (cells := self._splitter.split(row)) is not None:
+                records += [self._record(cells)] if cells else []
                 self._line += len(begun)
                 begun = []
-            elif (
-                cells is not None  # a broken row would swallow the whole one after it
-                or len(begun) >= MOST_LINES_IN_A_ROW
-                or not self._splitter.may_continue(row)
-            ):
-                count = len(self._layout.titles)
-                raise self._error(self._line, f"it does not have the header's {count} columns")
+            elif len(begun) >= MOST_LINES_IN_A_ROW or not self._splitter.may_continue(row):
+                self._leave_out(len(begun))
+                begun = []
         return self._rows(records), "".join(f"{line}\n" for line in begun)
 
     def _parse_last(self, text: str) -> ColumnBatch:
         """A last row without a line end is whole if it looks so, and else was cut."""
         cells = self._splitter.split(text.rstrip("\r"))
         if cells is not None and "\0" not in text and not self._ends_early(cells):
-            return self._rows([self._record(cells)])
-        self.losses[CUT_LINE] += 1
-        self.notes.append(
-            f"{self._file.path}, line {self._line}: the file ends in the middle of this row, "
-            "which is left out. The profiler was stopped, or the copy is incomplete."
-        )
+            return self._rows([self._record(cells)] if cells else [])
+        self.faults.losses[CUT_LINE] += 1
+        fault = "the file ends in the middle of this row, which is left out"
+        self.faults.locate(CUT_LINE, f"line {self._line}", fault)
         return self._rows([])
 
     def _ends_early(self, cells: list[str]) -> bool:
@@ -196,11 +219,10 @@ class CsvReader:
             return any(len(cells[last]) < len(cells[at]) for at in times if cells[at].isdigit())
         return last in self._places.values() and not cells[last]
 
-    def _rows(self, records: list[list[Any] | None]) -> ColumnBatch:
-        kept = [record for record in records if record]
+    def _rows(self, records: list[dict[str, Any]]) -> ColumnBatch:
         arrays, texts = {}, {}
-        for index, name in enumerate(self._places):
-            values, holds = [record[index] for record in kept], self._columns[name].holds
+        for name in self._places:
+            values, holds = [record[name] for record in records], self._columns[name].holds
             if holds in _TEXTS:
                 codes: dict[str, int] = {}
                 values = [codes.setdefault(value, len(codes)) for value in values]
@@ -209,22 +231,16 @@ class CsvReader:
             arrays[name] = np.array(values, dtype)
         return ColumnBatch(arrays, texts)
 
-    def _possible(self, rows: ColumnBatch) -> Iterator[ColumnBatch]:
-        """Add the columns that the file lacks, and deal with values too big for their fields."""
-        good: Array = np.ones(rows.count, np.bool_)
+    def _completed(self, rows: ColumnBatch) -> Iterator[ColumnBatch]:
+        """Add the columns that the file lacks, and clear sizes too big for their fields."""
         for name, wanted in self._columns.items():
             if name not in self._places:
-                blank = {Holds.TIME: BLANK_TIME, Holds.REAL: math.nan}.get(wanted.holds, 0)
-                rows[name] = np.full(rows.count, blank)
+                rows[name] = np.full(rows.count, _BLANKS.get(wanted.holds, 0))
                 if wanted.holds in _TEXTS:
                     rows.texts[name] = [""]
             elif wanted.holds is Holds.TEXT:  # spaces that an editor left
                 rows.texts[name] = [text.strip() for text in rows.texts[name]]
             elif wanted.bits < 64 and rows.count and int(rows[name].max()) >> wanted.bits:
-                fits = rows[name] < 1 << wanted.bits
-                if wanted.holds is Holds.ID:
-                    good &= fits
-                rows[name] = rows[name] * fits
-        self.losses[IMPOSSIBLE_VALUE] += rows.count - int(good.sum())
-        if good.any():
-            yield rows.where(good)
+                rows[name] = rows[name] * (rows[name] < 1 << wanted.bits)
+        if rows.count:
+            yield rows

@@ -7,15 +7,19 @@ import contextlib
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from wavespan.importers.readers.faults import Faults
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.values import small, text
 from wavespan.schemas.errors import InputError, OutputError
+from wavespan.schemas.trace import Trace
 
 _COPY_BYTES = 1 << 20
+_TABLES_NAMED = 5
+_DAMAGE = ("malformed", "not a database", "corrupt", "decode")  # in SQLite's and Python's messages
 
 
 def quoted(name: str) -> str:
@@ -26,7 +30,10 @@ def quoted(name: str) -> str:
 class Database:
     """An open database. Whatever is written goes to SQLite's own temporary file."""
 
-    def __init__(self, connection: sqlite3.Connection, whole_file: Path | None) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, whole_file: Path | None, faults: Faults
+    ) -> None:
+        self.faults = faults
         self._whole_file = whole_file
         self._connection = connection
         self._temporaries = 0
@@ -78,6 +85,25 @@ class Database:
         self.execute(f"CREATE INDEX temp.{name}_id ON {name} (id)")
         self.tables[name] = ""
         return name
+
+    def account_for(self, trace: Trace, unknown_tables: Iterable[str]) -> None:
+        """Enter the faults, and name the tables that were not understood, unless they are empty.
+
+        If nothing else was read, either is an error: the run is not known to have been empty.
+        """
+        path, unknown = self.faults.path, list(filter(self.has_rows, unknown_tables))
+        names = ", ".join(repr(name[:80]) for name in unknown[:_TABLES_NAMED])
+        if not any(process.events for process in trace.processes):
+            if unknown:
+                raise InputError(
+                    f"{path}: wavespan does not understand the table(s) {names}, and the others "
+                    "hold no events. Upgrade wavespan, or give the run's CSV or JSON."
+                )
+            if self.faults.first:
+                raise InputError(f"{self.faults.first} Use the file as the profiler wrote it.")
+        if unknown:
+            trace.input_notes.append(f"Passed over the unknown table(s) {names} of {path}.")
+        self.faults.enter(trace)
 
 
 def no_room(reason: object) -> OutputError:
@@ -143,10 +169,15 @@ def open_database(file: InputFile) -> Iterator[Database]:
         ):
             link.execute("PRAGMA trusted_schema = OFF")
             link.execute("PRAGMA temp_store = FILE")
-            yield Database(link, None if journalled else path)
+            yield Database(link, None if journalled else path, Faults(file.path))
     except (sqlite3.Error, UnicodeDecodeError) as error:
         if "disk is full" in str(error):
             raise no_room(error) from error
+        if not any(word in str(error) for word in _DAMAGE):
+            raise InputError(
+                f"{file.path}: SQLite {sqlite3.sqlite_version} cannot read this database "
+                f"({error}). Give the run's CSV or JSON instead."
+            ) from error
         raise InputError(
             f"{file.path}: the database is cut or damaged ({error}). "
             "Copy it again, or salvage it with the `.recover` command of `sqlite3`."

@@ -1,18 +1,13 @@
 """The agent table, and the labels by which the other tables refer to agents."""
 
-import re
-
 from wavespan.importers.amd.vocabulary import pci_address
 from wavespan.importers.builder import ImportBuilder
+from wavespan.importers.formats.rocprof.csv.columns import AGENT_LABEL
 from wavespan.importers.formats.rocprof.csv.headers import CsvFile
 from wavespan.importers.formats.rocprof.csv.processes import CsvSet
 from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 from wavespan.schemas.records.identity import Agent, Device
 
-IMPOSSIBLE = -1
-"""The id for a label that makes no sense. It fits no field, so its row is dropped and counted."""
-
-_LABEL = re.compile(r"(agent|gpu|cpu)?[\s_]*([0-9]{1,9})(?:\.0+)?")
 _MOST_NODES = 1024  # a larger number is the driver's id
 _COLUMNS = {
     "node": CsvColumn(("Node_Id",), Holds.ID, 31),
@@ -58,11 +53,11 @@ def _listed(process: ImportBuilder, word: str | None, number: int) -> list[Agent
 
 
 def agent_of(process: ImportBuilder, label: str, device: Device | None = Device.GPU) -> int:
-    """The id for a label such as `Agent 2`. `device` is what it must be, if that is known."""
-    match = _LABEL.fullmatch(label.strip().lower() or "0")
+    """The id for a label such as `Agent 2`, or 0. `device` is what it must be, if that is known."""
+    match = AGENT_LABEL.fullmatch(label.lower())
     if not match:
-        return IMPOSSIBLE
-    word, number = match[1], int(match[2])
+        return 0
+    word, number = match[1], int(match[2] or 0)
     for agent in _listed(process, word, number):
         if device in (None, agent.device):
             return agent.id
@@ -76,5 +71,4 @@ def agent_of(process: ImportBuilder, label: str, device: Device | None = Device.
 
 def queue_of(process: ImportBuilder, label: str, number: int) -> int:
     """The id of the queue of a GPU with this label."""
-    agent = agent_of(process, label)
-    return IMPOSSIBLE if agent == IMPOSSIBLE else process.queue_of_agent(agent, number)
+    return process.queue_of_agent(agent_of(process, label), number)

@@ -1,7 +1,12 @@
 """Columns that several tables have, under the titles of every version."""
 
+import re
+
 from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 
+AGENT_LABEL = re.compile(
+    r'[\s"]*(?:(agent|gpu|cpu)?[\s_]*([0-9]{1,9})(?:\.0+)?)?\s*', re.IGNORECASE
+)
 OWNER = {
     "guid": CsvColumn(("Guid",), Holds.TEXT),
     "pid": CsvColumn(("Process_Id", "PID"), Holds.ID, 32),
@@ -16,7 +21,7 @@ OPTIONAL_TIMES = {"start": CsvColumn(_START, Holds.TIME), "end": CsvColumn(_END,
 CORRELATION = {"correlation": CsvColumn(("Correlation_Id",), Holds.ID)}
 THREAD = {"thread": CsvColumn(("Thread_Id", "TID"), Holds.ID, 32)}
 STREAM = {"stream": CsvColumn(("Stream_Id",), Holds.ID)}
-AGENT = {"agent": CsvColumn(("Agent_Id", "GPU_ID"), Holds.TEXT)}
+AGENT = {"agent": CsvColumn(("Agent_Id", "GPU_ID"), Holds.TEXT, spelling=AGENT_LABEL)}
 QUEUE = {"queue": CsvColumn(("Queue_Id",), Holds.ID)}
 OPERATION = {"operation": CsvColumn(("Operation",), Holds.TEXT, required=True)}
 

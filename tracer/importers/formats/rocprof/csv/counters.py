@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from wavespan.importers.builder import ImportBuilder
 from wavespan.importers.formats.rocprof.csv.columns import DISPATCH
+from wavespan.importers.formats.rocprof.csv.compute import is_joined
 from wavespan.importers.formats.rocprof.csv.dispatches import (
     add_dispatches,
     dispatch_columns,
-    resolved,
+    resolve,
 )
 from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType
 from wavespan.importers.formats.rocprof.csv.processes import CsvSet
@@ -20,7 +21,7 @@ from wavespan.schemas.arrow import Array, column, defaults_of, with_column
 from wavespan.schemas.losses import COUNTER_WITHOUT_VALUE
 from wavespan.schemas.records.gpu import CounterValue, Dispatch
 from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
-from wavespan.schemas.streams.rewrite import rewritten
+from wavespan.schemas.streams.rewrite import filled, rewritten
 from wavespan.schemas.trace import ProcessTrace
 
 _COLUMNS = {
@@ -37,17 +38,15 @@ def without_times(rows: ColumnBatch) -> Array:
     return (rows["start"] <= 0) & (rows["end"] <= 0)
 
 
-def add_counter_values(
-    process: ImportBuilder, rows: ColumnBatch, value: str, dispatch: str, **constants: int
-) -> None:
-    """Add a value for each resolved row. `value` and `dispatch` name the columns that hold them."""
+def add_counter_values(process: ImportBuilder, rows: ColumnBatch, dispatch: str) -> None:
+    """Add the `value` of each resolved row. `dispatch` names the column that has its dispatch."""
     timed = ~without_times(rows)
-    fields = {name: ids for name, ids in rows.arrays.items() if name in ("kernel", "agent", "name")}
+    fields = {name: rows[name] for name in ("kernel", "agent", "name", "value")}
     fields |= {"start": rows["start"] * timed, "end": rows["end"] * timed}
-    fields |= {"value": rows[value], "dispatch": rows[dispatch]}
-    kept = ColumnBatch(fields).where(np.isfinite(rows[value]))
+    fields |= {"dispatch": rows[dispatch]}
+    kept = ColumnBatch(fields).where(np.isfinite(rows["value"]))
     process.catalogue.count_loss(COUNTER_WITHOUT_VALUE, rows.count - kept.count)
-    process.add_columns(CounterValue, kept, **constants)
+    process.add_columns(CounterValue, kept)
 
 
 def _kernel_trace(of: CsvSet) -> CsvFile | None:
@@ -65,11 +64,13 @@ def read_counters(file: CsvFile, into: CsvSet) -> None:
     places: dict[ImportBuilder, int] = {}
 
     def dispatches() -> Iterator[tuple[Array, Columns]]:
-        for process, given in into.owned(file, {**dispatch_columns(file), **_COLUMNS}):
-            given["name"] = given.map(process.name, "counter")
-            rows = resolved(file, process, given)
-            add_counter_values(process, rows, "value", _join_key(into))
-            if rows.count and not _kernel_trace(into):
+        for process, rows in into.owned(file, {**dispatch_columns(file), **_COLUMNS}):
+            rows["name"] = rows.map(process.name, "counter")
+            resolve(file, process, rows)
+            if is_joined(file):  # rocprof-compute may count from 0, which for us is no dispatch
+                rows["id"] = rows["id"] + np.uint64(1)
+            add_counter_values(process, rows, _join_key(into))
+            if not _kernel_trace(into):
                 new = rows.where(np.concatenate([[True], rows["id"][1:] != rows["id"][:-1]]))
                 place = places.setdefault(process, len(places))
                 values = {_STORED + name: new[name] for name in _DISPATCH_FIELDS}
@@ -86,7 +87,7 @@ def read_counters(file: CsvFile, into: CsvSet) -> None:
 
 
 def with_traced_dispatches(process: ProcessTrace, of: CsvSet) -> ProcessTrace:
-    """Give counter values the ids and times of their dispatches in the kernel trace."""
+    """Give counter values the ids of their dispatches in the kernel trace, and times if need be."""
     if not (_kernel_trace(of) and CounterValue in process.events and Dispatch in process.events):
         return process
     key, fields = _join_key(of), {"dispatch": "id", "start": "start", "end": "end"}
@@ -96,10 +97,11 @@ def with_traced_dispatches(process: ProcessTrace, of: CsvSet) -> ProcessTrace:
     )
 
     def join(batch: pa.RecordBatch) -> pa.RecordBatch:
-        found, values = dispatches.lookup(column(batch, "dispatch"))
-        for name in fields:
-            unmatched = 0 if name == "dispatch" and key != "id" else column(batch, name)
-            batch = with_column(batch, name, np.where(found, values[_STORED + name], unmatched))
+        _, values = dispatches.lookup(column(batch, "dispatch"))
+        for name in ("start", "end"):  # a replayed kernel's own times tell its passes apart
+            batch = filled(batch, name, values[_STORED + name])
+        if key != "id":
+            batch = with_column(batch, "dispatch", values[_STORED + "dispatch"])
         return batch
 
     return rewritten(process, CounterValue, join, of.spill)

@@ -35,23 +35,15 @@ def resolve_streams(file: CsvFile, process: ImportBuilder, rows: ColumnBatch) ->
         rows.translate("stream", process.stream)
 
 
-def with_queues(process: ImportBuilder, given: ColumnBatch) -> ColumnBatch:
-    """The rows with our ids for their queue and agent."""
-    given["queue"] = given.map(partial(queue_of, process), "agent", "queue")
-    rows = process.fitting(Dispatch, given)
+def resolve(file: CsvFile, process: ImportBuilder, rows: ColumnBatch) -> None:
+    """Give the rows our ids for their queue, agent, kernel and stream."""
+    rows["queue"] = rows.map(partial(queue_of, process), "agent", "queue")
     rows["agent"] = agent_of_queue(process.catalogue)[rows["queue"]]
-    return rows
-
-
-def resolved(file: CsvFile, process: ImportBuilder, given: ColumnBatch) -> ColumnBatch:
-    """The rows with our ids for their queue, agent, kernel and stream."""
-    rows = with_queues(process, given)
     rows["kernel"] = rows.map(partial(kernel_of, process), "kernel", "vgprs", "agprs", "sgprs")
     resolve_streams(file, process, rows)
     if "gridsizey" not in file.layout.columns:
         for size in ("grid", "workgroup"):
             rows[f"{size}_y"] = rows[f"{size}_z"] = (rows[f"{size}_x"] != 0).astype(np.uint16)
-    return rows
 
 
 def add_dispatches(process: ImportBuilder, rows: ColumnBatch, untimed: Array) -> None:
@@ -62,8 +54,8 @@ def add_dispatches(process: ImportBuilder, rows: ColumnBatch, untimed: Array) ->
 
 def read_kernels(file: CsvFile, into: CsvSet) -> None:
     """Read a kernel trace."""
-    for process, given in into.owned(file, dispatch_columns(file)):
-        rows = resolved(file, process, given)
+    for process, rows in into.owned(file, dispatch_columns(file)):
+        resolve(file, process, rows)
         if "dispatchid" not in file.layout.columns:
             rows["id"] = process.next_ids(Dispatch, rows.count)
         add_dispatches(process, rows, (rows["start"] == BLANK_TIME) & (rows["end"] == BLANK_TIME))

@@ -1,11 +1,17 @@
 """The types of table, told apart by their headers."""
 
+import contextlib
 import enum
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from wavespan.importers.readers.csv.layout import CsvLayout, find_layout
 from wavespan.importers.readers.input_file import InputFile
+from wavespan.schemas.errors import InputError
+
+# With thousands of counters, the header and one row do not fit in a file's usual head.
+_MANY_COLUMNS = 100
+_WIDE_HEAD_BYTES = 1 << 20
 
 
 class TableType(enum.IntEnum):
@@ -67,7 +73,10 @@ def _type_of(titles: Collection[str]) -> TableType | None:
 
 
 def identify(file: InputFile, head: bytes | None = None) -> CsvFile | None:
-    """What table the file holds, if any."""
+    """What table the file holds, if any. Without a `head`, it is looked at closely, to be read."""
     layout = find_layout(file.head() if head is None else head, _type_of)
+    if layout and head is None and len(layout.titles) > _MANY_COLUMNS:
+        with contextlib.suppress(InputError), file.open() as opened:  # reading reports damage
+            layout = find_layout(opened.read(_WIDE_HEAD_BYTES), _type_of)
     table = _type_of(layout.columns) if layout else None
     return CsvFile(file.path, file.gzipped, layout, table) if layout and table else None

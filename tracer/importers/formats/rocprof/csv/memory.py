@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from wavespan.importers.amd.scratch import queue_without_agent
 from wavespan.importers.amd.vocabulary import direction_of, memory_operation_of
 from wavespan.importers.builder import ImportBuilder
-from wavespan.importers.formats.rocprof.csv.agents import agent_of
+from wavespan.importers.formats.rocprof.csv.agents import agent_of, queue_of
 from wavespan.importers.formats.rocprof.csv.columns import (
     AGENT,
     CORRELATION,
@@ -16,13 +17,14 @@ from wavespan.importers.formats.rocprof.csv.columns import (
     THREAD,
     TIMES,
 )
-from wavespan.importers.formats.rocprof.csv.dispatches import resolve_streams, with_queues
+from wavespan.importers.formats.rocprof.csv.dispatches import resolve_streams
 from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType
 from wavespan.importers.formats.rocprof.csv.processes import CsvSet
 from wavespan.importers.readers.csv.cells import CsvColumn, Holds
 from wavespan.schemas.records.gpu import Copy, Direction
 from wavespan.schemas.records.identity import Device
 from wavespan.schemas.records.memory import Allocation, MemoryOperation, Scratch
+from wavespan.schemas.streams.lookup import agent_of_queue
 
 _COMMON = {**TIMES, **THREAD, "bytes": CsvColumn(("Allocation_Size", "Bytes"), Holds.SIZE)}
 _COPY_COLUMNS = {
@@ -30,8 +32,8 @@ _COPY_COLUMNS = {
     **CORRELATION,
     **STREAM,
     "direction": CsvColumn(("Direction",), Holds.TEXT),
-    "source": CsvColumn(("Source_Agent_Id",), Holds.TEXT),
-    "destination": CsvColumn(("Destination_Agent_Id",), Holds.TEXT),
+    "source": AGENT["agent"]._replace(titles=("Source_Agent_Id",)),
+    "destination": AGENT["agent"]._replace(titles=("Destination_Agent_Id",)),
 }
 _ALLOCATION_COLUMNS = {
     **_COMMON,
@@ -48,11 +50,10 @@ def _copy_agent(process: ImportBuilder, side: int, direction: str, label: str) -
 
 def read_copies(file: CsvFile, into: CsvSet) -> None:
     """Read a memory copy trace. rocprofv3 writes no sizes."""
-    for process, given in into.owned(file, _COPY_COLUMNS):
+    for process, rows in into.owned(file, _COPY_COLUMNS):
         for side, end in ((0, "source"), (-1, "destination")):
-            given[end] = given.map(partial(_copy_agent, process, side), "direction", end)
-        given.translate("direction", direction_of)
-        rows = process.fitting(Copy, given)
+            rows[end] = rows.map(partial(_copy_agent, process, side), "direction", end)
+        rows.translate("direction", direction_of)
         inward = rows["direction"] == Direction.HOST_TO_DEVICE
         rows["agent"] = np.where(inward, rows["destination"], rows["source"])
         resolve_streams(file, process, rows)
@@ -77,8 +78,15 @@ def read_allocations(file: CsvFile, into: CsvSet) -> None:
         process.add_columns(Allocation, rows)
 
 
+def _scratch_queue(process: ImportBuilder, label: str, number: int) -> int:
+    named = label.strip('" ')
+    return queue_of(process, label, number) if named else queue_without_agent(process, number)
+
+
 def read_scratch(file: CsvFile, into: CsvSet) -> None:
     """Read a scratch memory trace."""
     for process, rows in into.owned(file, {**_SCRATCH_COLUMNS, **OPERATION, **AGENT, **QUEUE}):
         rows.translate("operation", memory_operation_of)
-        process.add_columns(Scratch, with_queues(process, rows))
+        rows["queue"] = rows.map(partial(_scratch_queue, process), "agent", "queue")
+        rows["agent"] = agent_of_queue(process.catalogue)[rows["queue"]]
+        process.add_columns(Scratch, rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from wavespan.importers.formats.rocprof.csv import legacy, memory
+from wavespan.importers.formats.rocprof.csv import compute, legacy, memory
 from wavespan.importers.formats.rocprof.csv.agents import read_agents
 from wavespan.importers.formats.rocprof.csv.calls import read_calls
 from wavespan.importers.formats.rocprof.csv.counters import read_counters, with_traced_dispatches
@@ -11,13 +11,18 @@ from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType
 from wavespan.importers.formats.rocprof.csv.processes import CsvSet
 from wavespan.importers.formats.rocprof.csv.samples import read_samples
 from wavespan.importers.formats.rocprof.csv.sets import agents_beside, set_name
+from wavespan.schemas.errors import InputError
+from wavespan.schemas.passes import compute_pass_of
 from wavespan.schemas.records.identity import Process
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
 
+_TABLES_READ = "Give the run's kernel trace, calls or counters."
+
 
 def _pass_over(file: CsvFile, into: CsvSet) -> None:
     into.trace.input_notes.append(f"Passed over {file.path}: this table is not supported.")
+    into.refusals.append(f"{file.path}: wavespan does not read this table. {_TABLES_READ}")
 
 
 _READERS: dict[TableType, Callable[[CsvFile, CsvSet], None]] = {
@@ -59,5 +64,9 @@ def read_set(given: Sequence[CsvFile], spill: Spill) -> Trace:
     for file in files:
         _READERS[file.type](file, into)
     for builder in into.processes.values():
+        if any(compute_pass_of(file.path) or compute.is_joined(file) for file in given):
+            compute.describe_workload(given[0], builder.catalogue)
         into.trace.processes.append(with_traced_dispatches(builder.finish(), into))
+    if into.refusals and not any(process.events for process in into.trace.processes):
+        raise InputError(into.refusals[0])
     return into.trace

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wavespan.importers.formats.rocprof.csv.headers import CsvFile, TableType, identify
 from wavespan.importers.readers.input_file import InputFile
+from wavespan.schemas.passes import compute_pass_of
 
 _TYPE_IN_NAME = re.compile(
     r"(.*?)[-_. ]?(?:agent_info|counter_collection|pc_sampling_(?:host_trap|stochastic)"
@@ -16,10 +17,13 @@ _TYPE_IN_NAME = re.compile(
 )
 
 
+def _stem(path: Path) -> str:
+    return re.sub(r"(\.(csv|tsv|txt))?(\.gz)?$", "", path.name, flags=re.IGNORECASE)
+
+
 def set_name(path: Path) -> str | None:
     """What is left of a profiler's file name without the table's type; None if it was renamed."""
-    stem = re.sub(r"(\.(csv|tsv|txt))?(\.gz)?$", "", path.name, flags=re.IGNORECASE)
-    match = _TYPE_IN_NAME.fullmatch(stem)
+    match = _TYPE_IN_NAME.fullmatch(_stem(path))
     return "_".join(filter(None, match.groups())) if match else None
 
 
@@ -34,15 +38,20 @@ def _role(file: CsvFile) -> tuple[TableType, str]:
 def group(files: Sequence[InputFile]) -> list[list[CsvFile]]:
     """The sets. Renamed files join the only set there is, if each has a role of its own in it."""
     named: dict[str | None, list[CsvFile]] = {}
+    stems, again = set[str](), list[list[CsvFile]]()
     for file in filter(None, map(identify, files)):
-        named.setdefault(set_name(file.path), []).append(file)
+        if _stem(file.path) in stems:  # saved in another way too: merging compares the two
+            again.append([file])
+        else:
+            named.setdefault(set_name(file.path) or compute_pass_of(file.path), []).append(file)
+        stems.add(_stem(file.path))
     renamed, sets = named.pop(None, []), list(named.values())
     together = [*(file for files in sets for file in files), *renamed]
     if len(sets) <= 1 and len(set(map(_role, together))) == len(together):
         sets = [together]
     else:
         sets += [[file] for file in renamed]
-    return [files for files in sets if files]
+    return [files for files in sets if files] + again
 
 
 def agents_beside(given: Path) -> CsvFile | None:

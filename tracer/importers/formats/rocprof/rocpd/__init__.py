@@ -3,7 +3,7 @@
 from wavespan.importers.amd.databases import profiler_of
 from wavespan.importers.builder import trace_of
 from wavespan.importers.formats.rocprof.rocpd import gpu, host, sampling
-from wavespan.importers.formats.rocprof.rocpd.tables import processes_in
+from wavespan.importers.formats.rocprof.rocpd.tables import is_unknown, processes_in
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.sqlite.database import open_database
 from wavespan.schemas.errors import InputError
@@ -33,4 +33,6 @@ def read(file: InputFile, spill: Spill) -> Trace:
             host.add_host_events(tables)
             sampling.add_samples(tables)
             processes.append(tables.process)
-    return trace_of(file, processes)
+        trace = trace_of(file, processes)
+        database.account_for(trace, filter(is_unknown, database.tables))
+    return trace

@@ -2,14 +2,15 @@
 
 import functools
 
-import numpy as np
-
+from wavespan.importers.amd.scratch import queue_without_agent
 from wavespan.importers.amd.vocabulary import direction_of
 from wavespan.importers.formats.rocprof.rocpd.tables import EventQuery, ProcessTables
 from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.sqlite.query import Query, or_none
+from wavespan.schemas.losses import COUNTER_WITHOUT_VALUE
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.memory import Allocation, MemoryOperation, Scratch
+from wavespan.schemas.streams.lookup import agent_of_queue
 
 _SHAPE = {
     **{f"grid_{axis}": f"grid_size_{axis}" for axis in "xyz"},
@@ -41,13 +42,17 @@ def add_dispatches(tables: ProcessTables) -> None:
     wanted = events.span() | dispatch_identity(events)
     wanted["stream"] = or_none(events.place("stream_id"))
     wanted |= {ours: events.table[theirs] for ours, theirs in _SHAPE.items()}
-    for batch in events.columns(wanted):
+    for batch in events.events(Dispatch, wanted):
         identify_dispatches(tables, batch)
         batch.translate("thread", tables.thread)
         batch.translate("stream", tables.stream)
         untimed = (batch["start"] == 0) & (batch["end"] == 0)
         tables.process.add_columns(Dispatch, batch.where(~untimed))
         tables.process.add_columns(Untimed, batch.where(untimed))
+
+
+def _is_finite(sql: str) -> str:
+    return f"typeof({sql}) IN ('integer', 'real') AND {sql} BETWEEN -1e308 AND 1e308"
 
 
 def add_counter_values(tables: ProcessTables) -> None:
@@ -62,16 +67,22 @@ def add_counter_values(tables: ProcessTables) -> None:
     dispatch = values.join(events.stored(known), values.table["event_id"])
     wanted = {name: dispatch[name] for name in ("start", "end", "dispatch", "kernel", "agent")}
     wanted |= {"name": values.table["pmc_id"], "found": f"{dispatch['id']} IS NOT NULL"}
+    value = values.table["value"]
+    wanted["faulty_row"] = f"CASE WHEN NOT ({_is_finite(value)}) THEN {values.table['rowid']} END"
 
     @functools.cache
     def name_of(counter: int) -> int:
         return process.name(tables.string(counter, "info_pmc", "name") or f"counter {counter}")
 
-    for batch in values.columns(wanted, {"value": values.table["value"]}):
+    for batch in values.columns(wanted, {"value": value}):
         found = batch["found"] != 0
         if tables.shared_by is None:
             process.count_unsupported("counter value of no dispatch", int((~found).sum()))
-        kept = batch.where(found)
+        if (faulty := found & (batch["faulty_row"] != 0)).any():
+            place = f"table {tables.table('pmc_event')}, row {batch['faulty_row'][faulty][0]}"
+            tables.database.faults.locate(COUNTER_WITHOUT_VALUE, place, "its value is no number")
+            process.catalogue.count_loss(COUNTER_WITHOUT_VALUE, int(faulty.sum()))
+        kept = batch.where(found & ~faulty)
         kept.translate("name", name_of)
         kept.translate("kernel", process.symbol)
         kept.translate("agent", process.gpu)
@@ -88,7 +99,7 @@ def add_copies(tables: ProcessTables) -> None:
         "stream": or_none(events.place("stream_id")),
         "direction": events.table["name_id"],
     }
-    for batch in events.columns(wanted):
+    for batch in events.events(Copy, wanted):
         for end in ("source", "destination"):
             batch.translate(end, process.agent)
         batch["agent"] = batch.map(process.copy_agent, "source", "destination")
@@ -124,13 +135,16 @@ def add_memory_events(tables: ProcessTables) -> None:
         "flags": f"CASE WHEN json_valid({row['extdata']}) "
         f"THEN json_extract({row['extdata']}, '$.flags') END",
     }
-    for batch in events.columns(wanted):
-        scratch = batch["is_scratch"] != 0
-        queued = scratch & (batch["agent"] >= 0)
-        queues = batch.where(queued).map(process.queue, "agent", "queue")
-        batch["queue"] = np.zeros_like(batch["queue"])
-        batch["queue"][queued] = queues
-        batch.translate("agent", process.agent)
+
+    def queue_of(agent: int, number: int) -> int:
+        return process.queue(agent, number) if agent >= 0 else queue_without_agent(process, number)
+
+    for batch in events.events(Allocation, wanted):
         batch.translate("thread", tables.thread)
-        process.add_columns(Allocation, batch.where(~scratch))
-        process.add_columns(Scratch, batch.where(scratch))
+        is_scratch = batch["is_scratch"] != 0
+        allocations, scratch = batch.where(~is_scratch), batch.where(is_scratch)
+        allocations.translate("agent", process.agent)
+        process.add_columns(Allocation, allocations)
+        scratch["queue"] = scratch.map(queue_of, "agent", "queue")
+        scratch["agent"] = agent_of_queue(process.catalogue)[scratch["queue"]]
+        process.add_columns(Scratch, scratch)

@@ -2,18 +2,36 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+
+import numpy as np
 
 from wavespan.importers.formats.rocprof.sdk.builder import SdkBuilder, program_name
+from wavespan.importers.readers.column_batch import ColumnBatch
+from wavespan.importers.readers.faults import impossible_times
 from wavespan.importers.readers.sqlite.database import Database, quoted
 from wavespan.importers.readers.sqlite.query import MISSING, Query, TableAlias
 from wavespan.importers.readers.values import Fields, fields, integer, small, text
 from wavespan.schemas import launchers
+from wavespan.schemas.arrow import NUMPY_TYPES
+from wavespan.schemas.fields import Record, fields_of
 from wavespan.schemas.records.identity import Process, Thread
 from wavespan.schemas.streams.spill import Spill
 
 _ANCHOR_TABLE = re.compile(r"rocpd_(?:kernel_dispatch|info_process)(.*)", re.DOTALL)
 _UNREAD_TABLES = ("graph_launch", "hip_event")
+_KNOWN_TABLE = re.compile(
+    r"rocpd_(info_|metadata|string|track|timestamp|event|arg|region|sample|pmc_event|memory_copy"
+    r"|memory_allocate|kernel_dispatch|gpu_pc_sample|blob_event|disassembly_data|graph_launch"
+    r"|hip_event|call_stack|line_info)"
+)
+_SIZES = ("grid_", "workgroup_", "lds", "scratch", "bytes")
+_TIMED_TABLES = ("kernel_dispatch", "region", "memory_copy", "memory_allocate")
+
+
+def _whole(sql: str) -> str:
+    """A value as `Query.columns` gives it."""
+    return f"CAST(ifnull({sql}, 0) AS INTEGER)"
 
 
 class EventQuery(Query):
@@ -21,7 +39,7 @@ class EventQuery(Query):
 
     def __init__(self, tables: "ProcessTables", name: str) -> None:
         super().__init__(tables.database, tables.table(name))
-        self._tables = tables
+        self._tables, self._table_name = tables, tables.table(name)
         if tables.shared_by is not None:
             self.where(f"{self.place('pid')} = {tables.shared_by}")
 
@@ -62,6 +80,32 @@ class EventQuery(Query):
             "correlation": self.event["stack_id"],
         }
 
+    def place_of_first(self, condition: str) -> str:
+        """The table and the first row that meets an SQL condition, for a note."""
+        rows = self.rows(row=f"min(CASE WHEN {condition} THEN {self.table['rowid']} END)")
+        return f"table {self._table_name}, row {next(rows)['row']}"
+
+    def events(self, kind: type[Record], wanted: Mapping[str, str]) -> Iterator[ColumnBatch]:
+        """`columns`, with 0 for sizes that do not fit the kind. Faults are noted with their row."""
+        faults, places = self._tables.database.faults, functools.cache(self.place_of_first)
+        limits = {
+            field.name: min(np.iinfo(NUMPY_TYPES[field.scalar.name]).max, 2**63 - 1)
+            for field in fields_of(kind)
+            if field.name in wanted and field.name.startswith(_SIZES)
+        }
+        for batch in self.columns(wanted):
+            for name, most in limits.items():
+                bad = (batch[name] < 0) | (batch[name] > most)
+                if bad.any():
+                    place = places(f"{_whole(wanted[name])} NOT BETWEEN 0 AND {most}")
+                    fault = f"{name} {batch[name][bad][0]} is out of range"
+                    faults.bad_value(place, fault, int(bad.sum()))
+                    batch[name] = batch[name] * ~bad
+            if impossible_times(batch["start"], batch["end"]).any():
+                start, end = _whole(wanted["start"]), _whole(wanted["end"])
+                faults.bad_times(places(f"{end} < {start} OR {start} <= 0 AND {end} > 0"))
+            yield batch
+
 
 class ProcessTables:
     """A set of tables, and the process that is built from it."""
@@ -98,7 +142,7 @@ class ProcessTables:
         """Whether the times are in a place that is known."""
         return all(
             EventQuery(self, name).time("start") != MISSING
-            for name in ("kernel_dispatch", "region")
+            for name in _TIMED_TABLES
             if self.has_rows(name)
         )
 
@@ -162,6 +206,11 @@ def _rows_of_guid(database: Database, table: str, guid: str) -> str:
         return table
     listed = ", ".join(map(quoted, columns))
     return database.temporary(f"SELECT {listed} FROM {quoted(table)} WHERE guid = ?", guid)
+
+
+def is_unknown(table: str) -> bool:
+    """Whether a table is rocpd's, and neither read nor known to hold no events."""
+    return table.startswith("rocpd_") and not _KNOWN_TABLE.match(table)
 
 
 def _table_sets(database: Database) -> Iterator[dict[str, str]]:

@@ -4,6 +4,7 @@ import re
 
 from wavespan.importers.builder import trace_of
 from wavespan.importers.formats.rocprof.v1.records import TRACKS, TrackRecords
+from wavespan.importers.readers.faults import Faults
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.json_stream import JsonStream, object_start, walk
 from wavespan.importers.readers.values import Fields, fields, integer, scaled, text
@@ -21,7 +22,8 @@ def recognises(file: InputFile, head: bytes) -> bool:
 
 def read(file: InputFile, spill: Spill) -> Trace:
     """Read the file as one process."""
-    records, tracks = TrackRecords(spill), dict(TRACKS)
+    faults, tracks = Faults(file.path), dict(TRACKS)
+    records = TrackRecords(spill, faults)
 
     def add_event(event: Fields) -> None:
         arguments = fields(event.get("args"))
@@ -37,7 +39,11 @@ def read(file: InputFile, spill: Spill) -> Trace:
     def visit(stream: JsonStream) -> None:
         for key in stream.members():
             if key == "traceEvents":
-                records.process.add_each(stream.values(), add_event)
+                for number, event in enumerate(stream.values(), 1):
+                    with records.at(f"event {number}"):
+                        add_event(event)
 
     broken = walk(file, visit)
-    return trace_of(file, [records.process], broken)
+    trace = trace_of(file, [records.process], broken)
+    faults.enter(trace)
+    return trace
