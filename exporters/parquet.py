@@ -17,25 +17,25 @@ _RISING = ("start_ns", "end_ns", "time", "launch_ns", "id", "correlation")
 
 
 def export(trace: Trace, path: Path, options: ExportOptions) -> ExportReport:
-    """Notes and losses are in the file's metadata, as JSON under `wavespan`."""
-    present = {kind for process in trace.processes for kind in process.events}
-    kinds = [kind for kind in EVENT_KINDS if kind in present]
-    schema = flat_schema(kinds)
-    rising = [name for name in _RISING if name in schema.names]
+    """Notes and losses are in the file's metadata, as JSON under `wavespan`.
+
+    Every file has the columns of all kinds, so that those of several runs read as one table.
+    """
+    schema = flat_schema(EVENT_KINDS)
     with (
         atomic_output(path) as file,
         pq.ParquetWriter(
             pa.PythonFile(file, "w"),
             schema,
             compression="zstd",
-            use_dictionary=[name for name in schema.names if name not in rising],
-            column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+            use_dictionary=[name for name in schema.names if name not in _RISING],
+            column_encoding=dict.fromkeys(_RISING, "DELTA_BINARY_PACKED"),
             write_statistics=["category", "start_ns", "time", "rank", "pid"],
             store_schema=False,  # so that readers see plain strings, not categoricals
         ) as writer,
     ):
         for process in trace.processes:
-            for batch in flat_batches(process, kinds, schema):
+            for batch in flat_batches(process, EVENT_KINDS, schema):
                 writer.write_batch(batch)
         remarks = {"notes": trace.notes, "losses": trace.losses}
         writer.add_key_value_metadata({"wavespan": json.dumps(remarks)})

@@ -96,11 +96,11 @@ def _hexadecimal(*parts: Array) -> pa.Array:
 class _Flattener:
     """Flattens the batches of one process."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: Catalogue, time_step_ns: int = 1) -> None:
         def each(entries: Mapping[int, Any], fact: Callable[[Any], Any]) -> dict[int, Any]:
             return {index: fact(entry) for index, entry in entries.items()}
 
-        self._catalogue = catalogue
+        self._catalogue, self._time_step_ns = catalogue, time_step_ns
         agents = each(catalogue.agents, agent_name)
         self._agent_of_queue = _Words(each(catalogue.queues, lambda q: agents.get(q.agent, "")))
         self._instructions = _Words(each(catalogue.locations, lambda at: at.instruction))
@@ -118,6 +118,7 @@ class _Flattener:
         if not clocks:
             return pa.nulls(len(starts), _COMMON.field("time").type)
         unix = starts + WallClock(clocks).offsets(starts)
+        unix -= unix % self._time_step_ns
         return nullable(unix, starts > 0).view(_COMMON.field("time").type)
 
     def _common(self, kind: type[Event], batch: pa.RecordBatch) -> _Columns:
@@ -193,10 +194,13 @@ def flat_schema(kinds: Sequence[type[Event]]) -> pa.Schema:
 
 
 def flat_batches(
-    process: ProcessTrace, kinds: Sequence[type[Event]], schema: pa.Schema
+    process: ProcessTrace, kinds: Sequence[type[Event]], schema: pa.Schema, time_step_ns: int = 1
 ) -> Iterator[pa.RecordBatch]:
-    """The process's records, kind by kind. `schema` must come from these kinds, or more."""
-    flattener = _Flattener(process.catalogue)
+    """The process's records, kind by kind. `schema` must come from these kinds, or more.
+
+    The column `time` is rounded down to a multiple of `time_step_ns`.
+    """
+    flattener = _Flattener(process.catalogue, time_step_ns)
     for kind in kinds:
         for batch in process.batches(kind):
             columns = flattener.columns(kind, batch)

@@ -26,6 +26,24 @@ def test_tables_work_in_pandas_polars_and_duckdb(trace):
     assert dict(streamed.aggregate("name, sum(duration_ns)").fetchall()) == totals
 
 
+def test_a_table_becomes_python_objects_without_pandas(tmp_path):
+    program = """if True:
+        import sys, wavespan
+
+        class WithoutPandas:
+            def find_spec(self, name, *_):
+                if name == "pandas":
+                    raise ModuleNotFoundError(name)
+
+        sys.meta_path.insert(0, WithoutPandas())
+        rows = wavespan.load(sys.argv[1]).table("kernel").to_pylist()
+        print(*(f"{type(row['time']).__name__} {row['start_ns']}" for row in rows))
+    """
+    path = kernel_csv(tmp_path / "k.csv", ("gemm", 7), ("add", 7))
+    printed = run(sys.executable, "-c", program, path).stdout.split()
+    assert printed == ["datetime", str(10**12), "datetime", str(10**12 + 1007)]
+
+
 def test_it_is_a_trace_with_a_summary(trace):
     assert isinstance(trace, Trace)
     assert trace.summary()["counts"] == {"kernel": 3}

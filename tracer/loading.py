@@ -12,6 +12,8 @@ from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.trace import Trace
 from wavespan.stages.select.filters import of_categories
 
+_DATETIME_STEP_NS = 1000  # without pandas, Arrow refuses to turn a finer time into a `datetime`
+
 
 class LoadedTrace(Trace):
     """A trace, with its records as Arrow data. They are read when asked for."""
@@ -25,7 +27,8 @@ class LoadedTrace(Trace):
 
         def read() -> Iterator[pa.RecordBatch]:
             for process in self.processes:
-                yield from flat_batches(of_categories(process, (category,)), kinds, schema)
+                own = of_categories(process, (category,))
+                yield from flat_batches(own, kinds, schema, _DATETIME_STEP_NS)
 
         return pa.RecordBatchReader.from_batches(schema, read())
 

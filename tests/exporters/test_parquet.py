@@ -94,3 +94,14 @@ def test_trace_ids_are_written_as_opentelemetry_shows_them(tmp_path):
 def test_an_empty_trace_is_an_empty_table(tmp_path):
     export(Trace(), tmp_path / "t.parquet", ExportOptions())
     assert pl.read_parquet(tmp_path / "t.parquet")["category"].to_list() == []
+
+
+def test_the_files_of_different_runs_read_as_one_table(tmp_path):
+    run = Sketch()
+    run.kernel(10, 20)
+    for name, trace in (("a", every_kind()), ("b", trace_of(run)), ("c", Trace())):
+        export(trace, tmp_path / f"{name}.parquet", ExportOptions())
+    files = str(tmp_path / "*.parquet")
+    table = duckdb.execute("select * from read_parquet(?)", [files]).df()
+    assert list(table.category).count("kernel") == 4 + 1
+    assert len(pl.read_parquet(files)) == len(table)
