@@ -204,8 +204,6 @@ def flat_batches(
     for kind in kinds:
         for batch in process.batches(kind):
             columns = flattener.columns(kind, batch)
-            arrays = [
-                columns[field.name] if field.name in columns else pa.nulls(len(batch), field.type)
-                for field in schema
-            ]
+            nulls = {of: pa.nulls(len(batch), of) for of in set(schema.types)}
+            arrays = [columns.get(field.name, nulls[field.type]) for field in schema]
             yield pa.RecordBatch.from_arrays(arrays, schema=schema)

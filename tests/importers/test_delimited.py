@@ -103,12 +103,20 @@ def test_a_bad_value_costs_only_itself_and_its_place_is_named(read, cells, messa
     assert f"run.csv, line 4: {message}" in note
 
 
-@pytest.mark.parametrize("time", ["8.1097E+14", f"{2**53 + 1}.0"])
-def test_a_kernel_with_a_ruined_time_is_untimed(read, time):
+@pytest.mark.parametrize(
+    ("time", "fault"),
+    [
+        ("8.1097E+14", "has lost digits"),
+        (f"{2**53 + 1}.0", "has lost digits"),
+        ("", "has no value"),
+    ],
+)
+def test_a_kernel_with_a_ruined_time_is_untimed(read, time, fault):
     trace = read(with_row(End_Timestamp=time))
     assert (len(records(trace, Dispatch)), len(records(trace, Untimed))) == (3, 1)
     assert trace.losses == {"unreadable_value": 1}
-    assert f"run.csv, line 3: End_Timestamp '{time}' has lost digits" in trace.notes[0]
+    assert "run.csv, line 3: End_Timestamp " in trace.notes[0]
+    assert fault in trace.notes[0]
 
 
 def test_a_bad_counter_value_is_not_zero(read):
@@ -176,7 +184,6 @@ def test_a_file_cut_anywhere_in_its_last_row_keeps_the_others(read):
     [
         {"End_Timestamp": T},
         {"Start_Timestamp": 0},
-        {"Start_Timestamp": ""},
         {"Start_Timestamp": -1, "End_Timestamp": -1},
         {"Start_Timestamp": 2**64 - 1, "End_Timestamp": 2**64 - 1},
         {"End_Timestamp": 10**30},

@@ -130,6 +130,7 @@ def write_capture(path, kernels, began=1):
     run = Sketch(pid=7, host="node", source="wavespan")
     run.catalogue.add(Clock(1, began))
     run.catalogue.add(Ending(kernels[-1] * 10 + 9, 0))
+    run.catalogue.count_loss("ring_overwritten", kernels[0])
     for number in kernels:
         run.kernel(number * 10, number * 10 + 5)
     run.kernel(kernels[-1] * 10 + 6, kernels[-1] * 10 + 9, kind=Unfinished)
@@ -142,6 +143,7 @@ def test_copies_of_a_capture_made_at_different_times(tmp_path, earlier):
     write_capture(tmp_path / "b.wspan", range(5, 20))
     assert starts(tmp_path) == [number * 10 for number in range(earlier[0], 20)]
     assert records(gather([tmp_path]), Unfinished, "start") == [(196,)]
+    assert gather([tmp_path]).losses == {"ring_overwritten": 5}
 
 
 def test_recordings_that_began_at_different_times_are_both_kept(tmp_path):

@@ -192,7 +192,7 @@ def _run_folder(file: Path, root: Path) -> Path:
 
 
 def find_runs(root: str | os.PathLike[str]) -> list[RunFiles]:
-    """The runs below `root`, by folder. Only the start of each file is read.
+    """The runs below `root`, by folder. No file is parsed beyond its start.
 
     Damaged files are listed too, so that reading the run reports them.
     """

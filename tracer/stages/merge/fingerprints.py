@@ -122,4 +122,7 @@ def remainder(copy: ProcessTrace, kept: ProcessTrace, spill: Spill) -> ProcessTr
         for kind, events in copy.events.items()
         if events.rows and kind not in (Unfinished, Unrecorded)
     }
-    return ProcessTrace(copy.catalogue, events)
+    catalogue = copy.catalogue.copy()
+    if catalogue.is_recorded:  # the later copy has counted the losses too, and knows the end
+        catalogue.losses, catalogue.ending = {}, kept.catalogue.ending
+    return ProcessTrace(catalogue, events)

@@ -13,7 +13,7 @@ from wavespan.schemas.arrow import Array, column, with_column
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.catalogue import TABLE_OF_FIELD, Catalogue
 from wavespan.schemas.fields import Record, fields_of
-from wavespan.schemas.records.gpu import Dispatch, Untimed
+from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.pauses import Unrecorded
 from wavespan.schemas.streams.lookup import by_id
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Window, enclosing
@@ -138,11 +138,14 @@ def _identity(member: Member) -> Hashable:
 
 
 def with_windows_joined(members: Sequence[Member]) -> list[Member]:
-    """Imported processes are one if they agree in all that names them, and never overlap."""
+    """Imported processes are one if they agree in all that names them, and never overlap.
+
+    Only PyTorch's profiler writes windows. Its files are the only ones with a wall clock, too.
+    """
     alike: dict[Hashable, list[tuple[Window, int]]] = defaultdict(list)
     for index, (process, (files, *_)) in enumerate(members):
-        named = files.foreign and process.catalogue.process.pid
-        if named and process.window and Untimed not in process.events:
+        catalogue = process.catalogue
+        if files.foreign and catalogue.clocks and catalogue.process.pid and process.window:
             alike[_identity(members[index])].append((process.window, index))
     kept = dict(enumerate(members))
     for found in alike.values():

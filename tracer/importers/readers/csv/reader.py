@@ -172,7 +172,11 @@ class CsvReader:
                     self.faults.locate(COUNTER_WITHOUT_VALUE, place, fault)
                 else:
                     self.faults.bad_value(place, fault)
-        if not timed:
+        blank = [name for name in self._times if not values[name] > BLANK_TIME]  # or NaN
+        if blank and len(blank) < len(self._times):
+            if timed:
+                title = self._layout.titles[self._places[blank[0]]]
+                self.faults.bad_value(place, f"{title} has no value")
             values |= dict.fromkeys(self._times, BLANK_TIME)
         if len(self._times) == 2 and impossible_times(values["start"], values["end"]):
             self.faults.bad_times(place)

@@ -20,8 +20,10 @@ MEAN_TIMES_NOTE = (
     "rocprof-compute gives each kernel the mean of its times in all counter passes. They are "
     "rounded down to whole nanoseconds."
 )
-_MEAN_TIME = re.compile(r"[0-9]{10,}[.,][0-9]+|[0-9][.,][0-9]{12,}e\+1[6-8]")
-_PASS_SUFFIX = re.compile(r"_[0-9]+$")
+_MEAN_TIME = re.compile(
+    r"[0-9]{10,}[.,][0-9]+|[0-9]{1,3}(\D[0-9]{3}){3,}[.,][0-9]{1,2}|[0-9][.,][0-9]{12,}[eE]\+1[6-8]"
+)
+_PASS_SUFFIX = re.compile(r"[-_. ][0-9]+$")
 
 
 def is_joined(file: CsvFile) -> bool:

@@ -42,7 +42,7 @@ def add_dispatches(tables: ProcessTables) -> None:
     wanted = events.span() | dispatch_identity(events)
     wanted["stream"] = or_none(events.place("stream_id"))
     wanted |= {ours: events.table[theirs] for ours, theirs in _SHAPE.items()}
-    for batch in events.events(Dispatch, wanted):
+    for batch in events.checked(Dispatch, wanted):
         identify_dispatches(tables, batch)
         batch.translate("thread", tables.thread)
         batch.translate("stream", tables.stream)
@@ -99,7 +99,7 @@ def add_copies(tables: ProcessTables) -> None:
         "stream": or_none(events.place("stream_id")),
         "direction": events.table["name_id"],
     }
-    for batch in events.events(Copy, wanted):
+    for batch in events.checked(Copy, wanted):
         for end in ("source", "destination"):
             batch.translate(end, process.agent)
         batch["agent"] = batch.map(process.copy_agent, "source", "destination")
@@ -139,7 +139,7 @@ def add_memory_events(tables: ProcessTables) -> None:
     def queue_of(agent: int, number: int) -> int:
         return process.queue(agent, number) if agent >= 0 else queue_without_agent(process, number)
 
-    for batch in events.events(Allocation, wanted):
+    for batch in events.checked(Allocation, wanted):
         batch.translate("thread", tables.thread)
         is_scratch = batch["is_scratch"] != 0
         allocations, scratch = batch.where(~is_scratch), batch.where(is_scratch)

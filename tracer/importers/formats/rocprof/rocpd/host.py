@@ -59,7 +59,7 @@ class _HostTable:
         events, wanted = self._query()
         wanted["bytes"] = events.join(sizes, events.table["event_id"])["bytes"]
         others: set[int] = set()
-        for rows in events.events(Call, wanted):
+        for rows in events.checked(Call, wanted):
             calls = rows.map(lambda n: _sort_of(self._category(n)), "category") == _CALL
             others.update(np.unique(rows["category"][~calls]).tolist())
             batch = rows.where(calls)

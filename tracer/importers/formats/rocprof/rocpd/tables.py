@@ -80,14 +80,14 @@ class EventQuery(Query):
             "correlation": self.event["stack_id"],
         }
 
-    def place_of_first(self, condition: str) -> str:
+    def _place_of_first(self, condition: str) -> str:
         """The table and the first row that meets an SQL condition, for a note."""
         rows = self.rows(row=f"min(CASE WHEN {condition} THEN {self.table['rowid']} END)")
         return f"table {self._table_name}, row {next(rows)['row']}"
 
-    def events(self, kind: type[Record], wanted: Mapping[str, str]) -> Iterator[ColumnBatch]:
+    def checked(self, kind: type[Record], wanted: Mapping[str, str]) -> Iterator[ColumnBatch]:
         """`columns`, with 0 for sizes that do not fit the kind. Faults are noted with their row."""
-        faults, places = self._tables.database.faults, functools.cache(self.place_of_first)
+        faults, places = self._tables.database.faults, functools.cache(self._place_of_first)
         limits = {
             field.name: min(np.iinfo(NUMPY_TYPES[field.scalar.name]).max, 2**63 - 1)
             for field in fields_of(kind)
