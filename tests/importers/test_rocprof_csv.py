@@ -81,6 +81,13 @@ def test_prefixes_keep_processes_apart(tmp_path):
     assert [row.ordinal for row in records(trace, Dispatch)] == [1, 1, 2, 0, 0, 0]
 
 
+def test_files_without_a_prefix_are_a_set_too(tmp_path):
+    (tmp_path / "kernel_trace.csv").write_text(KERNELS)
+    (tmp_path / "hip_api_trace.csv").write_text(CALLS)
+    trace = gather([write_set(tmp_path, "81", kernel_trace=later(KERNELS, 1))])
+    assert [row.ordinal for row in records(trace, Dispatch)] == [0, 0, 0, 1, 1, 2]
+
+
 def test_renamed_files_are_one_set_unless_a_kind_repeats(tmp_path):
     expected = records(gather([write_run(tmp_path / "clean")]), Dispatch)
     folder = tmp_path / "renamed"

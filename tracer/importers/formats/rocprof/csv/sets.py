@@ -38,12 +38,13 @@ def _role(file: CsvFile) -> tuple[TableType, str]:
 def group(files: Sequence[InputFile]) -> list[list[CsvFile]]:
     """The sets. Renamed files join the only set there is, if each has a role of its own in it."""
     named: dict[str | None, list[CsvFile]] = {}
-    stems, again = set[str](), list[list[CsvFile]]()
+    stems, alone = set[str](), list[list[CsvFile]]()
     for file in filter(None, map(identify, files)):
-        if _stem(file.path) in stems:  # saved in another way too: merging compares the two
-            again.append([file])
+        # A counter pass, or a table that was also saved in another way, is left to merging.
+        if _stem(file.path) in stems or compute_pass_of(file.path):
+            alone.append([file])
         else:
-            named.setdefault(set_name(file.path) or compute_pass_of(file.path), []).append(file)
+            named.setdefault(set_name(file.path), []).append(file)
         stems.add(_stem(file.path))
     renamed, sets = named.pop(None, []), list(named.values())
     together = [*(file for files in sets for file in files), *renamed]
@@ -51,7 +52,7 @@ def group(files: Sequence[InputFile]) -> list[list[CsvFile]]:
         sets = [together]
     else:
         sets += [[file] for file in renamed]
-    return [files for files in sets if files] + again
+    return [files for files in sets if files] + alone
 
 
 def agents_beside(given: Path) -> CsvFile | None:
