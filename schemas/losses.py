@@ -445,6 +445,12 @@ MALFORMED_RECORD = _declare(
     "Records were left out because a field that they need is missing or has the wrong form.",
     "If there are many, check that the file is as the profiler wrote it.",
 )
+UNREADABLE_VALUE = _declare(
+    "unreadable_value",
+    "Values that are not valid were left out, or taken as plain text, and their records kept.",
+    "See the note that names the first, and correct the file there if you need the value.",
+    unit="value",
+)
 UNSUPPORTED_RECORD = _declare(
     "unsupported_record",
     "Records were left out because wavespan has no place for their sort, which a note names.",

@@ -25,13 +25,16 @@ from wavespan.stages.clocks.anchor import anchor_clocks
 from wavespan.stages.complete.correlate import correlate
 from wavespan.stages.complete.marker_depth import with_marker_depth
 from wavespan.stages.complete.memory_in_use import with_memory_in_use
+from wavespan.stages.complete.missed_kernels import with_missed_kernels_noted
 from wavespan.stages.complete.outliers import without_outliers
+from wavespan.stages.complete.pauses import with_pauses
+from wavespan.stages.complete.replays import without_replays
 from wavespan.stages.complete.sample_dispatches import with_sample_dispatches
 from wavespan.stages.demangle import demangle
 from wavespan.stages.derive.attributes import with_counter_attributes, with_sample_attributes
 from wavespan.stages.derive.busy import with_busy
 from wavespan.stages.derive.gpu_ranges import with_gpu_ranges
-from wavespan.stages.merge.duplicates import merged_once
+from wavespan.stages.merge.once import merged_once
 from wavespan.stages.merge.places import note_places
 from wavespan.stages.select.filters import select
 from wavespan.stages.select.selection import Selection
@@ -47,6 +50,9 @@ _Paths = Iterable[str | os.PathLike[str]]
 _EVERYTHING = Selection()
 _COMPLETING = (
     without_outliers,
+    without_replays,
+    with_missed_kernels_noted,
+    with_pauses,
     correlate,
     with_memory_in_use,
     with_marker_depth,
@@ -75,7 +81,7 @@ def gather(paths: _Paths) -> Trace:
         if each.foreign:
             each.trace = each.trace.mapped(lambda process: complete(process, spill))
     note_places(sets)
-    return merged_once(sets)
+    return merged_once(sets, spill)
 
 
 def prepare(trace: Trace, selection: Selection = _EVERYTHING, whole: bool = False) -> Trace:

@@ -107,6 +107,7 @@ def every_kind():
             T + 4000, T + 6500, id=2, collective=5, kernel=2, queue=2, **launched(2000, 6, 2)
         ),
         r.Unfinished(T + 8500, T + 10_000, id=3, kernel=2, queue=1),
+        r.Unrecorded(T + 9000, T + 9500, 100),
         r.Untimed(id=4, kernel=2, queue=1),
         r.Scratch(T + 1800, T + 1950, 1 << 20, 1 << 20, 1, 1, operation=MemoryOperation.ALLOCATE),
         r.KfdEvent(T + 2500, T + 3500, event=KfdEventType(1), **migration, **to_gpu),

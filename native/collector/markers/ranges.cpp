@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "context/launch_context.h"
+#include "markers/pauses.h"
 #include "markers/selection.h"
 #include "state/activation.h"
 #include "state/service.h"
@@ -329,11 +330,13 @@ void mark(std::string_view text) noexcept {
 
 void pause() noexcept {
   state::activate_for_marker();
+  requested_pauses.begin();
   state::pause();
 }
 
 void resume() noexcept {
   state::activate_for_marker();
+  requested_pauses.end();
   state::resume();
   note_if_recording();
 }

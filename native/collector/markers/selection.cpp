@@ -5,6 +5,7 @@
 #include <string>
 
 #include "context/launch_context.h"
+#include "markers/pauses.h"
 #include "state/service.h"
 #include "support/forever.h"
 
@@ -57,10 +58,14 @@ bool selects(std::string_view text) noexcept {
 
 void enter(std::uint32_t capture) noexcept {
   was_seen.store(true, std::memory_order_relaxed);
+  outside_selected_ranges.end();
   count(capture, 1);
 }
 
-void leave(std::uint32_t capture) noexcept { count(capture, -1); }
+void leave(std::uint32_t capture) noexcept {
+  count(capture, -1);
+  if (context::selected_ranges == std::uint64_t{capture} << 32) outside_selected_ranges.begin();
+}
 
 }  // namespace markers::selection
 }  // namespace wavespan

@@ -113,6 +113,7 @@ SLICES = {
     ("scratch", "Allocate"): (1800, 1950, 0, "Scratch", {"bytes": 1 << 20, "queue_number": 1}),
     ("kfd", "Page migration"): (2500, 3500, 0, "Page migrations", MIGRATION_ARGS),
     ("kfd", "Queue eviction"): (6000, 6000, 0, "Evictions", {"pairing": "no_end"}),
+    ("unrecorded", "Unrecorded"): (9000, 9500, 0, "Not recorded", {}),
     ("busy", "Busy"): (2000, 6500, 0, "GPU 0 (gfx942, 0000:0c:00.0)", {}),
     ("gpu_range", "step"): (2000, 6500, 0, "Ranges", {"kernels": 2, "kernel_ns": 5500}),
     ("loss", "buffer_full: 1,200"): (7000, 7000, 0, "Losses", LOSS),
@@ -155,7 +156,8 @@ def test_host_spans_belong_to_their_thread(opened):
         " join thread_track on thread_track.id = track_id join thread using (utid)"
     )
     assert {tuple(row.values()) for row in rows} == {
-        (category, 100, "main") for category in ("marker", "hip", "hsa", "rccl", "allocation")
+        (category, 100, "main")
+        for category in ("marker", "hip", "hsa", "rccl", "allocation", "unrecorded")
     }
 
 

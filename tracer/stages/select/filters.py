@@ -213,7 +213,9 @@ def select(trace: Trace, selection: Selection) -> Trace:
     if window:
         trace = trace.mapped(lambda process: within(process, window))
     if selection.categories:
-        trace = trace.mapped(lambda process: of_categories(process, selection.categories))
+        # Without its pauses, the time between a process's kernels would look idle.
+        kept = (*selection.categories, *(["unrecorded"] * ("kernel" in selection.categories)))
+        trace = trace.mapped(lambda process: of_categories(process, kept))
     if selection.kernel_include or selection.kernel_exclude:
         trace = trace.mapped(lambda process: _by_kernel(process, selection))
         if not any(kind in process.events for process in trace.processes for kind in _OF_A_KERNEL):
