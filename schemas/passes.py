@@ -20,6 +20,7 @@ class CounterPass(NamedTuple):
 
     run: Path  # the folder that holds them all
     name: str
+    is_of_workload: bool = True  # of rocprof-compute, which shows its passes as one execution
 
 
 def compute_pass_of(file: Path) -> str | None:
@@ -34,6 +35,6 @@ def pass_of(file: Path) -> CounterPass | None:
         if folder.parent.name == "out" and _COMPUTE_PASS.fullmatch(folder.name):
             return CounterPass(folder.parent.parent, folder.name)
         if _ROCPROFV3_PASS.fullmatch(folder.name):
-            return CounterPass(folder.parent, folder.name)
+            return CounterPass(folder.parent, folder.name, is_of_workload=False)
     name = compute_pass_of(file)
     return CounterPass(file.parent, name) if name else None

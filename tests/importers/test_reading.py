@@ -127,7 +127,7 @@ def test_find_runs(tmp_path):
     runs = find_runs(tmp_path)
     found = [(str(run.folder.relative_to(tmp_path)), len(run.files)) for run in runs]
     assert found == [("a", 4), ("b", 2), ("c/d", 1)]
-    assert dispatches(*runs[1].files) == 3
+    assert dispatches(*runs[1].files) == 6
     with pytest.raises(InputError, match="it is empty"):
         gather(runs[2].files)
 

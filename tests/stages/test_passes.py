@@ -67,12 +67,24 @@ def test_a_replayed_kernel_in_rocpd_keeps_its_hardware_instances(tmp_path):
     assert (counters(summary), summary["counts"]["kernel"]) == ({"counter 4": (1, 512)}, 1)
 
 
-def test_rocprofv3_passes_are_matched_by_each_kernels_turn(tmp_path):
+def test_rocprofv3_passes_are_runs_of_their_own_and_a_note_says_so(tmp_path):
+    for number, name in enumerate("AB", 1):
+        table = long_table((1, "gemm", number * 100, name, 1), pid=number)
+        write_set(tmp_path / f"pmc_{number}" / "node", number, counter_collection=table)
+    summary = load(tmp_path).summary()
+    assert (kernels(summary), counters(summary)) == ({"gemm": (2, 100)}, {"A": (1, 1), "B": (1, 1)})
+    assert any("The 2 counter passes" in note for note in summary["notes"])
+
+
+def test_a_workloads_passes_are_matched_by_each_kernels_turn(tmp_path):
     first = [(1, "gemm", 0, "A", 1), (2, "add", 100, "A", 2), (3, "gemm", 200, "A", 3)]
     second = [(1, "add", 900, "B", 20), (2, "gemm", 1000, "B", 10), (3, "gemm", 1100, "B", 30)]
     again = [(number, kernel, start, "A", 99) for number, kernel, start, *_ in second]
-    write_set(tmp_path / "pmc_2" / "node", counter_collection=long_table(*first))
-    write_set(tmp_path / "pmc_10" / "node", counter_collection=long_table(*second, *again, pid=71))
+    write_set(tmp_path / "out" / "pmc_perf_2" / "node", counter_collection=long_table(*first))
+    write_set(
+        tmp_path / "out" / "pmc_perf_10" / "node",
+        counter_collection=long_table(*second, *again, pid=71),
+    )
     trace = gather([tmp_path])
     assert records(trace, Dispatch, "start") == [(T,), (T + 100,), (T + 200,)]
     assert sorted(records(trace, CounterValue, "name", "dispatch", "start", "value")) == [
@@ -87,7 +99,7 @@ def test_each_process_of_a_pass_keeps_its_own_counters(tmp_path):
         for worker in (1, 2):
             pid = 10 * number + worker
             table = long_table((1, "gemm", pid * 100, name, worker), pid=pid)
-            write_set(tmp_path / f"pmc_{number}", pid, counter_collection=table)
+            write_set(tmp_path / "out" / f"pmc_perf_{number}", pid, counter_collection=table)
     trace = gather([tmp_path])
     assert [process.catalogue.process.pid for process in trace.processes] == [11, 12]
     assert records(trace, CounterValue, "name", "value") == [("A", 1), ("B", 1), ("A", 2), ("B", 2)]
@@ -95,15 +107,19 @@ def test_each_process_of_a_pass_keeps_its_own_counters(tmp_path):
 
 def test_a_pass_that_stopped_early_costs_only_its_own_values(tmp_path):
     whole = long_table((1, "gemm", 900, "B", 1), (2, "gemm", 1000, "B", 1))
-    write_set(tmp_path / "pmc_1", counter_collection=long_table((1, "gemm", 0, "A", 1)))
-    write_set(tmp_path / "pmc_2", counter_collection=whole)
+    write_set(
+        tmp_path / "out" / "pmc_perf_1", counter_collection=long_table((1, "gemm", 0, "A", 1))
+    )
+    write_set(tmp_path / "out" / "pmc_perf_2", counter_collection=whole)
     summary = load(tmp_path).summary()
     assert (kernels(summary), counters(summary)) == ({"gemm": (2, 100)}, {"A": (1, 1), "B": (2, 2)})
 
 
 def test_passes_of_other_kernels_are_kept_apart_with_a_note(tmp_path):
-    write_set(tmp_path / "pmc_1", kernel_trace=KERNELS)
-    write_set(tmp_path / "pmc_2", kernel_trace=later(KERNELS, 900).replace("fill", "scan"))
+    write_set(tmp_path / "out" / "pmc_perf_1", kernel_trace=KERNELS)
+    write_set(
+        tmp_path / "out" / "pmc_perf_2", kernel_trace=later(KERNELS, 900).replace("fill", "scan")
+    )
     summary = load(tmp_path).summary()
     assert summary["counts"]["kernel"] == 6
     assert "count as separate runs" in summary["notes"][0]

@@ -15,7 +15,7 @@ def merged_once(sets: Sequence[FileSet], spill: Spill) -> Trace:
     members = [Member(process, (files,)) for files in sets for process in files.trace.processes]
     merged = Trace()
     # Passes come first: rocprof-compute may give them all the same times, as if they were copies.
-    members = with_passes_folded(members, spill)
+    members = with_passes_folded(members, merged.input_notes, spill)
     members = without_repeats(members, merged.input_notes, spill)
     members = with_windows_joined(members)
     used = {id(files) for member in members for files in member.sets}

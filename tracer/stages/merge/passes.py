@@ -1,4 +1,4 @@
-"""Folds the counter passes of a run into one process, which has each kernel and counter once.
+"""Folds the counter passes of a workload into one process, which has each kernel and counter once.
 
 A GPU has few counter registers, so profilers run the program again for each group of counters.
 """
@@ -188,15 +188,24 @@ def _folded_run(passes: Sequence[_Pass], spill: Spill) -> Iterator[tuple[int, Me
             yield first.place, member
 
 
-def with_passes_folded(members: Sequence[Member], spill: Spill) -> list[Member]:
+def with_passes_folded(members: Sequence[Member], notes: list[str], spill: Spill) -> list[Member]:
     """Passes are known by the names that their profilers give them."""
     kept, runs = dict[int, Member](), defaultdict[Path, list[_Pass]](list)
+    executions = defaultdict[Path, set[str]](set)
     for place, member in enumerate(members):
         its = member.files.foreign and pass_of(Path(os.path.abspath(member.files.paths[0])))
+        if its and its.is_of_workload:
+            runs[its.run].append(_Pass(place, member, its.run, its.name))
+            continue
+        kept[place] = member
         if its:
-            runs[its.run].append(_Pass(place, member, *its))
-        else:
-            kept[place] = member
+            executions[its.run].add(its.name)
     for passes in runs.values():
         kept.update(_folded_run(passes, spill))
+    notes += (
+        f"The {len(names)} counter passes in {run} each ran the program anew, so each is a process "
+        "of its own and the totals are of them all. To see one run, name its folder."
+        for run, names in executions.items()
+        if len(names) > 1
+    )
     return [kept[place] for place in sorted(kept)]
