@@ -77,6 +77,11 @@ class Catalogue:
         return self.process.source == "wavespan" and bool(self.clocks)
 
     @property
+    def is_forked_worker(self) -> bool:
+        """Whether it was forked from a process that uses a GPU, and so recorded only markers."""
+        return "forked_worker" in self.properties
+
+    @property
     def key(self) -> str:
         """Differs between any two recorded processes, even with one pid and host name."""
         own, began = self.process, self.clocks[0].unix if self.is_recorded else 0

@@ -1,5 +1,6 @@
 """A capture's own description of its records, and the reading of rows by it."""
 
+import functools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ def _as_text(values: pa.Array) -> pa.Array:
 
 def _texts_in(heap: bytes | memoryview, places: Array) -> list[bytes]:
     if int(places["length"].sum(dtype=np.int64)) > len(heap):
-        return [b""] * len(places)  # damaged: raw rows have no checksum
+        return [b""] * len(places)  # damaged, in a spool without checksums
     return [bytes(heap[offset : offset + length]) for offset, length in places.tolist()]
 
 
@@ -71,7 +72,7 @@ class KindLayout:
     row_bytes: int
     fields: dict[str, _StoredField]
 
-    @property
+    @functools.cached_property
     def has_texts(self) -> bool:
         """Whether its rows refer to a heap."""
         return any(field.scalar not in NUMPY_TYPES for field in self.fields.values())
@@ -86,6 +87,7 @@ class KindLayout:
         """Its enumerated fields."""
         return {field.name: field.choices for field in fields_of(self.kind) if field.choices}
 
+    @functools.cached_property
     def _row_type(self) -> np.dtype[Any]:
         return np.dtype(
             {
@@ -96,9 +98,22 @@ class KindLayout:
             }
         )
 
+    def heap_extent(self, rows: bytes | memoryview) -> tuple[int, int]:
+        """Where the first of these raw rows' texts begins and the last ends; zeros without any."""
+        if not self.has_texts:
+            return 0, 0
+        table = np.frombuffer(rows, self._row_type)
+        texts = (name for name, field in self.fields.items() if field.scalar not in NUMPY_TYPES)
+        places = np.concatenate([table[name] for name in texts])
+        used = places["length"] > 0
+        starts = places["offset"][used].astype(np.int64)
+        if not len(starts):
+            return 0, 0
+        return int(starts.min()), int((starts + places["length"][used]).max())
+
     def from_raw(self, pieces: Sequence[RawRows]) -> pa.RecordBatch:
         """The rows of all the pieces, in order."""
-        row_type = self._row_type()
+        row_type = self._row_type
         if any(len(piece.rows) % self.row_bytes for piece in pieces):
             raise DamageError("a row is cut")
         rows = sum(len(piece.rows) for piece in pieces) // self.row_bytes

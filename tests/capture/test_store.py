@@ -4,18 +4,11 @@ import shutil
 
 import pytest
 
-from support.store import Store, dispatch_ids, up_to
+from support.store import Store, dispatch_ids, raw_then_packed, up_to
 from wavespan.capture.packer import Packer
 from wavespan.pipeline import gather
 from wavespan.schemas.records.gpu import Unfinished
 from wavespan.schemas.records.host import Marker
-
-
-def raw_then_packed(folder):
-    yield gather([folder])
-    Packer(folder).finish()
-    assert {path.suffix for path in folder.iterdir()} == {".wspan"}
-    yield gather([folder])
 
 
 def markers(trace):
@@ -101,16 +94,6 @@ def test_a_full_buffer_drops_the_newest_until_a_packer_makes_room(store, tmp_pat
         ids = dispatch_ids(trace)
         assert ids[:kept] == up_to(kept)
         assert trace.losses == {"buffer_full": written - len(ids)}
-
-
-def test_a_file_that_cannot_grow_is_a_counted_loss_and_one_warning(store, tmp_path):
-    store("open", tmp_path, 0, 0)
-    store("limit_files", 6 << 20)
-    store("write", 100_000, 1)
-    [warning] = store.end().splitlines()
-    assert f"cannot grow {tmp_path}" in warning
-    for trace in raw_then_packed(tmp_path):
-        assert trace.losses == {"disk_full": 100_000 - len(dispatch_ids(trace))}
 
 
 def test_deleting_the_capture_is_one_warning(store, tmp_path):

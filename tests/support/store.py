@@ -6,6 +6,8 @@ import numpy as np
 
 from support.programs import program
 from toolchain import ROOT
+from wavespan.capture.packer import Packer
+from wavespan.pipeline import gather
 from wavespan.schemas.arrow import column
 from wavespan.schemas.records.gpu import Dispatch
 
@@ -54,6 +56,19 @@ def dispatch_ids(trace, kind=Dispatch):
             assert (column(batch, "grid_x") == ids[-1]).all()
             assert (column(batch, "start") == ids[-1] * 1000).all()
     return np.concatenate(ids).tolist()
+
+
+def raw_then_packed(folder):
+    yield gather([folder])
+    Packer(folder).finish()
+    assert {path.suffix for path in folder.iterdir()} == {".wspan"}
+    yield gather([folder])
+
+
+def count_of(trace, *kinds):
+    """The rows of these kinds, or of all."""
+    found = (each for process in trace.processes for each in process.events.items())
+    return sum(events.rows for kind, events in found if not kinds or kind in kinds)
 
 
 def up_to(count):

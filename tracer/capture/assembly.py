@@ -12,10 +12,19 @@ from wavespan.schemas.arrow import Array, column, schema_of, with_column
 from wavespan.schemas.builder import LATEST_TIME_NS, plausible
 from wavespan.schemas.catalogue import TABLE_OF_FIELD, Catalogue
 from wavespan.schemas.fields import Record
-from wavespan.schemas.losses import IMPOSSIBLE_TIME, PRUNED, UNKNOWN_RECORD_KIND
+from wavespan.schemas.losses import (
+    IMPOSSIBLE_TIME,
+    PRUNED,
+    THREAD_NAME_DROPPED,
+    UNKNOWN_RECORD_KIND,
+)
+from wavespan.schemas.records.identity import Thread
 from wavespan.schemas.streams.ordering import Chunk, events_of, spilled, window_of
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Events, ProcessTrace, Window
+
+_COMMON_THREAD_NAME = "common_thread_name"  # a property: the name of the threads without an entry
+_MOST_COMMON_THREADS = 65536
 
 
 def enter_damage(catalogue: Catalogue, section: Section, file_name: str) -> None:
@@ -93,9 +102,10 @@ class Assembly:
         self._chunks[kind].append(chunk)
         self.last_time = max(self.last_time, chunk.window.last)
 
-    def add_block(self, block: EventBlock) -> None:
-        """Add a stored block."""
-        if 0 < block.header.first <= block.header.last < LATEST_TIME_NS:
+    def add_block(self, block: EventBlock, section: Section) -> None:
+        """Add a stored block of this section."""
+        may_vanish = section.catalogue.is_forked_worker and not section.is_converted  # in a ring
+        if 0 < block.header.first <= block.header.last < LATEST_TIME_NS and not may_vanish:
             self._add(block.layout.kind, _chunk_of(block))
         else:
             self.add_batch(block.layout.kind, block.load())
@@ -107,10 +117,24 @@ class Assembly:
         for chunk in spilled(kept, self._spill):
             self._add(kind, chunk)
 
+    def _enter_common_threads(self, catalogue: Catalogue, name: str) -> None:
+        ids: Array = np.empty(0, np.uint32)
+        for kind, chunks in self._chunks.items():
+            fields = schema_of(kind).names
+            wanted = [field for field in fields if field in ("start", "end", "thread")]
+            for chunk in chunks if "thread" in fields else ():
+                ids = np.union1d(ids, column(chunk.load(wanted), "thread"))
+        unlisted = np.setdiff1d(ids, [0, *catalogue.threads], assume_unique=True)
+        for thread in unlisted[:_MOST_COMMON_THREADS].tolist():
+            catalogue.add(Thread(thread, name))
+        catalogue.count_loss(THREAD_NAME_DROPPED, len(unlisted) - _MOST_COMMON_THREADS)
+
     def finish(self, catalogue: Catalogue) -> ProcessTrace:
         """The trace, which takes over the catalogue."""
         catalogue.count_loss(IMPOSSIBLE_TIME, self._impossible)
         _mend(catalogue)
+        if (name := catalogue.properties.pop(_COMMON_THREAD_NAME, None)) is not None:
+            self._enter_common_threads(catalogue, name)
         known = {
             name: np.array(sorted({0, *getattr(catalogue, table)}), np.int64)
             for name, table in TABLE_OF_FIELD.items()

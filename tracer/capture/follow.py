@@ -1,18 +1,27 @@
 """Follows the captures in a folder while they are written, packed and pruned."""
 
+import contextlib
 import dataclasses
+import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from wavespan.capture.reader import CaptureReader, Position
-from wavespan.capture.spool import SUFFIX, paths_in
+from wavespan.capture.spool import SUFFIX, names_in
+from wavespan.capture.workers import LEDGER_PREFIX, ledger_name
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.losses import PRUNED, RING_OVERWRITTEN
+from wavespan.schemas.records.run import Ending
 from wavespan.schemas.streams.spill import Spill
-from wavespan.schemas.trace import Trace
+from wavespan.schemas.trace import ProcessTrace, Trace
 
 _ROWS_PER_POLL = 1 << 18  # of each process, so that a backlog is worked off in steps
+
+
+def _is_ledger(name: str) -> bool:
+    return os.path.basename(name).startswith(LEDGER_PREFIX)
 
 
 class Follower:
@@ -20,12 +29,17 @@ class Follower:
 
     A process has an `ending` only in the last trace that it appears in, which also holds its
     unfinished work.
+
+    When a ring lets go of old workers, their run's ledger counts all their records. The follower
+    takes off what it gave or counted itself. A ledger is written after the files have gone, and is
+    read before the folder is listed, so it is never ahead of what is taken off.
     """
 
     def __init__(self, directory: Path, position: dict[str, Any] | None = None) -> None:
         self._directory = directory
         self._readers: dict[str, CaptureReader] = {}
         self._missed: dict[str, dict[str, int]] = {}  # by reason
+        self._latest: dict[str, Catalogue] = {}  # of the processes that have not ended
         self._positions = {
             name: Position(**{**saved, "raw": dict(saved["raw"])})
             for name, saved in (position or {}).items()
@@ -36,22 +50,29 @@ class Follower:
     def position(self) -> dict[str, Any]:
         """Where to resume once all that was polled has been dealt with, as JSON can store it."""
         return {
-            name: {**dataclasses.asdict(position), "raw": list(position.raw.items())}
+            name: {**vars(position), "raw": list(position.raw.items())}
             for name, position in self._positions.items()
         }
 
     def _names(self) -> list[str]:
         # Spools first: one that is packed between the two searches shows in the second.
-        paths = paths_in(self._directory, SUFFIX, True) + paths_in(self._directory, ".wspan", True)
-        return sorted({str(path.relative_to(self._directory).with_suffix("")) for path in paths})
+        return sorted(
+            {
+                name.removesuffix(suffix)
+                for suffix in (SUFFIX, ".wspan")
+                for name in names_in(self._directory, suffix, recursive=True)
+            }
+        )
 
     def poll(self) -> Trace:
         """The rows that have appeared since the last poll."""
-        trace, spill, names = Trace(), Spill(), self._names()
-        self._positions = {name: self._positions.get(name, Position()) for name in names}
-        going_on = [name for name in names if not self._positions[name].ended]
+        spill, names = Spill(), self._names()
+        if ledgers := self._read_ledgers(names, spill):
+            names = self._names()
+        trace = Trace(self._keep_only([name for name in names if not _is_ledger(name)]))
+        going_on = [n for n, at in self._positions.items() if not (at.ended or _is_ledger(n))]
         self._readers = {name: self._readers.get(name) or self._reader(name) for name in going_on}
-        self._missed = {name: self._missed.get(name, {}) for name in going_on}
+        self._missed = {name: self._missed.get(name, {}) for name in [*going_on, *ledgers]}
         self.caught_up = True
         for name, reader in self._readers.items():
             before = dataclasses.replace(reader.position, raw=dict(reader.position.raw))
@@ -60,14 +81,59 @@ class Follower:
             except (InputError, OSError) as error:
                 self._positions[name] = before
                 self._readers[name] = self._reader(name)
-                if not isinstance(error, FileNotFoundError):
+                if not isinstance(error.__cause__ or error, FileNotFoundError):
                     trace.input_notes.append(str(error))
                 continue
             if process:
                 self.caught_up &= reader.position.rows - before.rows < _ROWS_PER_POLL
                 self._count_missed(name, process.catalogue)
+                self._remember(name, process)
                 trace.processes.append(process)
+        trace.processes += [self._unsettled(name, ledger) for name, ledger in ledgers.items()]
         return trace
+
+    def _read_ledgers(self, names: list[str], spill: Spill) -> dict[str, Catalogue]:
+        ledgers = {}
+        for name in filter(_is_ledger, names):
+            with contextlib.suppress(InputError, OSError):
+                if process := CaptureReader(self._directory / f"{name}.wspan").read(spill):
+                    ledgers[name] = process.catalogue
+        return ledgers
+
+    def _keep_only(self, names: list[str]) -> list[ProcessTrace]:
+        """Forget the captures that are gone. Gives an ending to those that had none yet."""
+        earlier, cut_off = self._positions, []
+        kept = [*names, *filter(_is_ledger, earlier)]
+        self._positions = {name: earlier.pop(name, None) or Position() for name in kept}
+        for name, gone in earlier.items():
+            if gone.ledger:
+                ledger = self._positions.setdefault(gone.ledger, Position())
+                ledger.settled = dict(Counter(ledger.settled) + Counter(gone.settled))
+            if catalogue := self._latest.pop(name, None):
+                cut_off.append(ProcessTrace(dataclasses.replace(catalogue, ending=Ending())))
+        return cut_off
+
+    def _remember(self, name: str, process: ProcessTrace) -> None:
+        catalogue, position = process.catalogue, self._positions[name]
+        if catalogue.ending:
+            self._latest.pop(name, None)
+        else:
+            self._latest[name] = catalogue
+        if catalogue.is_forked_worker:
+            ledger = ledger_name(catalogue.process.run_id)
+            position.ledger = os.path.join(os.path.dirname(name), ledger)
+            given = {RING_OVERWRITTEN: position.rows + position.unfinished_rows}
+            position.settled = dict(Counter(Trace([process]).losses) + Counter(given))
+
+    def _unsettled(self, name: str, ledger: Catalogue) -> ProcessTrace:
+        """The ledger as a process that goes on, with the records that we never came to."""
+        settled = Counter(self._positions.get(name, Position()).settled)
+        missed = Counter(Trace([ProcessTrace(ledger)]).losses) - settled
+        self._missed[name] = missed | Counter(self._missed[name])  # a ledger may lag behind
+        catalogue = Catalogue(ledger.process, clocks=ledger.clocks)
+        for reason, count in self._missed[name].items():
+            catalogue.count_loss(reason, count)
+        return ProcessTrace(catalogue)
 
     def _reader(self, name: str) -> CaptureReader:
         return CaptureReader(self._directory / f"{name}.wspan", self._positions[name])

@@ -1,12 +1,14 @@
 """What a spool says beyond its rows: unfinished work, losses, and how the process ended."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from wavespan.capture.archive import Section
-from wavespan.capture.spool import Spool, Status
+from wavespan.capture.pending_file import Status
+from wavespan.capture.spool import Spool
 from wavespan.schemas.arrow import column, take, with_column
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record
@@ -30,11 +32,19 @@ _LAST_BATCH = (
 )
 
 
+class Shortfall(NamedTuple):
+    """The rows that the collector wrote and a reader did not find."""
+
+    rows: int = 0  # negative if it found too many
+    damaged: int = 0  # those that are known not to have been overwritten
+
+
 class Leftovers:
     """Made before the rows are read, so that work which ends meanwhile is in one or both."""
 
     def __init__(self, spool: Spool, section: Section | None, with_unfinished: bool) -> None:
-        pending = spool.pending()
+        self._spool = spool
+        pending = spool.pending(None if with_unfinished else [Loss])
         counters = pending[Loss].to_pylist() if Loss in pending else []
         self._losses = [Loss(**row) for row in counters]
         self._unfinished: dict[type[Record], pa.RecordBatch] = {
@@ -65,7 +75,7 @@ class Leftovers:
         return ended
 
     def count_losses(
-        self, catalogue: Catalogue, status: Status, missing_rows: int, live: bool
+        self, catalogue: Catalogue, status: Status, missing: Shortfall, live: bool
     ) -> None:
         """Enter the collector's counters, and the rows that it wrote and we did not find."""
         for loss in self._losses:
@@ -73,20 +83,26 @@ class Leftovers:
                 catalogue.count_loss(loss.reason, loss.count, loss.start, loss.end)
             elif not live:  # so no more reports can come
                 catalogue.count_loss(LAUNCH_NOT_REPORTED_BY_HIP, loss.count)
-        if status.is_ring:
-            began = min((clock.boot for clock in catalogue.clocks), default=0)
-            catalogue.count_loss(RING_OVERWRITTEN, missing_rows, began, status.overwritten_until)
-        else:
-            catalogue.count_loss(DAMAGED_BLOCK, missing_rows)
+        has_turned = status.is_ring and status.overwritten_until
+        overwritten = max(missing.rows - missing.damaged, 0) if has_turned else 0
+        began = min((clock.boot for clock in catalogue.clocks), default=0)
+        catalogue.count_loss(RING_OVERWRITTEN, overwritten, began, status.overwritten_until)
+        catalogue.count_loss(
+            DAMAGED_BLOCK, max(missing.rows - overwritten, min(missing.damaged, 1))
+        )
+        if not live and self._spool.pending_is_damaged():
+            catalogue.count_loss(DAMAGED_BLOCK)
+            catalogue.note(
+                f"{self._spool.folder.name}/pending is damaged, so that process's unfinished work "
+                "and counts of losses may be wrong."
+            )
 
     def enter_ending(
         self, catalogue: Catalogue, status: Status, last_time: int, live: bool
     ) -> None:
         """Say how far the capture goes."""
         # Forked workers leave by _exit, and have written each marker by then.
-        worker_is_done = (
-            not live and "forked_worker" in catalogue.properties and not self.unfinished(last_time)
-        )
+        worker_is_done = not live and catalogue.is_forked_worker and not self.unfinished(last_time)
         orderly = bool(status.closed) or worker_is_done
         catalogue.ending = Ending(last_time, int(orderly))
         if live:

@@ -7,6 +7,7 @@ from pathlib import Path
 from wavespan.capture.packing import Packing
 from wavespan.capture.pruning import prune
 from wavespan.capture.spool import Spool, paths_in, spools_in
+from wavespan.capture.workers import EndedWorkers
 from wavespan.schemas.errors import OutputError, WavespanError
 
 _FINISH_PATIENCE_S = 30.0  # for a reader or another packer that holds an ended process's spool
@@ -23,7 +24,10 @@ class Packer:
         rings: bool = False,
         run_id: str | None = None,
     ) -> None:
-        """`rings`: also drain live rings. `run_id`: only that run, and not in subfolders."""
+        """`rings`: also drain live rings. `run_id`: only that run, and not in subfolders.
+
+        A run has one such packer, which also keeps its ended workers within its ring.
+        """
         self.finished: list[Path] = []  # whose processes have ended, whoever packed them
         self.deleted: list[Path] = []  # whole, to stay within `keep_bytes`
         self._directory = directory
@@ -32,6 +36,7 @@ class Packer:
         self._run_id = run_id
         self._packings: dict[Path, Packing] = {}
         self._next_pruning = 0.0
+        self._workers = EndedWorkers()
 
     @property
     def live(self) -> list[Path]:
@@ -78,7 +83,10 @@ class Packer:
             del self._packings[folder]
             if packing.path.exists() and self._is_ours(packing.spool):
                 self.finished.append(packing.path)
+                if self._run_id is not None and packing.ring_bytes:
+                    self._workers.add(packing.path, packing.ring_bytes)
         self._prune()
+        self._let_go_of_workers()
         if failures:
             raise failures[0]
 
@@ -87,8 +95,9 @@ class Packer:
         spool = packing.spool
         if not self._is_ours(spool):
             return spool.exists()
-        live = spool.is_live()
-        if live and not (spool.is_on_this_host() and (self._rings or not spool.status().is_ring)):
+        live, status = spool.is_live(), spool.status()
+        packing.ring_bytes = status.limit_bytes if status.is_ring else 0
+        if live and not (spool.is_on_this_host() and (self._rings or not status.is_ring)):
             return True
         with spool.locked(True, 0 if live else patience_s) as held:
             if not spool.exists():
@@ -98,6 +107,12 @@ class Packer:
             elif held:
                 packing.finalise()
             return live or not held
+
+    def _let_go_of_workers(self) -> None:
+        if deleted := set(self._workers.delete_oldest()):
+            self.finished = [path for path in self.finished if path not in deleted]
+        if (ledger := self._workers.write_ledger()) and ledger not in self.finished:
+            self.finished.append(ledger)
 
     def _prune(self) -> None:
         if self._keep_bytes is not None and time.monotonic() >= self._next_pruning:

@@ -9,10 +9,12 @@ from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
 from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, Section
-from wavespan.capture.leftovers import Leftovers
-from wavespan.capture.spool import Listing, RawBlock, Spool
+from wavespan.capture.leftovers import Leftovers, Shortfall
+from wavespan.capture.rows_file import Listing, RawBlock
+from wavespan.capture.spool import Spool
 from wavespan.schemas.builder import LATEST_TIME_NS
 from wavespan.schemas.errors import InputError, OutputError
+from wavespan.schemas.losses import DAMAGED_BLOCK
 from wavespan.schemas.records.run import Note
 from wavespan.schemas.wspan.writer import SectionWriter
 
@@ -25,8 +27,10 @@ class Packing:
     def __init__(self, spool: Spool) -> None:
         self.spool = spool
         self.path = spool.folder.with_suffix(".wspan")
+        self.ring_bytes = 0  # as the packer last saw it, for when the spool is gone
         self._archive = Archive(self.path)
         self._last_time = 0
+        self._damaged: set[RawBlock] = set()  # these stay where they are
 
     def _catch_up(self) -> Section | None:
         for block, _ in self._archive.advance():
@@ -62,7 +66,8 @@ class Packing:
         stored = [b for b in listing.blocks if section and section.holds_source(b.number)]
         if stored:
             self.spool.mark_packed(stored)
-        return [block for block in listing.blocks if block not in stored]
+        left_out = self._damaged.union(stored)
+        return [block for block in listing.blocks if block not in left_out]
 
     def _pack(
         self,
@@ -73,16 +78,20 @@ class Packing:
     ) -> None:
         layout = self.spool.event_layout(group[0].kind)
         if layout is None:
-            if group[0].kind in {kind["id"] for kind in self.spool.layout.description["kinds"]}:
+            if self.spool.is_newer_kind(group[0].kind):
                 raise InputError(
                     f"{self.spool.folder} has records that only a newer wavespan can pack. "
                     "Upgrade wavespan."
                 )
-            return  # damaged, and counted as missing
-        batch, sources = self.spool.read(layout, group)
+            self._damaged.update(group)
+            return
+        batch, sources, damaged = self.spool.read(layout, group)
+        self._damaged.update(damaged)
         if sources:
             self._append(file, [writer.events(layout.kind, batch, sources)])
-            self.spool.mark_packed(block for block in group if block.number in sources)
+            self.spool.mark_packed(
+                block for block in set(group) - self._damaged if block.number in sources
+            )
             if leftovers:
                 leftovers.finished(layout.kind, batch)
 
@@ -122,7 +131,10 @@ class Packing:
         catalogue = section.catalogue.copy()
         catalogue.losses.clear()
         missing = listing.rows_ever - (section.rows - section.pending_rows)
-        leftovers.count_losses(catalogue, status, missing, live=False)
+        damaged = listing.damaged_rows + sum(b.rows for b in listing.blocks if b in self._damaged)
+        leftovers.count_losses(catalogue, status, Shortfall(missing, damaged), live=False)
+        _, offset, damaged_entries = self.spool.catalogue(0)
+        catalogue.count_loss(DAMAGED_BLOCK, damaged_entries + self.spool.catalogue_is_cut(offset))
         leftovers.enter_ending(catalogue, status, last_time, live=False)
         closing = [*catalogue.losses.values(), *map(Note, catalogue.notes)]
         endings = [catalogue.ending] if catalogue.ending else []

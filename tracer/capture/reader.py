@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, EventBlock, Section
 from wavespan.capture.assembly import Assembly, enter_damage
-from wavespan.capture.leftovers import Leftovers
+from wavespan.capture.leftovers import Leftovers, Shortfall
+from wavespan.capture.rows_file import RawBlock
 from wavespan.capture.spool import SUFFIX, Spool
 from wavespan.schemas.arrow import take
 from wavespan.schemas.catalogue import Catalogue
@@ -27,7 +28,11 @@ class Position:
     next_block: int = 0  # in the `.wspan`
     raw: dict[int, int] = field(default_factory=dict)  # rows of each raw block not yet seen there
     rows: int = 0  # in all, without unfinished ones
+    unfinished_rows: int = 0
     ended: bool = False
+    # For a forked worker, whose file may go, and for the ledger that then counts its records:
+    ledger: str = ""
+    settled: dict[str, int] = field(default_factory=dict)  # given or counted, by reason of loss
 
 
 def _not_yet_given(
@@ -45,7 +50,7 @@ class CaptureReader:
     def __init__(self, archive_path: Path, position: Position | None = None) -> None:
         self.position = position or Position()
         self.spool = Spool(archive_path.with_suffix(SUFFIX))
-        self.rows_ever: int | None = None  # that were ever stored, if the last read reached the end
+        self.rows_ever: int | None = None  # stored undamaged, if the last read reached the end
         self._archive = Archive(archive_path)
         self._spool_catalogue = Catalogue()
         self._spool_offset = 0
@@ -97,43 +102,49 @@ class CaptureReader:
     def _take_block(self, assembly: Assembly, block: EventBlock, sources: dict[int, int]) -> None:
         given = {n: self.position.raw.pop(n) for n in sources if n in self.position.raw}
         if not given:
-            assembly.add_block(block)
+            assembly.add_block(block, self._archive.sections[-1])
         elif given != sources:
             assembly.add_batch(block.layout.kind, _not_yet_given(block.load(), sources, given))
         if min(sources, default=0) < FIRST_PENDING_SOURCE:
             self.position.rows += block.header.rows - sum(given.values())
+        else:
+            self.position.unfinished_rows += block.header.rows
 
     def _read_raw(
         self, assembly: Assembly, section: Section | None, leftovers: Leftovers, whole: bool
-    ) -> tuple[int, int]:
+    ) -> tuple[Shortfall, int]:
         """Gives the rows that are missing, and those of kinds that we do not know."""
         listing, given = self.spool.listing(), self.position.raw
         blocks = [b for b in listing.blocks if not (section and section.holds_source(b.number))]
         # Rows given before are read again only to tell what has finished.
         wanted = [b for b in blocks if whole or b.rows > given.get(b.number, 0)]
         found = {b.number: given[b.number] for b in blocks if b.number in given}
-        unknown = 0
+        unknown, damaged = 0, list[RawBlock]()
         for group, _ in self.spool.groups(wanted):
             if layout := self.spool.event_layout(group[0].kind):
-                batch, sources = self.spool.read(layout, group)
+                batch, sources, spoiled = self.spool.read(layout, group)
+                damaged += spoiled
                 leftovers.finished(layout.kind, batch)
                 fresh = _not_yet_given(batch, sources, given)
                 assembly.add_batch(layout.kind, fresh)
                 self.position.rows += fresh.num_rows
                 found |= sources
-            else:
+            elif self.spool.is_newer_kind(group[0].kind):
                 unknown += sum(block.rows for block in group)
+            else:
+                damaged += group
         self.position.raw = found
-        self.rows_ever = listing.rows_ever - unknown
+        lost = listing.damaged_rows + sum(b.rows - given.get(b.number, 0) for b in damaged)
+        self.rows_ever = listing.rows_ever - unknown - lost
         packed = section.rows - section.pending_rows if section else 0
-        return self.rows_ever - packed - sum(found.values()), unknown
+        return Shortfall(listing.rows_ever - unknown - packed - sum(found.values()), lost), unknown
 
     def _read_spool(
         self, assembly: Assembly, section: Section | None, caught_up: bool, whole: bool, live: bool
     ) -> Catalogue:
         leftovers = Leftovers(self.spool, section, with_unfinished=whole)
         missing, unknown = (
-            self._read_raw(assembly, section, leftovers, whole) if caught_up else (0, 0)
+            self._read_raw(assembly, section, leftovers, whole) if caught_up else (Shortfall(), 0)
         )
         # Read last, since an entry is written before the first row that refers to it.
         records, self._spool_offset, damaged = self.spool.catalogue(self._spool_offset)
@@ -142,10 +153,13 @@ class CaptureReader:
         self._spool_catalogue.count_loss(DAMAGED_BLOCK, damaged)
         catalogue, status = self._spool_catalogue.copy(), self.spool.status()
         catalogue.count_loss(UNKNOWN_RECORD_KIND, unknown)
+        if not live and self.spool.catalogue_is_cut(self._spool_offset):
+            catalogue.count_loss(DAMAGED_BLOCK)
         leftovers.count_losses(catalogue, status, missing, live)
         if whole:
             last_time = max(status.heartbeat, assembly.last_time)
             for kind, batch in leftovers.unfinished(last_time).items():
                 assembly.add_batch(kind, batch)
+                self.position.unfinished_rows += batch.num_rows
             leftovers.enter_ending(catalogue, status, last_time, live)
         return catalogue

@@ -1,4 +1,5 @@
 // HIP's streams. The default stream is number 0, and the others count up as they are first used.
+// Past `capture::most_entries()`, a new stream takes the number of the one that ended longest ago.
 #pragma once
 
 #include <cstdint>

@@ -1,7 +1,8 @@
 #include "capture/block_pool.h"
 
-#include <sched.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -11,7 +12,6 @@
 #include "capture/files.h"
 #include "capture/parts.h"
 #include "support/clock.h"
-#include "support/loss.h"
 #include "support/undisturbed.h"
 
 namespace wavespan::capture {
@@ -22,12 +22,9 @@ constexpr std::size_t kLargestBlockBytes = std::size_t{64} << 10;
 constexpr std::size_t kMostSegments = 16384;
 // Full blocks past the first 24 MiB leave our resident set, and stay in the page cache.
 constexpr std::size_t kResidentBlocks = 384;
-constexpr std::int64_t kLongestStallNs = 200'000'000;
+constexpr std::int64_t kRetryNs = 20'000'000;
 
-LossCounter buffer_full{loss::kBufferFull};
-LossCounter disk_full{loss::kDiskFull};
-
-// A small limit gets small blocks, since each thread holds one per kind.
+// A small limit gets small blocks, since each writer holds one per kind.
 std::size_t block_bytes_for(std::uint64_t limit) {
   std::size_t bytes = kLargestBlockBytes;
   while (limit != 0 && bytes > kPageBytes && limit < bytes * kBlocksPerSegment * 8) bytes /= 2;
@@ -41,27 +38,57 @@ bool is_sealed(const Block& block) {
 
 }  // namespace
 
+void nap(std::int64_t waited_ns) noexcept {
+  const int application_errno = errno;
+  const timespec length{0, std::clamp<std::int64_t>(waited_ns, 50'000, 100'000'000)};
+  syscall(SYS_nanosleep, &length, nullptr);
+  errno = application_errno;
+}
+
 BlockPool::BlockPool(std::string path, SpoolHeader& header)
     : path_(std::move(path)),
       header_(header),
-      block_bytes_(block_bytes_for(header.limit_bytes)),
-      most_blocks_(
-          kBlocksPerSegment *
-          (header.limit_bytes == 0
-               ? kMostSegments
-               : std::clamp<std::size_t>(header.limit_bytes / segment_bytes(), 1, kMostSegments))) {
+      limit_bytes_(header.limit_bytes),
+      block_bytes_(block_bytes_for(limit_bytes_)),
+      most_blocks_(kBlocksPerSegment *
+                   (limit_bytes_ == 0 ? kMostSegments
+                                      : std::clamp<std::size_t>(limit_bytes_ / segment_bytes(), 1,
+                                                                kMostSegments))) {
   header.block_bytes = static_cast<std::uint32_t>(block_bytes_);
 }
 
 BlockPool::~BlockPool() {
-  for (void* segment : segments_) munmap(segment, segment_bytes());
+  for (char* segment : segments_) munmap(segment, segment_bytes());
+}
+
+bool BlockPool::open() {
+  errno = add_blocks(1, kPageBytes);
+  if (errno != kNoShortage) return false;
+  blocks_.front().offered = true;
+  first_ = &blocks_.front();
+  return true;
+}
+
+void BlockPool::abandon() noexcept {
+  last_shortage_ = ENOENT;
+  abandoned_ = true;
 }
 
 std::size_t BlockPool::segment_bytes() const noexcept {
   return kPageBytes + (kBlocksPerSegment * block_bytes_);
 }
 
+std::size_t BlockPool::capacity() const noexcept {
+  return obstacle_ != kNoShortage ? blocks_.size() : most_blocks_;
+}
+
+std::size_t BlockPool::missing() const noexcept {
+  const std::size_t target = ready_target_;
+  return target - std::min<std::size_t>(ready_count_, target);
+}
+
 Block* BlockPool::take_ready() noexcept {
+  if (ready_count_ == 0) return nullptr;
   for (auto& place : ready_) {
     if (place.load(std::memory_order_relaxed) == nullptr) continue;
     if (Block* block = place.exchange(nullptr, std::memory_order_acquire)) {
@@ -72,28 +99,40 @@ Block* BlockPool::take_ready() noexcept {
   return nullptr;
 }
 
-Block* BlockPool::take(std::uint16_t kind) noexcept {
-  if (ready_count_ <= 0 && (shortage_ != Shortage::kNone || abandoned_)) return nullptr;
-  Block* block = take_ready();
-  // Our thread is behind. A short stall is better than a loss, but a stuck disk gets no more.
-  const int application_errno = errno;
-  const std::int64_t deadline = block != nullptr ? 0 : boot_ns() + kLongestStallNs;
-  while (block == nullptr && shortage_ == Shortage::kNone && !abandoned_) {
+// Our thread is behind. A short stall is better than a loss, but a stuck disk gets only one.
+Block* BlockPool::wait_for_ready() noexcept {
+  const std::int64_t began = boot_ns();
+  if (began < retry_at_) return nullptr;
+  Shortage shortage = kNoShortage;
+  while (shortage == kNoShortage) {
+    if (abandoned_) return nullptr;
     if (const UndisturbedLock lock(mutex_, std::try_to_lock); lock) {
-      try {
-        refill_locked();
-      } catch (const std::exception&) {
-        shortage_ = Shortage::kLimit;
-      }
-    } else if (boot_ns() > deadline) {
-      shortage_ = Shortage::kLimit;
+      ready_target_ = std::max<std::size_t>(ready_target_, 1);
+      shortage = refill_locked();
+    } else if (stalled_ || boot_ns() - began > kLongestStallNs) {
+      stalled_ = true;
+      shortage = kStalled;
     } else {
-      sched_yield();
+      nap(boot_ns() - began);
     }
-    block = take_ready();
+    if (Block* block = take_ready()) return block;
   }
-  errno = application_errno;
+  last_shortage_ = shortage;
+  retry_at_ = boot_ns() + kRetryNs;
+  warn_no_room(path_, shortage);
+  return nullptr;
+}
+
+Block* BlockPool::take(std::uint16_t kind, std::size_t bytes) noexcept {
+  Block* block = bytes <= kPageBytes && first_ != nullptr ? first_.exchange(nullptr) : nullptr;
+  if (block == nullptr) block = take_ready();
+  if (block == nullptr) {
+    const int application_errno = errno;
+    block = wait_for_ready();
+    errno = application_errno;
+  }
   if (block == nullptr) return nullptr;
+  ++open_blocks_;
   block->state->kind.store(kind, std::memory_order_relaxed);
   block->state->number.store(++last_number_, std::memory_order_release);
   return block;
@@ -101,45 +140,43 @@ Block* BlockPool::take(std::uint16_t kind) noexcept {
 
 void BlockPool::seal(const Block& block) noexcept {
   BlockState& state = *block.state;
+  const std::uint64_t rows = state.rows_ever - state.rows_before;
   state.sealed_at.store(boot_ns(), std::memory_order_relaxed);
   state.sealed_number.store(state.number.load(std::memory_order_relaxed),
                             std::memory_order_release);
+  header_.tally.sealed_rows += rows;
+  --open_blocks_;
 }
 
-void BlockPool::count_dropped(std::size_t records) const noexcept {
-  (shortage_ == Shortage::kDisk ? disk_full : buffer_full).add(records);
-}
-
-bool BlockPool::refill() {
+bool BlockPool::refill() noexcept {
   const std::lock_guard lock(mutex_);
-  if (!abandoned_) refill_locked();
-  return !blocks_.empty();
+  if (!abandoned_ && ready_target_ != 0) refill_locked();
+  return open_blocks_ * 4 <= capacity() * 3 || capacity() < kBlocksPerSegment / 4;
 }
 
-void BlockPool::refill_locked() {
-  // A ready block holds no data, so a ring keeps at most an eighth of its blocks ready.
-  const auto most = static_cast<std::ptrdiff_t>(std::min(kMostReady, most_blocks_ / 8));
-  if (!blocks_.empty() && ready_count_ <= ready_target_ / 2) {
-    ready_target_ = std::min(ready_target_ * 2, most);
+// Needs no memory unless the file grows, so blocks are used again whatever has run out.
+Shortage BlockPool::refill_locked() noexcept {
+  const auto set_target = [this](std::size_t wanted) {
+    // A ready block holds no data, so a ring keeps at most an eighth of its blocks ready.
+    ready_target_ = std::min(wanted, std::clamp<std::size_t>(capacity() / 8, 1, kMostReady));
+  };
+  if (ready_count_ <= ready_target_ / 2) set_target(ready_target_ * 2);
+  const std::uint64_t offers_before = offers_;
+  offer_unused();
+  Shortage shortage = kNoShortage;
+  // Bounded, as writers may take blocks as fast as they come.
+  for (int round = 0; round < 4 && missing() > 0 && shortage == kNoShortage; ++round) {
+    shortage = grow();
   }
-  const std::ptrdiff_t missing = ready_target_ - ready_count_;
-  Shortage shortage = Shortage::kNone;
-  if (missing > 0) {
-    const auto wanted = static_cast<std::size_t>(missing);
-    std::vector<Block*> blocks = unused_blocks(wanted);
-    while (blocks.size() < wanted && (shortage = add_segment()) == Shortage::kNone) {
-      blocks = unused_blocks(wanted);
-    }
-    if (header_.is_ring != 0) add_oldest(blocks, wanted);
-    for (Block* block : blocks) offer(*block);
-    if (!blocks.empty()) shortage = Shortage::kNone;
-  }
-  shortage_ = shortage;
+  set_target(ready_target_);
+  const bool is_short = shortage != kNoShortage && missing() > 0;
+  if (is_short && header_.is_ring != 0) offer_oldest();
+  stalled_ = false;
+  return is_short && offers_ == offers_before ? shortage : kNoShortage;
 }
 
-// The first blocks that are fresh or packed. Also notes which have been filled since last time.
-std::vector<Block*> BlockPool::unused_blocks(std::size_t wanted) {
-  std::vector<Block*> unused;
+// Offers the first blocks that are packed. Also notes which have been filled since last time.
+void BlockPool::offer_unused() noexcept {
   std::size_t index = 0;
   for (Block& block : blocks_) {
     if (block.offered && is_sealed(block)) {
@@ -147,55 +184,47 @@ std::vector<Block*> BlockPool::unused_blocks(std::size_t wanted) {
       block.resident = index < kResidentBlocks;
       if (!block.resident) madvise(block.bytes, block_bytes_, MADV_DONTNEED);
     }
-    if (!block.offered && unused.size() < wanted &&
+    if (is_spare(block) && missing() > 0 &&
         block.state->packed_number.load() == block.state->number.load()) {
-      unused.push_back(&block);
+      offer(block);
     }
     ++index;
   }
-  return unused;
-}
-
-BlockPool::Shortage BlockPool::add_segment() {
-  if (blocks_.size() >= most_blocks_) return Shortage::kLimit;
-  void* segment = map_file(path_, segments_.size() * segment_bytes(), segment_bytes(), nullptr);
-  if (segment == nullptr) {
-    if (errno != ENOENT && !blocks_.empty()) warn_no_room(path_);
-    return Shortage::kDisk;
-  }
-  madvise(segment, segment_bytes(), MADV_DONTFORK);
-  madvise(segment, segment_bytes(), MADV_RANDOM);  // no read-ahead: there is nothing to read
-  segments_.push_back(segment);
-  auto* states = static_cast<BlockState*>(segment);
-  char* first = static_cast<char*>(segment) + kPageBytes;
-  for (std::size_t index = 0; index < kBlocksPerSegment; ++index) {
-    blocks_.push_back({states + index, first + (index * block_bytes_)});
-  }
-  return Shortage::kNone;
 }
 
 // Readers count the rows that this overwrites, from each block's `rows_ever`.
-void BlockPool::add_oldest(std::vector<Block*>& blocks, std::size_t wanted) {
-  if (blocks.size() >= wanted) return;
-  std::vector<Block*> full;
-  for (Block& block : blocks_) {
-    if (!block.offered && std::find(blocks.begin(), blocks.end(), &block) == blocks.end()) {
-      full.push_back(&block);
-    }
-  }
-  const auto count = static_cast<std::ptrdiff_t>(std::min(wanted - blocks.size(), full.size()));
-  std::partial_sort(full.begin(), full.begin() + count, full.end(), [](Block* left, Block* right) {
+void BlockPool::offer_oldest() noexcept {
+  const auto is_older = [](const Block* left, const Block* right) {
     return left->state->sealed_at < right->state->sealed_at;
-  });
-  blocks.insert(blocks.end(), full.begin(), full.begin() + count);
-  if (count > 0) header_.overwritten_until = blocks.back()->state->sealed_at.load();
+  };
+  std::array<Block*, kMostReady + 1> oldest{};
+  Block** end = oldest.data();
+  Block** const most = end + missing();
+  for (Block& block : blocks_) {
+    if (!is_spare(block)) continue;
+    *end++ = &block;
+    std::push_heap(oldest.data(), end, is_older);
+    if (end > most) std::pop_heap(oldest.data(), end--, is_older);
+  }
+  if (end == oldest.data()) return;
+  header_.overwritten_until = oldest.front()->state->sealed_at.load();
+  std::for_each(oldest.data(), end, [this](Block* block) { offer(*block); });
 }
 
-void BlockPool::offer(Block& block) {
+// The first block has its full size only once the file has grown past it.
+bool BlockPool::is_spare(const Block& block) const noexcept {
+  return !block.offered && blocks_.size() > 1;
+}
+
+void BlockPool::offer(Block& block) noexcept {
+  // In this order, a reader can tell each step from damage.
   BlockState& state = *block.state;
-  state.number = 0;  // first, so that a reader sees that its copy is stale
+  state.check = kNoRows;
   state.rows_before = state.rows_ever.load();
+  state.number = 0;
   if (!block.resident) prefault(block.bytes, block_bytes_);
+  ++offers_;
+  block.size = block_bytes_;
   block.resident = true;
   block.offered = true;
   // There is a free place, since `ready_count_` never understates how many are taken up.
@@ -205,6 +234,55 @@ void BlockPool::offer(Block& block) {
       place.store(&block, std::memory_order_release);
       return;
     }
+  }
+}
+
+// Offers new blocks, up to the end of a segment.
+Shortage BlockPool::grow() noexcept {
+  const std::size_t before = blocks_.size();
+  if (before >= most_blocks_) return kAtSizeLimit;
+  std::size_t count = std::min(missing(), kBlocksPerSegment - (before % kBlocksPerSegment));
+  Shortage shortage = add_blocks(count, block_bytes_);
+  while (shortage != kNoShortage && blocks_.size() == before && (count /= 2) > 0) {
+    shortage = add_blocks(count, block_bytes_);
+  }
+  obstacle_ = shortage;
+  // A packer goes by this, and so frees blocks sooner in a file that cannot grow.
+  header_.limit_bytes = shortage == kNoShortage ? limit_bytes_ : file_bytes_;
+  for (std::size_t index = before; index < blocks_.size(); ++index) offer(blocks_[index]);
+  return shortage;
+}
+
+Shortage BlockPool::add_blocks(std::size_t count, std::size_t bytes_each) noexcept {
+  const std::size_t first = blocks_.size() % kBlocksPerSegment;
+  const std::size_t segment = blocks_.size() / kBlocksPerSegment;
+  const std::uint64_t start = segment * segment_bytes();
+  try {
+    if (segment == segments_.size()) {
+      if (segments_.capacity() == segment) segments_.reserve((2 * segment) + 1);
+      void* mapping = map_file(path_, start, segment_bytes(), nullptr);
+      if (mapping == nullptr) return errno;
+      madvise(mapping, segment_bytes(), MADV_DONTFORK);
+      madvise(mapping, segment_bytes(), MADV_RANDOM);  // no read-ahead: there is nothing to read
+      segments_.push_back(static_cast<char*>(mapping));
+    }
+    char* const base = segments_.back();
+    const std::uint64_t end = start + kPageBytes + (first * block_bytes_) + (count * bytes_each);
+    if (end > file_bytes_) {
+      if (!allocate(path_, file_bytes_, end - file_bytes_, base + (file_bytes_ - start))) {
+        return errno;
+      }
+      file_bytes_ = end;
+    }
+    for (std::size_t index = first; index < first + count; ++index) {
+      BlockState* state = reinterpret_cast<BlockState*>(base) + index;
+      blocks_.push_back({state, base + kPageBytes + (index * block_bytes_), bytes_each});
+      state->check = kNoRows;
+      header_.tally.places = blocks_.size();
+    }
+    return kNoShortage;
+  } catch (const std::exception&) {
+    return ENOMEM;
   }
 }
 

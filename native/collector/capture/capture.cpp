@@ -3,13 +3,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <exception>
 #include <memory>
 
 #include "capture/block_pool.h"
+#include "capture/checksum.h"
 #include "capture/files.h"
 #include "capture/parts.h"
 #include "capture/spool_folder.h"
@@ -29,10 +32,12 @@ constexpr std::int64_t kClockReadingNs = 20'000;
 
 struct OpenCapture {
   SpoolFolder folder;
+  std::string shown_rows;  // as seen from the output folder
   void* lock_page = nullptr;
   SpoolHeader* header = nullptr;
   std::unique_ptr<BlockPool> pool;
   std::int64_t wall_clock_offset = 0;  // ns
+  bool noted_small_ring = false;
 };
 
 std::mutex lifecycle_mutex;  // guards `current` and `last_generation`
@@ -40,6 +45,13 @@ OpenCapture* current = nullptr;
 std::atomic<OpenCapture*> housekept{nullptr};
 std::uint32_t last_generation = 0;
 Worker housekeeper;
+
+void set_heartbeat(SpoolHeader& header, const schema::Clock& clock) {
+  header.tally.next_heartbeat = clock.boot;
+  header.heartbeat = clock.boot;
+  header.tally.last_heartbeat = clock.boot;
+  header.heartbeat_unix = clock.unix;
+}
 
 void beat(OpenCapture& capture) {
   schema::Clock clock;
@@ -49,8 +61,7 @@ void beat(OpenCapture& capture) {
     clock.unix = clock_ns(CLOCK_REALTIME);
     uninterrupted = boot_ns() - clock.boot < kClockReadingNs;
   }
-  capture.header->heartbeat = clock.boot;
-  capture.header->heartbeat_unix = clock.unix;
+  set_heartbeat(*capture.header, clock);
   const std::int64_t offset = clock.unix - clock.boot;
   if ((uninterrupted || capture.wall_clock_offset == 0) &&
       std::abs(offset - capture.wall_clock_offset) > kClockStepNs) {
@@ -62,22 +73,40 @@ void beat(OpenCapture& capture) {
 void notice_deletion(const OpenCapture& capture) {
   const SpoolFolder& folder = capture.folder;
   const std::string& shown = folder.link.empty() ? folder.path : folder.link;
-  if (access((shown + "/rows").c_str(), F_OK) == 0 || errno != ENOENT) return;
+  if (access(capture.shown_rows.c_str(), F_OK) == 0 || errno != ENOENT) return;
   capture.pool->abandon();
   warn_once("%s was deleted, so this process's records are lost. The program carries on.",
             shown.c_str());
 }
 
+// Its overwritten records would otherwise be put down to the size that the user chose.
+void notice_small_ring(OpenCapture& capture) {
+  const Shortage obstacle = capture.pool->obstacle();
+  if (capture.header->is_ring == 0 || capture.header->overwritten_until == 0 ||
+      obstacle == kNoShortage || obstacle == ENOENT || capture.noted_small_ring) {
+    return;
+  }
+  capture.noted_small_ring = true;
+  std::array<char, 256> text{};
+  std::snprintf(text.data(), text.size(),
+                "A ring kept less of the past than --ring asks while its file could not grow: %s.",
+                std::strerror(obstacle));
+  note(text.data());
+  warn_once("%s", text.data());
+}
+
+// Nothing here throws, so the thread outlasts a lack of memory.
 void keep_house(Worker& worker) {
   OpenCapture& capture = *housekept.load();
   std::int64_t next_file_check = boot_ns() + kFileCheckNs;
   while (!worker.stopping()) {
-    capture.pool->refill();
+    if (!capture.pool->refill()) writers::seal_open_blocks();
     beat(capture);
+    notice_small_ring(capture);
+    catalogue_file::retry_failed_writes();
     if (capture.header->heartbeat > next_file_check) {
       next_file_check = capture.header->heartbeat + kFileCheckNs;
       notice_deletion(capture);
-      catalogue_file::retry_failed_writes();
     }
     worker.sleep(kHeartbeatNs);
   }
@@ -102,14 +131,17 @@ bool create_files(OpenCapture& capture, const Options& options) {
   header.magic = {'\x89', 'W', 'S', 'P', 'O', 'O', 'L', '\n'};
   header.is_ring = options.ring_bytes != 0 ? 1 : 0;
   header.limit_bytes = options.ring_bytes != 0 ? options.ring_bytes : options.buffer_bytes;
-  header.heartbeat = boot_ns();
-  header.heartbeat_unix = clock_ns(CLOCK_REALTIME);
+  set_heartbeat(header, {boot_ns(), clock_ns(CLOCK_REALTIME)});
+  capture.shown_rows = (capture.folder.link.empty() ? folder : capture.folder.link) + "/rows";
   capture.pool = std::make_unique<BlockPool>(folder + "/rows", header);
-  return capture.pool->refill() && catalogue_file::open(folder + "/catalogue");
+  Checksum checksum;
+  checksum.add(&header, 0, offsetof(SpoolHeader, limit_bytes));
+  header.check = checksum.value();
+  return capture.pool->open() && catalogue_file::open(folder + "/catalogue", header);
 }
 
-void release_files(const OpenCapture& capture) {
-  pending_file::close();
+void release_files(const OpenCapture& capture, bool is_whole) {
+  pending_file::close(is_whole);
   if (capture.lock_page != nullptr) munmap(capture.lock_page, kPageBytes);
 }
 
@@ -118,12 +150,13 @@ bool open_locked(const Options& options) {
   if (!create_files(*capture, options)) {
     warn_once("cannot write a capture in %s: %s. Nothing is recorded; choose another folder.",
               options.directory.c_str(), std::strerror(errno));
-    release_files(*capture);
+    release_files(*capture, false);
     remove_spool_folder(capture->folder);
     return false;
   }
   current = capture.release();
   open_pool = current->pool.get();
+  writers::fit_into(current->pool->most_blocks());
   open_generation = ++last_generation;
   beat(*current);
   housekept = current;
@@ -135,13 +168,17 @@ bool open_locked(const Options& options) {
 
 void close_locked() {
   const bool housekeeper_ended = housekeeper.stop(kCloseTimeoutNs);
-  if (housekeeper_ended) beat(*current);
+  if (housekeeper_ended) {
+    beat(*current);
+    notice_small_ring(*current);
+  }
   open_generation = 0;
   const bool writers_ended = writers::wait_until_idle(kCloseTimeoutNs);
   notice_deletion(*current);
   catalogue_file::close();
+  current->header->tally.closing = 1;
   current->header->closed = 1;
-  release_files(*current);
+  release_files(*current, true);
   // Otherwise its blocks stay mapped for the thread that is stuck in them.
   if (housekeeper_ended && writers_ended) delete current;
   current = nullptr;

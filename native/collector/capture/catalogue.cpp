@@ -7,6 +7,8 @@
 
 #include "capture/files.h"
 #include "capture/parts.h"
+#include "capture/shortage.h"
+#include "capture/thread_names.h"
 #include "support/forever.h"
 #include "support/loss.h"
 #include "support/undisturbed.h"
@@ -17,15 +19,25 @@ namespace {
 constexpr std::size_t kMostUnwrittenBytes = std::size_t{16} << 20;
 constexpr std::size_t kMostTextBytes = std::size_t{1} << 30;  // what readers accept in a block
 
+constexpr std::uint32_t kMostEntries = 65536;
+constexpr std::uint32_t kMostEntriesBesideRing = 1024;
+constexpr std::string_view kCommonThreadName = "common_thread_name";
+
 LossCounter catalogue_dropped{loss::kCatalogueRecordDropped};
+LossCounter unnamed_threads{loss::kThreadNameDropped};
+std::atomic<std::uint32_t> entries_allowed{kMostEntries};
 
 struct CatalogueState {
   std::mutex mutex;
-  std::string path;       // empty while no capture is open
-  std::string unwritten;  // blocks that found the disk full
+  std::string path;  // empty while no capture is open
+  Tally* tally = nullptr;
+  std::string unwritten;  // blocks that found no room
   std::uint64_t unwritten_records = 0;
+  Shortage shortage = kNoShortage;  // that they met
   std::string for_every_capture;
   std::unordered_map<std::string, std::uint32_t> name_ids;
+  ThreadNames threads;
+  OncePerCapture common_name_withdrawn;
 };
 
 CatalogueState& catalogue_state() { return forever<CatalogueState>(); }
@@ -33,18 +45,24 @@ CatalogueState& catalogue_state() { return forever<CatalogueState>(); }
 void write_unwritten(CatalogueState& catalogue) {
   if (catalogue.unwritten.empty()) return;
   if (append_to_file(catalogue.path, catalogue.unwritten)) {
+    catalogue.tally->catalogue_bytes += catalogue.unwritten.size();
     std::string().swap(catalogue.unwritten);
     catalogue.unwritten_records = 0;
-  } else if (errno != ENOENT) {  // a deleted capture has its own warning
-    warn_no_room(catalogue.path);
+  } else {
+    catalogue.shortage = errno;
   }
+}
+
+void drop_records(const CatalogueState& catalogue, std::uint64_t records) {
+  catalogue_dropped.add(records);
+  if (records != 0) warn_no_room(catalogue.path, catalogue.shortage);
 }
 
 void add_block(CatalogueState& catalogue, const std::string& block, bool in_later_captures) {
   if (in_later_captures) catalogue.for_every_capture += block;
   if (catalogue.path.empty()) return;
   if (catalogue.unwritten.size() > kMostUnwrittenBytes) {
-    catalogue_dropped.add();
+    drop_records(catalogue, 1);
     return;
   }
   const bool disk_was_full = !catalogue.unwritten.empty();
@@ -107,6 +125,32 @@ std::uint32_t intern_name(std::string_view text) noexcept {
   }
 }
 
+void name_thread(std::uint32_t id, std::string_view name) noexcept {
+  if (generation() == 0) return;
+  CatalogueState& catalogue = catalogue_state();
+  ThreadNames::Step step{};
+  try {
+    const UndisturbedLock lock(catalogue.mutex);
+    step = catalogue.threads.admit(id, name, most_entries());
+  } catch (const std::exception&) {
+    step = ThreadNames::Step::kAddEntry;
+  }
+  if (step == ThreadNames::Step::kAddEntry) {
+    Texts texts;
+    schema::Thread row;
+    row.id = id;
+    row.name = texts.add(name);
+    describe(row, texts);
+  } else if (step == ThreadNames::Step::kSetCommonName) {
+    set_property(kCommonThreadName, name);
+  } else if (step == ThreadNames::Step::kDrop) {
+    unnamed_threads.add();
+    if (catalogue.common_name_withdrawn.first()) set_property(kCommonThreadName, "");
+  }
+}
+
+std::uint32_t most_entries() noexcept { return entries_allowed; }
+
 void note(std::string_view text) noexcept {
   Texts texts;
   schema::Note row;
@@ -126,7 +170,7 @@ namespace catalogue_file {
 
 std::mutex& mutex() { return catalogue_state().mutex; }
 
-bool open(const std::string& path) {
+bool open(const std::string& path, SpoolHeader& header) {
   CatalogueState& catalogue = catalogue_state();
   const UndisturbedLock lock(catalogue.mutex);
   // Readers take a spool to exist once this file does, so it appears with its description.
@@ -137,6 +181,10 @@ bool open(const std::string& path) {
     return false;
   }
   catalogue.path = path;
+  catalogue.tally = &header.tally;
+  catalogue.tally->catalogue_bytes = start.size() + catalogue.for_every_capture.size();
+  catalogue.threads = {};
+  entries_allowed = header.is_ring != 0 ? kMostEntriesBesideRing : kMostEntries;
   return true;
 }
 
@@ -149,7 +197,7 @@ void close() {
   CatalogueState& catalogue = catalogue_state();
   const UndisturbedLock lock(catalogue.mutex);
   write_unwritten(catalogue);
-  catalogue_dropped.add(catalogue.unwritten_records);
+  drop_records(catalogue, catalogue.unwritten_records);
   forget_after_fork();
 }
 

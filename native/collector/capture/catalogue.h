@@ -40,6 +40,13 @@ void describe_always(const Row& row, const Texts& texts = {}) noexcept {
 // The id of a `Name`, valid in every capture of this process. It takes a lock: keep the result.
 std::uint32_t intern_name(std::string_view text) noexcept;
 
+// Call it at a thread's first record in a capture, and when it is renamed.
+void name_thread(std::uint32_t id, std::string_view name) noexcept;
+
+// How many streams, queues or code objects get an entry of their own. A server may make and end
+// these for ever, so later ones share entries.
+std::uint32_t most_entries() noexcept;
+
 void note(std::string_view text) noexcept;
 void set_property(std::string_view key, std::string_view value) noexcept;
 

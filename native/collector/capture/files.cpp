@@ -8,9 +8,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstring>
-
-#include "support/warn.h"
 
 namespace wavespan::capture {
 namespace {
@@ -79,15 +76,29 @@ bool append_to_file(const std::string& path, std::string_view bytes) {
 
 void* map_file(const std::string& path, std::uint64_t offset, std::size_t bytes, void* address) {
   const File file(path, O_RDWR);
-  if (!file.is_open() || !within_size_limit(offset + bytes)) return nullptr;
-  const auto position = static_cast<off_t>(offset);
-  do {
-    errno = posix_fallocate(file.descriptor(), position, static_cast<off_t>(bytes));
-  } while (errno == EINTR);
-  if (errno != 0) return nullptr;
+  if (!file.is_open()) return nullptr;
   const int flags = MAP_SHARED | (address != nullptr ? MAP_FIXED : 0);
-  void* mapping = mmap(address, bytes, PROT_READ | PROT_WRITE, flags, file.descriptor(), position);
+  void* mapping = mmap(address, bytes, PROT_READ | PROT_WRITE, flags, file.descriptor(),
+                       static_cast<off_t>(offset));
   return mapping == MAP_FAILED ? nullptr : mapping;
+}
+
+bool allocate(const std::string& path, std::uint64_t offset, std::size_t bytes, void* address) {
+  if (!within_size_limit(offset + bytes)) return false;
+  const File file(path, O_RDWR);
+  if (file.is_open()) {
+    do {
+      errno =
+          posix_fallocate(file.descriptor(), static_cast<off_t>(offset), static_cast<off_t>(bytes));
+    } while (errno == EINTR);
+    return errno == 0;
+  }
+  const int reason = errno;
+  if (reason != EMFILE && reason != ENFILE) return false;
+  if (truncate(path.c_str(), static_cast<off_t>(offset + bytes)) != 0) return false;
+  if (madvise(address, bytes, kPopulateWrite) == 0) return true;
+  if (errno != ENOMEM) errno = errno == EFAULT ? ENOSPC : reason;  // EFAULT stands for the SIGBUS
+  return false;
 }
 
 void* hold_lock(const std::string& path) {
@@ -100,13 +111,6 @@ void* hold_lock(const std::string& path) {
   if (page == MAP_FAILED) return nullptr;
   madvise(page, kPageBytes, MADV_DONTFORK);
   return page;
-}
-
-void warn_no_room(const std::string& path) {
-  warn_once(
-      "cannot grow %s: %s. Records are lost, and counted, until there is room. Free some space, or "
-      "record with --ring.",
-      path.c_str(), std::strerror(errno));
 }
 
 void prefault(void* address, std::size_t bytes) {

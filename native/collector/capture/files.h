@@ -18,16 +18,17 @@ bool create_file(const std::string& path);
 // Adds the bytes to the file's end, all or none.
 bool append_to_file(const std::string& path, std::string_view bytes);
 
-// Maps a range of the file, at `address` if that is not null. The disk space is allocated first,
-// so a full disk is an error here and not a SIGBUS later.
+// Maps a range of the file, at `address` if that is not null. The range may lie past the file's
+// end: use only the parts that allocate() has been given.
 void* map_file(const std::string& path, std::uint64_t offset, std::size_t bytes, void* address);
+
+// Gives disk space to a range that is mapped at `address`, so that a full disk is an error here and
+// not a SIGBUS later. From Linux 5.14 it works without a free descriptor.
+bool allocate(const std::string& path, std::uint64_t offset, std::size_t bytes, void* address);
 
 // Locks the file until the page returned is unmapped, or the process ends or execs. A forked child
 // does not share the lock.
 void* hold_lock(const std::string& path);
-
-// One warning for all of a capture's files, with errno as the reason.
-void warn_no_room(const std::string& path);
 
 // Takes the page faults now, on this thread.
 void prefault(void* address, std::size_t bytes);

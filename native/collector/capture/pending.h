@@ -25,6 +25,14 @@ Slot* reserve_pending(std::size_t count) noexcept {
   return static_cast<Slot*>(reserve_pending_bytes(Slot::kKind, sizeof(Slot), count));
 }
 
+// For records that are dropped for want of a slot. If that is because the capture's file could not
+// grow, it counts them under that cause and returns true.
+bool count_if_pending_cannot_grow(std::size_t records) noexcept;
+
+// For a forked child that takes new slots: the inherited ones stay valid, but its captures leave
+// them out. Call it with no capture open.
+void disown_pending_slots() noexcept;
+
 template <class Slot>
 void publish(Slot& slot, std::uint64_t id) noexcept {
   __atomic_store_n(&slot.id, id, __ATOMIC_RELEASE);

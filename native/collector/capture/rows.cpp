@@ -1,22 +1,21 @@
 #include "capture/rows.h"
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <new>
 
 #include "capture/block_pool.h"
+#include "capture/checksum.h"
 #include "capture/parts.h"
 #include "support/clock.h"
 #include "support/loss.h"
+#include "support/spin_lock.h"
 
 namespace wavespan::capture {
 namespace {
 
 constexpr std::size_t kKinds = 64;
+constexpr std::uint32_t kMostWriters = 64;
 constexpr std::size_t kLongestTextBytes = std::size_t{16} << 10;
 
 LossCounter text_shortened{loss::kTextShortened};
@@ -27,85 +26,108 @@ struct OpenBlock {
   const Block* block = nullptr;
   char* next_row = nullptr;
   char* first_text = nullptr;
+  std::uint64_t rows = 0;
+  Checksum checksum;
 
   [[nodiscard]] std::size_t room() const { return first_text - next_row; }
 
-  void commit(std::size_t rows, std::size_t row_size) {
-    next_row += rows * row_size;
-    auto& rows_ever = block->state->rows_ever;
-    rows_ever.store(rows_ever.load(std::memory_order_relaxed) + rows, std::memory_order_release);
+  void commit(std::size_t count, std::size_t row_size) {
+    checksum.add(block->bytes, next_row - block->bytes, count * row_size);
+    next_row += count * row_size;
+    rows += count;
+    // One store commits the rows with their checksum, so no death can part them.
+    BlockState& state = *block->state;
+    state.check.store(rows << kCheckedRowsShift | checksum.value(rows), std::memory_order_release);
+    state.rows_ever.store(state.rows_ever.load(std::memory_order_relaxed) + count,
+                          std::memory_order_release);
+  }
+
+  void seal(BlockPool& pool) {
+    if (block != nullptr) pool.seal(*block);
+    *this = {};
   }
 };
 
-// One thread's open blocks. When the thread ends, the next new one takes them over, so a stream of
-// short-lived threads wastes nothing. Writers are never freed.
+// A set of open blocks. Threads share these, so idle and ended threads hold nothing. A thread moves
+// to the next writer when it finds its own in use, so busy threads soon have one each.
 struct alignas(64) Writer {
-  std::atomic<bool> busy{false};
-  std::atomic<bool> owned{true};
+  SpinLock lock;
   std::uint32_t generation = 0;
-  Writer* next = nullptr;
   std::array<OpenBlock, kKinds> open{};
 };
 
-std::atomic<Writer*> all_writers{nullptr};
-[[gnu::tls_model("initial-exec")]] thread_local Writer* own_writer = nullptr;
-pthread_key_t thread_end_key;
-pthread_once_t thread_end_once = PTHREAD_ONCE_INIT;
-bool has_thread_end_key = false;
+std::array<Writer, kMostWriters> all_writers;
+std::atomic<std::uint32_t> writers_allowed{1};
+std::atomic<std::uint32_t> writers_ever_used{1};
+std::atomic<bool> writers_stalled{false};
+[[gnu::tls_model("initial-exec")]] thread_local std::uint32_t own_writer = 0;
 
-void release_writer(void* writer) {
-  own_writer = nullptr;
-  static_cast<Writer*>(writer)->owned.store(false, std::memory_order_release);
-}
-
-[[gnu::noinline]] Writer* adopt_writer() {
-  Writer* writer = all_writers.load();
-  while (writer != nullptr && writer->owned.exchange(true, std::memory_order_acquire)) {
-    writer = writer->next;
-  }
-  if (writer == nullptr) {
-    writer = new (std::nothrow) Writer;
-    if (writer == nullptr) return nullptr;
-    writer->next = all_writers.load();
-    while (!all_writers.compare_exchange_weak(writer->next, writer)) {
+Writer* lock_any_writer() {
+  const std::uint32_t allowed = writers_allowed;
+  for (std::uint32_t step = 1; step <= allowed; ++step) {
+    const std::uint32_t index = (own_writer + step) % allowed;
+    for (std::uint32_t used = writers_ever_used; used <= index;) {
+      if (writers_ever_used.compare_exchange_weak(used, index + 1)) break;
+    }
+    if (all_writers[index].lock.try_lock()) {
+      own_writer = index;
+      return &all_writers[index];
     }
   }
-  pthread_once(&thread_end_once, [] {
-    has_thread_end_key = pthread_key_create(&thread_end_key, release_writer) == 0;
-  });
-  if (has_thread_end_key) pthread_setspecific(thread_end_key, writer);
-  own_writer = writer;
+  return nullptr;
+}
+
+// Null once it has counted the records as lost.
+[[gnu::cold, gnu::noinline]] Writer* lock_another_writer(std::size_t records) {
+  // A signal handler has interrupted this thread's own write, and may hold the pool's lock too.
+  if (all_writers[own_writer].lock.held_by_this_thread()) {
+    writer_unavailable.add(records);
+    return nullptr;
+  }
+  const std::int64_t began = boot_ns();
+  Writer* writer = lock_any_writer();
+  while (writer == nullptr && !writers_stalled && boot_ns() - began < kLongestStallNs) {
+    nap(boot_ns() - began);
+    writer = lock_any_writer();
+  }
+  writers_stalled = writer == nullptr;
+  if (writer == nullptr) count_dropped(kStalled, records);
   return writer;
 }
 
-[[gnu::noinline]] bool replace_block(OpenBlock& open, std::uint16_t kind, BlockPool& pool) {
-  if (open.block != nullptr) BlockPool::seal(*open.block);
-  open = {};
-  open.block = pool.take(kind);
+[[gnu::noinline]] bool replace_block(OpenBlock& open, std::uint16_t kind, std::size_t bytes,
+                                     BlockPool& pool) {
+  open.seal(pool);
+  open.block = pool.take(kind, bytes);
   if (open.block == nullptr) return false;
   open.next_row = open.block->bytes;
-  open.first_text = open.block->bytes + pool.block_bytes();
+  open.first_text = open.block->bytes + open.block->size;
+  open.checksum = {open.block->state->number, open.block->state->rows_before, kind};
   return true;
 }
 
-// Runs `fill(open block, pool)` while close() is held off.
+// Runs `use(pool)` if a capture is open, and unlocks the writer, which has held off close().
+template <class Use>
+void use_and_unlock(Writer& writer, Use use) {
+  if (const std::uint32_t generation = open_generation.load(); generation != 0) {
+    if (writer.generation != generation) {
+      writer.open = {};
+      writer.generation = generation;
+    }
+    use(*open_pool.load(std::memory_order_relaxed));
+  }
+  writer.lock.unlock();
+}
+
+// Runs `fill(open block, pool)`.
 template <class Fill>
 void with_open_block(std::uint16_t kind, std::size_t records, Fill fill) {
   if (open_generation.load(std::memory_order_relaxed) == 0) return;
-  Writer* writer = own_writer != nullptr ? own_writer : adopt_writer();
-  // Already busy means that a signal handler has interrupted this thread's own write.
-  if (writer == nullptr || kind >= kKinds || writer->busy.exchange(true)) {
-    writer_unavailable.add(records);
-    return;
-  }
-  if (const std::uint32_t generation = open_generation.load(); generation != 0) {
-    if (writer->generation != generation) {
-      writer->open = {};
-      writer->generation = generation;
-    }
-    fill(writer->open[kind], *open_pool.load(std::memory_order_relaxed));
-  }
-  writer->busy.store(false, std::memory_order_release);
+  if (kind >= kKinds) return writer_unavailable.add(records);
+  Writer* writer = &all_writers[own_writer];
+  if (!writer->lock.try_lock()) writer = lock_another_writer(records);
+  if (writer == nullptr) return;
+  use_and_unlock(*writer, [&](BlockPool& pool) { fill(writer->open[kind], pool); });
 }
 
 }  // namespace
@@ -115,8 +137,8 @@ void write_rows(std::uint16_t kind, const void* rows, std::size_t size,
   with_open_block(kind, count, [&](OpenBlock& open, BlockPool& pool) {
     const auto* next = static_cast<const char*>(rows);
     while (count > 0) {
-      if (open.room() < size && !replace_block(open, kind, pool)) {
-        pool.count_dropped(count);
+      if (open.room() < size && !replace_block(open, kind, size, pool)) {
+        count_dropped(pool.shortage(), count);
         return;
       }
       const std::size_t fitting = count * size <= open.room() ? count : open.room() / size;
@@ -135,48 +157,64 @@ void write_row_with_texts(std::uint16_t kind, const void* row, std::size_t size,
   with_open_block(kind, 1, [&](OpenBlock& open, BlockPool& pool) {
     const std::size_t longest =
         std::min(kLongestTextBytes, (pool.block_bytes() - size) / (texts.size() + 1));
-    std::size_t needed = size;
+    std::size_t text_bytes = 0;
     bool shortened = false;
     for (const RowText& text : texts) {
-      needed += std::min(text.text.size(), longest);
+      text_bytes += std::min(text.text.size(), longest);
       shortened |= text.text.size() > longest;
     }
-    if (open.room() < needed && !replace_block(open, kind, pool)) {
-      pool.count_dropped(1);
+    text_bytes = (text_bytes + 7) / 8 * 8;  // the checksum takes whole words
+    if (open.room() < size + text_bytes && !replace_block(open, kind, size + text_bytes, pool)) {
+      count_dropped(pool.shortage(), 1);
       return;
     }
     if (shortened) text_shortened.add();
     std::memcpy(open.next_row, row, size);
+    char* next_text = open.first_text;
     for (const RowText& text : texts) {
       const std::size_t length = std::min(text.text.size(), longest);
-      open.first_text -= length;
-      text.text.copy(open.first_text, length);
-      const schema::Text place{static_cast<std::uint32_t>(open.first_text - open.block->bytes),
+      next_text -= length;
+      text.text.copy(next_text, length);
+      const schema::Text place{static_cast<std::uint32_t>(next_text - open.block->bytes),
                                static_cast<std::uint32_t>(length)};
       const auto field = reinterpret_cast<const char*>(text.field) - static_cast<const char*>(row);
       std::memcpy(open.next_row + field, &place, sizeof place);
     }
+    open.first_text -= text_bytes;
+    open.checksum.add(open.block->bytes, open.first_text - open.block->bytes, text_bytes);
     open.commit(1, size);
   });
 }
 
 namespace writers {
 
+void fit_into(std::size_t blocks) {
+  writers_allowed = std::clamp<std::size_t>(blocks / 16, 1, kMostWriters);
+}
+
+void seal_open_blocks() {
+  for (std::uint32_t index = 0; index < writers_ever_used; ++index) {
+    Writer& writer = all_writers[index];
+    if (!writer.lock.try_lock()) continue;
+    use_and_unlock(writer, [&](BlockPool& pool) {
+      for (OpenBlock& open : writer.open) open.seal(pool);
+    });
+  }
+}
+
 bool wait_until_idle(std::int64_t timeout_ns) {
   const std::int64_t deadline = boot_ns() + timeout_ns;
-  for (const Writer* writer = all_writers.load(); writer != nullptr; writer = writer->next) {
-    while (writer->busy.load()) {
-      if (writer == own_writer || boot_ns() > deadline) return false;
-      sched_yield();
-    }
+  for (std::uint32_t index = 0; index < writers_ever_used; ++index) {
+    SpinLock& lock = all_writers[index].lock;
+    if (!lock.lock_unless([&] { return boot_ns() > deadline; })) return false;
+    lock.unlock();
   }
   return true;
 }
 
 void forget_after_fork() {
-  for (Writer* writer = all_writers.load(); writer != nullptr; writer = writer->next) {
-    writer->busy = false;
-    writer->owned = writer == own_writer;
+  for (std::uint32_t index = 0; index < writers_ever_used; ++index) {
+    all_writers[index].lock.unlock();
   }
 }
 

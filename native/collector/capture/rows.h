@@ -1,5 +1,5 @@
-// Events. Each thread fills a block of its own per kind, so writing one takes no lock, no system
-// call and no page fault. A row that finds no room is dropped and counted here.
+// Events. A thread fills its writer's block of that kind, so writing one usually takes no wait, no
+// system call and no page fault. A row that finds no room is dropped and counted here.
 #pragma once
 
 #include <cstddef>

@@ -1,11 +1,15 @@
 // Drives the collector's store without a runtime. Reads commands from standard input and answers
 // each with a line. Dispatch N starts at 1000 * N ns and has N as its grid.
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <cerrno>
+#include <fstream>
 #include <iostream>
 #include <string>
 #include <thread>
@@ -23,7 +27,12 @@ struct OpenRange : schema::Marker {
 };
 
 std::atomic<std::uint64_t> last_id{0};
+std::atomic<int> disk_error{0};
+std::atomic<bool> disk_is_stuck{false};
+capture::Options options;
 wavespan::LossCounter test_losses{wavespan::loss::kStrayRangePop};
+
+thread_local std::uint32_t own_id = 0;
 
 template <class Row>
 Row next_dispatch() {
@@ -33,12 +42,11 @@ Row next_dispatch() {
   row.end = row.start + 500;
   row.grid_x = static_cast<std::uint32_t>(row.id);
   row.kernel = 1;
+  row.thread = own_id;
   return row;
 }
 
 bool open_capture() {
-  capture::Options options;
-  std::cin >> options.directory >> options.ring_bytes >> options.buffer_bytes;
   if (!capture::open(options)) return false;
   capture::Texts texts;
   schema::Kernel kernel;
@@ -47,7 +55,8 @@ bool open_capture() {
   capture::describe(kernel, texts);
   schema::Process process;
   process.pid = getpid();
-  capture::describe(process);
+  process.run_id = texts.add("run");
+  capture::describe(process, texts);
   return true;
 }
 
@@ -100,7 +109,6 @@ void reopen_while_writing(long rounds) {
   std::thread writer([&] {
     while (!done) write_dispatches(1);
   });
-  capture::Options options;
   std::cin >> options.directory;
   options.ring_bytes = 1 << 20;
   while (rounds-- > 0) {
@@ -112,6 +120,77 @@ void reopen_while_writing(long rounds) {
   writer.join();
 }
 
+// A forked worker with a capture of its own.
+bool run_worker(long dispatches) {
+  const pid_t child = fork();
+  if (child == 0) {
+    capture::disown_pending_slots();
+    if (!open_capture()) _exit(1);
+    capture::set_property("forked_worker", "1");
+    write_dispatches(dispatches);
+    test_losses.add();
+    _exit(0);
+  }
+  last_id += dispatches;
+  int status = 1;
+  return waitpid(child, &status, 0) == child && status == 0;
+}
+
+// Threads that begin to write all at once, and then stay for the life of the process.
+void start_crowd(long threads, long count) {
+  static pthread_barrier_t ready;
+  static std::atomic<long> writing;
+  pthread_barrier_init(&ready, nullptr, threads);
+  writing = threads;
+  while (threads-- > 0) {
+    std::thread([count] {
+      pthread_barrier_wait(&ready);
+      write_dispatches(count);
+      write_markers(1, 0);
+      --writing;
+      for (;;) pause();
+    }).detach();
+  }
+  while (writing > 0) usleep(1000);
+}
+
+// As if a thread were started for each dispatch. With the name `*`, each has its own.
+void name_threads(long count) {
+  std::string name;
+  std::cin >> name;
+  static std::uint32_t last_thread = 0;
+  while (count-- > 0) {
+    own_id = ++last_thread;
+    capture::name_thread(own_id, name == "*" ? std::to_string(own_id) : name);
+    write_dispatches(1);
+  }
+}
+
+bool set_limit(int resource, rlim_t value) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  limit.rlim_cur = std::min(value, limit.rlim_max);
+  return setrlimit(resource, &limit) == 0;
+}
+
+bool run_short(const std::string& of) {
+  if (of == "disk") disk_error = ENOSPC;
+  if (of == "health") disk_error = EIO;
+  if (of == "speed") disk_is_stuck = true;
+  if (of == "file_size") return set_limit(RLIMIT_FSIZE, 6 << 20);
+  if (of == "descriptors") return set_limit(RLIMIT_NOFILE, 0);
+  if (of == "address_space") {
+    rlim_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    return set_limit(RLIMIT_AS, pages * 4096);
+  }
+  if (of != "nothing") return true;
+  disk_error = 0;
+  disk_is_stuck = false;
+  return set_limit(RLIMIT_FSIZE, RLIM_INFINITY) && set_limit(RLIMIT_NOFILE, 1024) &&
+         set_limit(RLIMIT_AS, RLIM_INFINITY);
+}
+
 long number() {
   long value = 0;
   std::cin >> value;
@@ -119,21 +198,33 @@ long number() {
 }
 
 bool obey(const std::string& command) {
-  if (command == "open") return open_capture();
+  if (command == "open") {
+    std::cin >> options.directory >> options.ring_bytes >> options.buffer_bytes;
+    return open_capture();
+  }
   if (command == "fork") return write_in_child();
+  if (std::string of; command == "short_of" && std::cin >> of) return run_short(of);
   const long count = command == "close" ? 0 : number();
   if (command == "close") capture::close();
   if (command == "write") on_threads(static_cast<int>(number()), write_dispatches, count);
+  if (command == "write_here") write_dispatches(count);
+  if (command == "crowd") start_crowd(count, number());
+  if (command == "threads") name_threads(count);
   if (command == "markers") write_markers(count, number());
   if (command == "pending") leave_pending(count);
   if (command == "lose") test_losses.add(count);
   if (command == "reopen") reopen_while_writing(count);
-  if (command != "limit_files") return true;
-  const rlimit limit{static_cast<rlim_t>(count), RLIM_INFINITY};
-  return setrlimit(RLIMIT_FSIZE, &limit) == 0;
+  return command != "worker" || run_worker(count);
 }
 
 }  // namespace
+
+// The disk, as the store sees it. It is stuck only for the store's own thread.
+extern "C" int posix_fallocate(int descriptor, off_t offset, off_t bytes) {
+  while (disk_is_stuck && gettid() != getpid()) usleep(1000);
+  if (disk_error != 0) return disk_error;
+  return syscall(SYS_fallocate, descriptor, 0, offset, bytes) == 0 ? 0 : errno;
+}
 
 int main() {
   pthread_atfork(capture::before_fork, capture::after_fork_in_parent, capture::after_fork_in_child);

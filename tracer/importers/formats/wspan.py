@@ -12,9 +12,11 @@ from wavespan.capture.assembly import Assembly, enter_damage
 from wavespan.capture.reader import CaptureReader
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.losses import CAPTURE_CUT_SHORT
+from wavespan.schemas.losses import CAPTURE_CUT_SHORT, PRUNED, RING_OVERWRITTEN
+from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.host import Marker
 from wavespan.schemas.streams.spill import Spill
-from wavespan.schemas.trace import Trace
+from wavespan.schemas.trace import ProcessTrace, Trace
 from wavespan.schemas.wspan.blocks import MAGIC
 
 
@@ -51,7 +53,7 @@ def is_converted(file: InputFile) -> bool:
 def _read_file(archive: Archive, spill: Spill, hold_open: bool = False) -> Trace:
     assemblies: dict[int, Assembly] = defaultdict(lambda: Assembly(spill))
     for block, _ in archive.advance(hold_open):
-        assemblies[len(archive.sections) - 1].add_block(block)
+        assemblies[len(archive.sections) - 1].add_block(block, archive.sections[-1])
     if not archive.sections:
         raise InputError(f"{archive.name} has no intact block. Copy or record it again.")
     trace = Trace()
@@ -86,12 +88,33 @@ def _read_capture(files: Sequence[InputFile], spill: Spill) -> Trace:
     return _read_file(Archive(path), spill)
 
 
+def _note_ranges_without_kernels(process: ProcessTrace) -> None:
+    """Ranges fill their blocks more slowly than kernels, and so reach further back."""
+    ranges, kernels = (process.events.get(kind) for kind in (Marker, Dispatch))
+    losses = process.catalogue.losses.values()
+    until = max((x.end for x in losses if x.reason in (RING_OVERWRITTEN, PRUNED)), default=0)
+    if kernels and ranges and ranges.window and ranges.window.first < until:
+        process.catalogue.note(
+            "The oldest ranges have outlived kernels that were overwritten or pruned, so they "
+            "show too few kernels. `--last` selects the recent part, which is whole."
+        )
+
+
 def read_set(files: Sequence[InputFile], spill: Spill) -> Trace:
     """Each process's catalogue is read now, and its packed events when they are needed."""
     try:
-        return _read_capture(files, spill)
-    except OSError as error:
+        trace = _read_capture(files, spill)
+    except (InputError, OSError) as error:
+        if not any(file.path.exists() for file in files) and spool.spools_in(
+            files[0].path.parent, False
+        ):
+            return Trace()  # an old worker's, which the ring has let go meanwhile
+        if isinstance(error, InputError):
+            raise
         raise InputError(
             f"cannot read {error.filename or files[0].path}: {error.strerror}. "
             "Copy the whole capture folder."
         ) from error
+    for process in trace.processes:
+        _note_ranges_without_kernels(process)
+    return trace
