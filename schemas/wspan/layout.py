@@ -210,12 +210,19 @@ class Layout:
             if packed:
                 reader = zstandard.ZstdDecompressor().stream_reader(bytes(content))
                 content = memoryview(reader.read(_MOST_DESCRIPTION_BYTES))
-            description = json.loads(bytes(content[:_MOST_DESCRIPTION_BYTES]))
-            if description["version"] > FORMAT_VERSION:
+            layout = _layout_in(bytes(content[:_MOST_DESCRIPTION_BYTES]))
+            if (version := layout.description["version"]) > FORMAT_VERSION:
                 raise InputError(
-                    f"{file_name} has format version {description['version']}, and this wavespan "
+                    f"{file_name} has format version {version}, and this wavespan "
                     f"reads up to {FORMAT_VERSION}. Upgrade wavespan."
                 )
-            return cls.of(description)
+            return layout
         except (ValueError, TypeError, KeyError, RecursionError, zstandard.ZstdError) as error:
             raise DamageError("its description is unreadable") from error
+
+
+@functools.lru_cache(maxsize=4)  # a job's processes, and a server's workers, share one description
+def _layout_in(stored: bytes) -> Layout:
+    description = json.loads(stored)
+    is_newer = description["version"] > FORMAT_VERSION
+    return Layout(description, {}) if is_newer else Layout.of(description)

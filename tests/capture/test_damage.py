@@ -63,7 +63,7 @@ def test_no_damage_changes_the_result_in_silence(store, tmp_path, ring, ending):
         except InputError as error:
             assert "pending is damaged" in str(error), damage
             continue
-        if "damaged_block" in trace.losses:
+        if trace.losses.keys() & {"damaged_block", "catalogue_record_dropped"}:
             noticed += 1
             Packer(copy).finish()
             assert gather([copy]).losses == trace.losses, damage

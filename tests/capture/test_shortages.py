@@ -82,6 +82,21 @@ def test_a_ring_that_cannot_grow_turns_in_what_it_has_and_says_so(store, tmp_pat
     assert "File too large" in trace.notes[0]
 
 
+@pytest.mark.parametrize("recovers", [True, False])
+def test_names_wait_for_room_and_are_counted_if_a_kill_comes_first(store, tmp_path, recovers):
+    store("open", tmp_path, 0, 0)
+    store("short_of", "descriptors")
+    store("threads", 3, "handler")
+    if recovers:
+        store("short_of", "nothing")
+        eventually(lambda: gather([tmp_path]).processes[0].catalogue.threads)
+        store("threads", 1, "last")  # waits for the store's lock
+    store.kill()
+    for trace in raw_then_packed(tmp_path):
+        found = (len(trace.processes[0].catalogue.threads), trace.losses)
+        assert found == ((4, {}) if recovers else (0, {"catalogue_record_dropped": 3}))
+
+
 def test_a_stuck_disk_holds_the_program_up_once(store, tmp_path):
     store("open", tmp_path, 0, 0)
     store("short_of", "speed")

@@ -1,6 +1,7 @@
 """A server makes and ends things for ever. Beside a ring, what is kept of them is bounded."""
 
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -94,10 +95,8 @@ def test_kernels_in_flight_need_no_descriptor(gpu):
 
 
 def test_kernels_that_find_no_slot_are_counted_under_the_true_cause(gpu):
-    trace = churned(gpu, "no_file_size", 3000)
-    assert set(trace.losses) - {"ring_overwritten", "catalogue_record_dropped"} == {
-        "file_size_limit"
-    }
+    losses = churned(gpu, "no_file_size", 3000).losses
+    assert losses.keys() - {"ring_overwritten", "catalogue_record_dropped"} == {"file_size_limit"}
 
 
 def test_a_forked_worker_takes_little_disk_whatever_its_parent_did(gpu):
@@ -183,6 +182,17 @@ def test_old_workers_go_and_a_follower_counts_those_that_it_missed(store, tmp_pa
     kept = sorted(dispatch_ids(trace))
     assert kept == list(range(601 - len(kept), 601))
     assert trace.losses == {"ring_overwritten": 600 - len(kept), "stray_range_pop": 60}
+
+
+def test_a_follower_ends_a_process_whose_capture_is_gone(store, tmp_path):
+    store("open", tmp_path, 1 << 20, 0)
+    follower = Follower(tmp_path)
+    [live] = follower.poll().processes
+    store.end()
+    shutil.rmtree(next(tmp_path.iterdir()))
+    [ended] = follower.poll().processes
+    assert (ended.catalogue.key, ended.catalogue.ending.orderly) == (live.catalogue.key, 0)
+    assert (follower.poll().processes, follower.position) == ([], {})
 
 
 def test_without_a_ring_all_workers_stay(store, tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from wavespan.schemas.arrow import column, take, with_column
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record
 from wavespan.schemas.losses import (
+    CATALOGUE_RECORD_DROPPED,
     DAMAGED_BLOCK,
     LAUNCH_AWAITING_HIP,
     LAUNCH_NOT_REPORTED_BY_HIP,
@@ -83,6 +84,8 @@ class Leftovers:
                 catalogue.count_loss(loss.reason, loss.count, loss.start, loss.end)
             elif not live:  # so no more reports can come
                 catalogue.count_loss(LAUNCH_NOT_REPORTED_BY_HIP, loss.count)
+        if status.tally and not live:
+            catalogue.count_loss(CATALOGUE_RECORD_DROPPED, status.tally.unwritten_records)
         has_turned = status.is_ring and status.overwritten_until
         overwritten = max(missing.rows - missing.damaged, 0) if has_turned else 0
         began = min((clock.boot for clock in catalogue.clocks), default=0)

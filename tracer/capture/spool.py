@@ -201,7 +201,7 @@ class Spool:
     def pending(
         self, kinds: Collection[type[Record]] | None = None
     ) -> dict[type[Record], pa.RecordBatch]:
-        """The slots in use: dispatches in flight, open ranges and loss counters, or only `kinds`."""
+        """The slots in use, of all kinds or these: unfinished kernels, open ranges and losses."""
         with self._open("pending") as descriptor:
             return pending_file.read_slots(descriptor, self.layout, kinds)
 

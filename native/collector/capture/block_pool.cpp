@@ -1,8 +1,6 @@
 #include "capture/block_pool.h"
 
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -11,6 +9,7 @@
 
 #include "capture/files.h"
 #include "capture/parts.h"
+#include "capture/patience.h"
 #include "support/clock.h"
 #include "support/undisturbed.h"
 
@@ -37,13 +36,6 @@ bool is_sealed(const Block& block) {
 }
 
 }  // namespace
-
-void nap(std::int64_t waited_ns) noexcept {
-  const int application_errno = errno;
-  const timespec length{0, std::clamp<std::int64_t>(waited_ns, 50'000, 100'000'000)};
-  syscall(SYS_nanosleep, &length, nullptr);
-  errno = application_errno;
-}
 
 BlockPool::BlockPool(std::string path, SpoolHeader& header)
     : path_(std::move(path)),
@@ -99,21 +91,25 @@ Block* BlockPool::take_ready() noexcept {
   return nullptr;
 }
 
-// Our thread is behind. A short stall is better than a loss, but a stuck disk gets only one.
+std::optional<Shortage> BlockPool::try_refill() noexcept {
+  const UndisturbedLock lock(mutex_, std::try_to_lock);
+  if (!lock) return std::nullopt;
+  ready_target_ = std::max<std::size_t>(ready_target_, 1);
+  return refill_locked();
+}
+
+// Our thread is behind, so the writer does its work. A stuck disk gets to hold it up only once.
 Block* BlockPool::wait_for_ready() noexcept {
-  const std::int64_t began = boot_ns();
-  if (began < retry_at_) return nullptr;
+  if (boot_ns() < retry_at_) return nullptr;
+  Patience patience;
   Shortage shortage = kNoShortage;
   while (shortage == kNoShortage) {
     if (abandoned_) return nullptr;
-    if (const UndisturbedLock lock(mutex_, std::try_to_lock); lock) {
-      ready_target_ = std::max<std::size_t>(ready_target_, 1);
-      shortage = refill_locked();
-    } else if (stalled_ || boot_ns() - began > kLongestStallNs) {
+    if (const std::optional<Shortage> found = try_refill()) {
+      shortage = *found;
+    } else if (stalled_ || !patience.nap(last_number_)) {
       stalled_ = true;
       shortage = kStalled;
-    } else {
-      nap(boot_ns() - began);
     }
     if (Block* block = take_ready()) return block;
   }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -58,6 +59,7 @@ class BlockPool {
   [[nodiscard]] std::size_t capacity() const noexcept;
   [[nodiscard]] std::size_t missing() const noexcept;
   Block* take_ready() noexcept;
+  std::optional<Shortage> try_refill() noexcept;
   Block* wait_for_ready() noexcept;
   Shortage refill_locked() noexcept;
   void offer_unused() noexcept;
@@ -94,12 +96,5 @@ class BlockPool {
 
 // The open capture's pool. Writers may use it between seeing a generation and going idle.
 inline std::atomic<BlockPool*> open_pool{nullptr};
-
-// The longest that busy writers, or a slow disk, hold up a thread of the application.
-inline constexpr std::int64_t kLongestStallNs = 2'000'000'000;
-
-// Leaves the core to the thread that is waited for. Naps grow with the wait, or a crowd's waking
-// alone would keep that thread from running. Unlike nanosleep(), this cannot be cancelled.
-void nap(std::int64_t waited_ns) noexcept;
 
 }  // namespace wavespan::capture

@@ -31,8 +31,7 @@ struct CatalogueState {
   std::mutex mutex;
   std::string path;  // empty while no capture is open
   Tally* tally = nullptr;
-  std::string unwritten;  // blocks that found no room
-  std::uint64_t unwritten_records = 0;
+  std::string unwritten;            // blocks that found no room
   Shortage shortage = kNoShortage;  // that they met
   std::string for_every_capture;
   std::unordered_map<std::string, std::uint32_t> name_ids;
@@ -47,7 +46,7 @@ void write_unwritten(CatalogueState& catalogue) {
   if (append_to_file(catalogue.path, catalogue.unwritten)) {
     catalogue.tally->catalogue_bytes += catalogue.unwritten.size();
     std::string().swap(catalogue.unwritten);
-    catalogue.unwritten_records = 0;
+    catalogue.tally->unwritten_records = 0;
   } else {
     catalogue.shortage = errno;
   }
@@ -67,8 +66,8 @@ void add_block(CatalogueState& catalogue, const std::string& block, bool in_late
   }
   const bool disk_was_full = !catalogue.unwritten.empty();
   catalogue.unwritten += block;
-  ++catalogue.unwritten_records;
   if (!disk_was_full) write_unwritten(catalogue);
+  if (!catalogue.unwritten.empty()) ++catalogue.tally->unwritten_records;
 }
 
 std::string block_of(std::uint16_t kind, const void* row, std::size_t size,
@@ -197,14 +196,14 @@ void close() {
   CatalogueState& catalogue = catalogue_state();
   const UndisturbedLock lock(catalogue.mutex);
   write_unwritten(catalogue);
-  drop_records(catalogue, catalogue.unwritten_records);
+  if (!catalogue.path.empty())
+    drop_records(catalogue, catalogue.tally->unwritten_records.exchange(0));
   forget_after_fork();
 }
 
 void forget_after_fork() {
   catalogue_state().path.clear();
   catalogue_state().unwritten.clear();
-  catalogue_state().unwritten_records = 0;
 }
 
 }  // namespace catalogue_file

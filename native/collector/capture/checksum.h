@@ -17,16 +17,14 @@ class Checksum {
 
   // Both `offset` and `bytes` are multiples of 8.
   void add(const void* base, std::size_t offset, std::size_t bytes) noexcept {
-    const char* next = static_cast<const char*>(base) + offset;
-    std::uint64_t sum = sum_;
-    std::uint64_t weight = (offset / 4) + 1;
-#pragma GCC unroll 2
-    for (const char* end = next + bytes; next != end; next += 8, weight += 2) {
-      std::uint64_t word = 0;
-      std::memcpy(&word, next, sizeof word);
-      sum += word * weight;
-    }
-    sum_ = sum;
+    add_words(static_cast<const char*>(base) + offset, offset, bytes, [](auto...) {});
+  }
+
+  // The same for bytes that it copies there, which is quicker than copying and then adding.
+  void add_copy(char* base, std::size_t offset, const char* source, std::size_t bytes) noexcept {
+    add_words(source, offset, bytes, [target = base + offset](std::size_t at, std::uint64_t word) {
+      std::memcpy(target + at, &word, sizeof word);
+    });
   }
 
   // It has 48 bits. A block's rows are part of it, since zeros add nothing to the sum.
@@ -36,6 +34,21 @@ class Checksum {
 
  private:
   static constexpr std::uint64_t kMixer = 0x9E3779B97F4A7C15;
+
+  template <class Visit>
+  void add_words(const char* words, std::size_t offset, std::size_t bytes, Visit visit) noexcept {
+    std::uint64_t sum = sum_;
+    std::uint64_t weight = (offset / 4) + 1;
+#pragma GCC unroll 2
+    for (std::size_t at = 0; at < bytes; at += 8, weight += 2) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, words + at, sizeof word);
+      visit(at, word);
+      sum += word * weight;
+    }
+    sum_ = sum;
+  }
+
   std::uint64_t sum_ = 0;
 };
 

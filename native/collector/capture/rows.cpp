@@ -7,6 +7,7 @@
 #include "capture/block_pool.h"
 #include "capture/checksum.h"
 #include "capture/parts.h"
+#include "capture/patience.h"
 #include "support/clock.h"
 #include "support/loss.h"
 #include "support/spin_lock.h"
@@ -29,10 +30,11 @@ struct OpenBlock {
   std::uint64_t rows = 0;
   Checksum checksum;
 
+  [[nodiscard]] std::size_t used() const { return next_row - block->bytes; }
   [[nodiscard]] std::size_t room() const { return first_text - next_row; }
 
+  // For rows that are in place, and in the checksum.
   void commit(std::size_t count, std::size_t row_size) {
-    checksum.add(block->bytes, next_row - block->bytes, count * row_size);
     next_row += count * row_size;
     rows += count;
     // One store commits the rows with their checksum, so no death can part them.
@@ -59,6 +61,7 @@ struct alignas(64) Writer {
 std::array<Writer, kMostWriters> all_writers;
 std::atomic<std::uint32_t> writers_allowed{1};
 std::atomic<std::uint32_t> writers_ever_used{1};
+std::atomic<std::uint64_t> writer_changes{0};
 std::atomic<bool> writers_stalled{false};
 [[gnu::tls_model("initial-exec")]] thread_local std::uint32_t own_writer = 0;
 
@@ -71,6 +74,7 @@ Writer* lock_any_writer() {
     }
     if (all_writers[index].lock.try_lock()) {
       own_writer = index;
+      ++writer_changes;
       return &all_writers[index];
     }
   }
@@ -84,10 +88,8 @@ Writer* lock_any_writer() {
     writer_unavailable.add(records);
     return nullptr;
   }
-  const std::int64_t began = boot_ns();
   Writer* writer = lock_any_writer();
-  while (writer == nullptr && !writers_stalled && boot_ns() - began < kLongestStallNs) {
-    nap(boot_ns() - began);
+  for (Patience patience; writer == nullptr && !writers_stalled && patience.nap(writer_changes);) {
     writer = lock_any_writer();
   }
   writers_stalled = writer == nullptr;
@@ -142,7 +144,7 @@ void write_rows(std::uint16_t kind, const void* rows, std::size_t size,
         return;
       }
       const std::size_t fitting = count * size <= open.room() ? count : open.room() / size;
-      std::memcpy(open.next_row, next, fitting * size);
+      open.checksum.add_copy(open.block->bytes, open.used(), next, fitting * size);
       open.commit(fitting, size);
       next += fitting * size;
       count -= fitting;
@@ -182,6 +184,7 @@ void write_row_with_texts(std::uint16_t kind, const void* row, std::size_t size,
     }
     open.first_text -= text_bytes;
     open.checksum.add(open.block->bytes, open.first_text - open.block->bytes, text_bytes);
+    open.checksum.add(open.block->bytes, open.used(), size);
     open.commit(1, size);
   });
 }
