@@ -104,7 +104,9 @@ class Follower:
         """Forget the captures that are gone. Gives an ending to those that had none yet."""
         earlier, cut_off = self._positions, []
         kept = [*names, *filter(_is_ledger, earlier)]
-        self._positions = {name: earlier.pop(name, None) or Position() for name in kept}
+        self._positions = {
+            name: earlier.pop(name) if name in earlier else Position() for name in kept
+        }
         for name, gone in earlier.items():
             if gone.ledger:
                 ledger = self._positions.setdefault(gone.ledger, Position())

@@ -127,7 +127,7 @@ class RowsFile:
         damaged = 0
         for block in _blocks_at(np.flatnonzero(steady & ~agree), states, rows, sealed):
             if block.rows and self._is_intact(block):
-                ever[block.place] = block.rows_before + block.rows
+                ever[block.place] = min(block.rows_before + block.rows, _MOST_ROWS_EVER)
                 continue
             listed[block.place] = False
             if (lost := int(counted[block.place])) > most_rows:  # one of the two totals is wrong

@@ -83,12 +83,12 @@ Writer* lock_any_writer() {
 
 // Null once it has counted the records as lost.
 [[gnu::cold, gnu::noinline]] Writer* lock_another_writer(std::size_t records) {
-  // A signal handler has interrupted this thread's own write, and may hold the pool's lock too.
-  if (all_writers[own_writer].lock.held_by_this_thread()) {
+  Writer* writer = lock_any_writer();
+  // A signal handler that has interrupted this thread's own write cannot wait for that.
+  if (writer == nullptr && all_writers[own_writer].lock.held_by_this_thread()) {
     writer_unavailable.add(records);
     return nullptr;
   }
-  Writer* writer = lock_any_writer();
   for (Patience patience; writer == nullptr && !writers_stalled && patience.nap(writer_changes);) {
     writer = lock_any_writer();
   }
