@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from wavespan.capture.spool import spools_in
 from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.run import Loss
 
 SEGMENT_BYTES = 4096 + 64 * 65536
 TRIES = 60
@@ -20,7 +22,10 @@ TRIES = 60
 def everything(trace):
     [process] = trace.processes
     events = {kind: [*process.batches(kind)] for kind in process.events}
-    return events, process.catalogue.records()
+    records = process.catalogue.records()
+    if not process.catalogue.ending.orderly:  # nothing checks when its ring last turned
+        records = [replace(each, end=0) if isinstance(each, Loss) else each for each in records]
+    return events, records
 
 
 def spoil(dice, path, end=None):

@@ -23,7 +23,7 @@ _TALLY_OFFSET = _HEADER.size + _TABLE.size
 _TALLY_END = _TALLY_OFFSET + _TALLY.size
 
 
-class Tally(NamedTuple):
+class SpoolTally(NamedTuple):
     """What the spool's files must hold."""
 
     places: int
@@ -47,7 +47,7 @@ class Status(NamedTuple):
     heartbeat_unix: int
     overwritten_until: int
     closed: int
-    tally: Tally | None = None  # None if the collector that wrote it made no checksums
+    tally: SpoolTally | None = None  # None if the collector that wrote it made no checksums
 
 
 class _Table(NamedTuple):
@@ -77,7 +77,7 @@ def read_status(descriptor: int) -> Status | None:
         weighted_sum(stored, 0, _CHECKED_HEADER_BYTES)
     ):
         return None
-    tally = Tally(*_TALLY.unpack_from(stored, _TALLY_OFFSET))
+    tally = SpoolTally(*_TALLY.unpack_from(stored, _TALLY_OFFSET))
     # Each is stored more than once, and so withstands one damaged copy.
     heartbeat = sorted((tally.next_heartbeat, status.heartbeat, tally.last_heartbeat))[1]
     closed = bool(status.closed) + bool(tally.closing) + bool(tally.pending_checksum) >= 2
@@ -95,7 +95,7 @@ def _tables(descriptor: int) -> Iterator[_Table]:
         offset = table.end
 
 
-def is_intact(descriptor: int, tally: Tally) -> bool:
+def is_intact(descriptor: int, tally: SpoolTally) -> bool:
     """For an ended process. Only one that closed its capture has a checksum of the slots."""
     end = 0
     for table in _tables(descriptor):
@@ -103,7 +103,7 @@ def is_intact(descriptor: int, tally: Tally) -> bool:
             return False
         end = table.end
     if not tally.pending_checksum:
-        return end >= tally.pending_bytes
+        return _TALLY_END <= tally.pending_bytes <= end
     stored = os.pread(descriptor, end, 0).ljust(_TALLY_END, b"\0")
     total = weighted_sum(stored, 0, _TALLY_END - 8) + weighted_sum(stored, _TALLY_END, len(stored))
     return checksum(total) == tally.pending_checksum

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from wavespan.capture.checksum import block_seed, checksum, weighted_sum
-from wavespan.capture.pending_file import Status, Tally
+from wavespan.capture.pending_file import SpoolTally, Status
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.wspan.blocks import DamageError
 from wavespan.schemas.wspan.layout import KindLayout, Layout, RawRows
@@ -115,7 +115,13 @@ class RowsFile:
         return Listing(sorted(_blocks_at(filled, states, rows, sealed)), int(ever[possible].sum()))
 
     def _checked(
-        self, tally: Tally, states: Array, steady: Array, sealed: Array, packed: Array, ever: Array
+        self,
+        tally: SpoolTally,
+        states: Array,
+        steady: Array,
+        sealed: Array,
+        packed: Array,
+        ever: Array,
     ) -> Listing:
         """A state counts its rows twice. They differ in the middle of a write, and after damage."""
         most_rows = self._block_bytes // 8
