@@ -54,22 +54,55 @@ BUFFER_FULL = _declare(
     "New records were dropped because the buffer for unpacked data had no room.",
     "Raise `--buffer` or `--ring`, or record fewer categories with `--trace`.",
     "Without a ring, the buffer fills up when records come faster than they are packed, or when "
-    "nothing packs them. A ring runs out only if the program's threads hold all of its blocks. "
-    "Records are also dropped once a slow disk has held up a thread for 200 ms; `--spool` moves "
-    "the unpacked data to another folder.",
+    "nothing packs them.",
 )
+CAPTURE_STALLED = _declare(
+    "capture_stalled",
+    "New records were dropped because a slow disk or an overloaded machine held up the capture "
+    "for 2 s.",
+    "Move the unpacked data to a local folder with `--spool`.",
+    "The program waits only once, and only while none of its threads can write. Recording goes "
+    "on when the capture answers again.",
+)
+_UNTIL_ROOM = "Packed blocks are used again meanwhile, and the files grow as soon as they can."
 DISK_FULL = _declare(
     "disk_full",
-    "New records were dropped because the capture's files could not grow.",
+    "New records were dropped because the capture's disk or quota was full.",
     "Free some disk space, or bound the capture with `--ring`.",
-    "A quota or `ulimit -f` has the same effect as a full disk. Recording goes on once there is "
-    "room again.",
+    _UNTIL_ROOM,
+)
+FILE_SIZE_LIMIT = _declare(
+    "file_size_limit",
+    "New records were dropped because the capture's files had reached the largest size allowed.",
+    "Raise `ulimit -f`, or bound the capture with `--ring`.",
+    _UNTIL_ROOM,
+)
+NO_DESCRIPTOR = _declare(
+    "no_descriptor",
+    "New records were dropped because the program had no free file descriptor to grow the "
+    "capture with.",
+    "Raise `ulimit -n`.",
+    _UNTIL_ROOM,
+)
+NO_ADDRESS_SPACE = _declare(
+    "no_address_space",
+    "New records were dropped because the program had no address space or memory to grow the "
+    "capture in.",
+    "Raise `ulimit -v`, or `vm.max_map_count`.",
+    _UNTIL_ROOM,
+)
+CAPTURE_UNWRITABLE = _declare(
+    "capture_unwritable",
+    "New records were dropped because the capture's files could not be opened or written.",
+    "Check the folder and its disk; the program's standard error has the system's reason.",
+    _UNTIL_ROOM,
 )
 RING_OVERWRITTEN = _declare(
     "ring_overwritten",
     "The oldest records were overwritten by newer ones, as `--ring` asks.",
     "Raise `--ring` to keep more of the past.",
-    "The count is exact. A live export counts only the records that it had not yet read.",
+    "The count is exact. A live export counts only the records that it had not yet read. The "
+    "records of old forked workers, which a ring also lets go, count here too.",
 )
 PRUNED = _declare(
     "pruned",
@@ -86,7 +119,7 @@ CATALOGUE_RECORD_DROPPED = _declare(
 WRITER_UNAVAILABLE = _declare(
     "writer_unavailable",
     "Records were dropped because a signal handler made them while their thread was writing "
-    "another, or because memory ran out.",
+    "another, and no other writer was free.",
     "Make no GPU or marker calls in signal handlers.",
 )
 TEXT_SHORTENED = _declare(
@@ -99,10 +132,20 @@ TEXT_SHORTENED = _declare(
 )
 THREAD_NAME_DROPPED = _declare(
     "thread_name_dropped",
-    "Thread names were dropped because the capture already held 65,536; the threads' records "
+    "Thread names were dropped because the capture already held too many; the threads' records "
     "are kept.",
-    "Reuse threads, or record for a shorter time.",
-    "Each renaming of a thread counts as another name.",
+    "Reuse threads, or give them all one name.",
+    "A capture names its first 1,024 threads, and any number of later ones that share one name. "
+    "It takes 65,536 further names or renamings, or 1,024 with a ring. Past that, the shared name "
+    "is dropped too. A trace lists at most 65,536 threads of the shared name.",
+    unit="name",
+)
+STREAM_NAME_DROPPED = _declare(
+    "stream_name_dropped",
+    "Stream names were dropped because the capture already held too many; the streams' records "
+    "are kept.",
+    "Reuse streams or their names.",
+    "A capture takes 65,536 names or renamings of streams, or 1,024 with a ring.",
     unit="name",
 )
 
@@ -143,7 +186,7 @@ DISPATCH_NOT_TIMED = _declare(
     "Kernels ran but are missing, because wavespan had no signal left to time them with.",
     "Have the program wait for the GPU more often, or record fewer with `--kernel-include`.",
     "wavespan can time 131,072 kernels in flight. At most 2,048 kernels and copies may share "
-    "their completion signal with other work. A full disk can lower the first limit.",
+    "their completion signal with other work.",
 )
 DISPATCH_OF_UNKNOWN_KERNEL = _declare(
     "dispatch_of_unknown_kernel",

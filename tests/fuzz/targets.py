@@ -172,7 +172,7 @@ def _sample_spool():
 
 
 def raw(dice, folder):
-    """The collector's own files, whose rows have no checksum."""
+    """The collector's own files."""
     spool = folder / "input" / "process.spool"
     spool.mkdir(parents=True)
     for name, data in _sample_spool().items():

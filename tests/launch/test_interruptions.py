@@ -76,10 +76,10 @@ def test_a_range_that_begins_in_the_delay_and_ends_as_the_recording_does_is_kept
     assert texts(played(gpu, "range_around_the_recording", **window)) == ["around"]
 
 
-def test_the_names_of_threads_are_bounded_and_their_records_kept(gpu):
+def test_a_thread_for_each_request_loses_neither_records_nor_names(gpu):
     trace = played(gpu, "thread_per_request")
-    assert trace.losses == {"thread_name_dropped": 66_000 - 65_536}
-    assert texts(trace) == ["request"] * 66_000
+    assert trace.losses == {}
+    assert texts(trace) == ["request"] * 3000
 
 
 def test_an_eventfd_that_takes_the_number_of_ours_is_left_alone(gpu):

@@ -134,7 +134,7 @@ bool is_sampled(const Agent& agent) {
                                                 : borrow_or_forward(place, packet.completion);
   }
   if (signal == hsa::Signal{}) {
-    if (kernel.selected) untimed_dispatches.add();
+    if (kernel.selected && !capture::count_if_pending_cannot_grow(1)) untimed_dispatches.add();
     return false;
   }
   schema::Unfinished& row = *place.row;

@@ -107,6 +107,7 @@ void collect_for_the_last_time(TracedQueue& queue) {
   poll_until(nothing_is_due, kHostGraceNs);
   const std::lock_guard lock(state.mutex);
   write_off_flights(queue, Hardware::kStopped);
+  agents::forget_queue(queue.agent, queue.number);
 }
 
 void begin_session(void (*before_each_sweep)() noexcept) {

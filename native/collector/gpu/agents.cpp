@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <cstdio>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -28,6 +29,8 @@ std::atomic<const std::vector<Agent>*> current_agents{nullptr};
 struct QueueIds {
   std::mutex mutex;
   std::map<std::pair<std::uint32_t, std::uint64_t>, std::uint32_t> by_agent_and_number;
+  std::map<std::uint32_t, std::deque<std::uint32_t>> ended_by_agent;  // the oldest first
+  std::uint32_t described = 0;
   std::uint32_t last = 0;
   std::uint32_t generation = 0;
 };
@@ -142,13 +145,36 @@ std::uint32_t queue_id(const Agent& agent, std::uint64_t number) {
   if (const std::uint32_t generation = capture::generation(); ids.generation != generation) {
     ids.generation = generation;
     ids.by_agent_and_number.clear();
+    ids.ended_by_agent.clear();
+    ids.described = 0;
   }
   std::uint32_t& id = ids.by_agent_and_number[{agent.row.id, number}];
-  if (id == 0) {
+  if (id != 0) return id;
+  std::deque<std::uint32_t>& ended = ids.ended_by_agent[agent.row.id];
+  if (ids.described < capture::most_entries() || ended.empty()) {
+    ++ids.described;
     id = ++ids.last;
     capture::describe(schema::Queue{id, agent.row.id, number});
+    return id;
+  }
+  id = ended.front();
+  ended.pop_front();
+  static capture::OncePerCapture once;
+  if (once.first()) {
+    capture::note("A process made over " + std::to_string(capture::most_entries()) +
+                  " queues, so later queues have the numbers of those that had ended.");
   }
   return id;
+}
+
+void forget_queue(const Agent& agent, std::uint64_t number) noexcept {
+  guarded([&] {
+    auto& ids = forever<QueueIds>();
+    const UndisturbedLock lock(ids.mutex);
+    if (const auto node = ids.by_agent_and_number.extract({agent.row.id, number})) {
+      ids.ended_by_agent[agent.row.id].push_back(node.mapped());
+    }
+  });
 }
 
 }  // namespace agents

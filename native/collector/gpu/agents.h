@@ -37,6 +37,8 @@ void describe(const Agent& agent, std::string_view label) noexcept;
 // The id of the agent's "Queue `number`". It takes a lock, and describes the queue once per
 // capture.
 std::uint32_t queue_id(const Agent& agent, std::uint64_t number);
+// For a queue that is destroyed. Past `capture::most_entries()`, a later queue gets its id.
+void forget_queue(const Agent& agent, std::uint64_t number) noexcept;
 
 }  // namespace agents
 }  // namespace wavespan

@@ -141,6 +141,9 @@ void forget(hsa::Executable executable) {
       state.kept_bytes -= load.code->elf.size();
       std::string().swap(load.code->elf);
       std::string().swap(load.code->uri);
+      if (!code_objects::is_remembered(*load.code)) {
+        state.by_hash_and_size.erase({load.code->hash, load.code->bytes});
+      }
     }
   }
 }
@@ -225,6 +228,10 @@ std::uint32_t describe(CodeObject& code) {
   }
   capture::describe(row, texts);
   return code.id;
+}
+
+bool is_remembered(const CodeObject& code) noexcept {
+  return code.id <= capture::most_entries() || state::enabled(category::kPcSample);
 }
 
 const void* host_address(std::uint64_t address) {

@@ -53,6 +53,9 @@ CodeObjectLoad find(std::uint64_t address);
 
 // Describes it once per capture, with its ELF file if the session samples, and returns its id.
 std::uint32_t describe(CodeObject& code);
+// A server may compile code for ever. So past `capture::most_entries()`, a code object is neither
+// described nor remembered, unless PC samples need it.
+bool is_remembered(const CodeObject& code) noexcept;
 
 // A readable copy of loaded device memory, or null. It is valid until the unload.
 const void* host_address(std::uint64_t address);

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <string_view>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 
@@ -31,7 +32,8 @@ struct KernelsState {
   // These are of the running session.
   KernelFilter filter;
   std::map<std::pair<std::uint32_t, std::uint64_t>, Kernel> by_code_object_and_address;
-  std::unordered_map<std::string, Kernel> by_symbol;
+  // With its three counts of registers, for kernels that are described without a code object.
+  std::map<std::tuple<std::string, std::uint32_t, std::uint32_t, std::uint32_t>, Kernel> by_symbol;
   std::uint32_t last_id = 0;
 };
 
@@ -69,13 +71,14 @@ std::string symbol_at(KernelsState& state, hsa::Executable executable, std::uint
 }
 
 void add_descriptor(schema::Kernel& row, const CodeObjectLoad& load, std::uint64_t address) {
-  row.code_object = code_objects::describe(*load.code);
   const void* readable = code_objects::host_address(address);
   if (readable == nullptr) return;
   hsa::KernelDescriptor descriptor;
   std::memcpy(&descriptor, readable, sizeof descriptor);
   const Registers registers = registers_of(descriptor, load.agent->gfx);
-  row.entry = address + descriptor.entry_offset - load.delta;
+  if (code_objects::is_remembered(*load.code)) {
+    row.entry = address + descriptor.entry_offset - load.delta;
+  }
   row.vgprs = registers.vector;
   row.agprs = registers.accumulation;
   row.sgprs = registers.scalar;
@@ -90,8 +93,21 @@ Kernel introduce(KernelsState& state, const std::string& symbol, const CodeObjec
   row.id = ++state.last_id;
   row.symbol = texts.add(symbol);
   if (load.code) add_descriptor(row, load, address);
+  if (load.code && code_objects::is_remembered(*load.code)) {
+    row.code_object = code_objects::describe(*load.code);
+  }
   capture::describe(row, texts);
   return {row.id, selected};
+}
+
+Kernel of_any_code_object(KernelsState& state, const std::string& symbol,
+                          const CodeObjectLoad& load, std::uint64_t address) {
+  schema::Kernel row;
+  if (load.code) add_descriptor(row, load, address);
+  const std::tuple key{symbol, row.vgprs, row.agprs, row.sgprs};
+  const auto known = state.by_symbol.find(key);
+  if (known != state.by_symbol.end()) return known->second;
+  return state.by_symbol[key] = introduce(state, symbol, load, address);
 }
 
 class KernelsService final : public Service, CodeObjectListener {
@@ -143,15 +159,16 @@ Kernel kernels::at_address(std::uint64_t kernel_object) {
   const auto known = state.by_code_object_and_address.find(key);
   if (known != state.by_code_object_and_address.end()) return known->second;
   const std::string symbol = symbol_at(state, load.executable, kernel_object);
+  if (!code_objects::is_remembered(*load.code)) {
+    return of_any_code_object(state, symbol, load, kernel_object);
+  }
   return state.by_code_object_and_address[key] = introduce(state, symbol, load, kernel_object);
 }
 
 Kernel kernels::named(const std::string& symbol) {
   auto& state = forever<KernelsState>();
   const UndisturbedLock lock(state.mutex);
-  const auto known = state.by_symbol.find(symbol);
-  if (known != state.by_symbol.end()) return known->second;
-  return state.by_symbol[symbol] = introduce(state, symbol, {}, 0);
+  return of_any_code_object(state, symbol, {}, 0);
 }
 
 }  // namespace wavespan

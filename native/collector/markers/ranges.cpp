@@ -270,6 +270,7 @@ class RangesService final : public Service {
     for (ThreadRanges* thread = all_threads; thread != nullptr; thread = thread->next) {
       thread->lock.unlock();
       if (thread != own_ranges) thread->owned = thread->left_in_parent = true;
+      thread->spare = nullptr;  // a worker's capture leaves their slots out
     }
   }
 };

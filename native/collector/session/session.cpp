@@ -183,6 +183,7 @@ void forget_parent(State& state) {
   timer.forget();
   context::after_fork_in_child();
   capture::after_fork_in_child();
+  if (orphaned) capture::disown_pending_slots();
   control::after_fork_in_child();
   services::tell(&Service::after_fork_in_child);
 }

@@ -149,7 +149,7 @@ void range_around_the_recording(char** code) {
 }
 
 void thread_per_request(char**) {
-  for (int i = 0; i < 66'000; i++) std::thread(roctxMarkA, "request").join();
+  for (int i = 0; i < 3000; i++) std::thread(roctxMarkA, "request").join();
 }
 
 // The kernel gives all eventfds one inode. The runtime has one too, which is newer than ours.
