@@ -4,7 +4,10 @@ import html
 import json
 import os
 import secrets
+import socket
 import threading
+from collections.abc import Container
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import BinaryIO
@@ -13,6 +16,8 @@ from urllib.parse import quote, urlsplit
 DIRECT_PORT = 9001  # the only one from which the UI's content policy lets it fetch a trace
 
 _CHUNK_BYTES = 1 << 20
+_ESTABLISHED = "01"  # a socket that has been closed seems to be root's
+_OTHER_USER = b"This trace is for the user who opened it. If that is you, add --no-browser.\n"
 
 # Opens processes (named "... PID"), GPUs and notes, but not a queue's backlog.
 _EXPANDED = r"^(GPUs$|GPU \d|Global Track Events$|(?!Queue |Stream ).* \d+$)"
@@ -41,8 +46,26 @@ addEventListener('message', async function ready(event) {{
 """
 
 
+def _user_of(client: tuple[str, int], server_port: int) -> int | None:
+    """Who owns the other end of a loopback connection, if that is on this machine."""
+    # The tables write an address as a little-endian word, after any IPv6 prefix.
+    ends = [
+        f"{socket.inet_aton(host)[::-1].hex()}:{port:04x}".upper()
+        for host, port in (client, ("127.0.0.1", server_port))
+    ]
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with suppress(OSError), open(table, encoding="ascii") as lines:
+            for _, local, remote, state, _, _, _, user, *_ in map(str.split, lines):
+                if state == _ESTABLISHED and [local[-13:], remote[-13:]] == ends:
+                    return int(user)
+    return None
+
+
 class TraceServer(ThreadingHTTPServer):
     """Serves one open file on loopback, at an address that other users cannot guess."""
+
+    users: Container[int | None] | None = None
+    """If set, only these are served, because others may have seen the address."""
 
     def __init__(self, file: BinaryIO, name: str, port: int, ui: str) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
@@ -89,7 +112,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path = urlsplit(self.path).path
-        if path == self.server.page_path:
+        users = self.server.users
+        if users and _user_of(self.client_address, self.server.server_port) not in users:
+            self._begin(HTTPStatus.FORBIDDEN, size=len(_OTHER_USER))
+            self.wfile.write(_OTHER_USER)
+        elif path == self.server.page_path:
             page = self.server.page()
             self._begin(HTTPStatus.OK, "text/html; charset=utf-8", len(page))
             self.wfile.write(page)

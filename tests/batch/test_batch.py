@@ -251,6 +251,22 @@ def test_ctrl_c_ends_the_workers_and_keeps_what_was_done(root, out):
     assert report(out) == {"big": "done", "day/small": "not_finished"}
 
 
+def test_a_scheduler_that_dies_is_one_message_and_its_runs_are_left_to_do(root, out, tmp_path):
+    dask, address = Path(sys.executable).with_name("dask"), tmp_path / "scheduler.json"
+    local = "--scheduler-file", address, "--host", "127.0.0.1", "--port", 0
+    local += "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    command = WAVESPAN, "batch", root, "-o", out, "--scheduler", address
+    with started(dask, "scheduler", *local) as scheduler:
+        eventually(address.exists)
+        with started(*command, stderr=subprocess.PIPE, text=True) as batch:
+            assert "no workers yet" in batch.stderr.readline()
+            scheduler.kill()
+            (message,) = batch.stderr.read().splitlines()
+            assert batch.wait() == 1
+    assert message.startswith(f"wavespan: error: lost the Dask scheduler at {address}.")
+    assert set(report(out).values()) == {"not_finished"}
+
+
 def test_a_dask_cluster_survives_a_worker_that_is_killed_mid_run(root, out, tmp_path):
     add_run(root, "third", 50, 60)
     add_run(root, "bad", 1).write_bytes(b"\x00ruined")

@@ -2,13 +2,14 @@ import contextlib
 import gzip
 import html
 import json
+import os
 import re
 import socket
 import subprocess
 import threading
 import urllib.error
 import urllib.request
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
 
@@ -74,6 +75,35 @@ def test_the_browser_gets_the_link(tmp_path, pftrace):
     browser.chmod(0o755)
     with opening(pftrace, BROWSER=browser) as (command, link):
         assert command.stdout.readline() == f"got {link}\n"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_a_link_that_ps_shows_is_of_no_use_to_another_user(pftrace):
+    def connected_as_nobody(port):
+        os.seteuid(65534)
+        try:
+            return socket.create_connection(("127.0.0.1", port))
+        finally:
+            os.seteuid(0)
+
+    with opening(pftrace, BROWSER="true") as (command, link):
+        address = urlsplit(link + quote(pftrace.name, safe=""))
+        with connected_as_nobody(address.port) as other:
+            other.sendall(f"GET {address.path} HTTP/1.0\r\n\r\n".encode())
+            answer = other.makefile("rb").read()
+        assert answer.startswith(b"HTTP/1.0 403")
+        assert answer.endswith(b"add --no-browser.\n")
+        assert fetch(address.geturl()).read() == pftrace.read_bytes()
+        assert command.wait(60) == 0
+
+
+def test_only_the_listed_users_are_served(pftrace):
+    with pftrace.open("rb") as file, TraceServer(file, "t", 0, UI) as server, serving(server):
+        server.users = {os.geteuid() + 1}
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            fetch(server.link + "t")
+        server.users = {os.geteuid()}
+        assert fetch(server.link + "t").read() == pftrace.read_bytes()
 
 
 def test_only_the_one_file_is_served(pftrace):

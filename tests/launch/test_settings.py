@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from support.cli import WAVESPAN, run, wavespan
 from support.puppet import kernels_in, puppet_command
@@ -85,6 +86,11 @@ def test_flags_become_settings(flags, expected):
         ("--pc-sampling-agents first", "list of GPU numbers"),
         ("-o %node%", "unknown placeholder %node%"),
         ("-o %env{NO_SUCH_VARIABLE}%", "NO_SUCH_VARIABLE is not set"),
+        ("-o %q{NO_SUCH_VARIABLE}", "NO_SUCH_VARIABLE is not set"),
+        ("-o {ppid}", "unknown placeholder {ppid}"),
+        ("-o %arg0%", "unknown placeholder %arg0%"),
+        ("--format kubernetes --marker \udcff", "not UTF-8"),
+        ("--format docker --marker \udcff", "not UTF-8"),
         ("--pmc SQ_WAVES", "hardware counters"),
         ("--output-format csv", "wavespan convert"),
     ],
@@ -124,6 +130,12 @@ def test_kubernetes_values_are_strings_that_it_will_not_expand():
     assert found["- name: WAVESPAN_RING"] == str(256 << 20)
 
 
+def test_kubernetes_gets_any_text_back():
+    text = 'é 🚀 "a" \\ud83d\n\x7f\x85\u2028\uffff'
+    found = yaml.safe_load(wavespan("env", "--format", "kubernetes", "--marker", text).stdout)
+    assert {"name": "WAVESPAN_MARKER", "value": text} in found
+
+
 @pytest.mark.parametrize(
     ("launcher", "expected"),
     [
@@ -160,6 +172,20 @@ def test_placeholders_are_expanded_once(monkeypatch):
     monkeypatch.setenv("TRIAL", "%pid%")
     expanded = expand("%hostname%/%tag%-%pid%/%env{TRIAL}%/5%-100%%", 77, "./bin/solver")
     assert expanded == f"{os.uname().nodename}/solver-77/%pid%/5%-100%"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("%q{X}/$ENV{X}/$env{X}/%ENV{X}%", "x/x/x/x"),
+        ("{pid}-{rank}-{tag}", "77-0-solver"),
+        ("%p_%r%s.%j", "77_01.0"),
+        ("{draft}-50%speed-%%p", "{draft}-50%speed-%p"),
+    ],
+)
+def test_rocprofv3s_other_spellings_are_placeholders_too(monkeypatch, pattern, expected):
+    monkeypatch.setenv("X", "x")
+    assert expand(pattern, 77, "solver") == expected
 
 
 def test_the_innermost_and_latest_mount_decides_the_file_system(tmp_path):

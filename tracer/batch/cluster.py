@@ -8,7 +8,7 @@ from typing import Any
 
 from wavespan.batch.job import Job, JobOutcome, Outcomes, worker_died
 from wavespan.batch.task import perform
-from wavespan.schemas.errors import InputError
+from wavespan.schemas.errors import InputError, OutputError
 
 _CHECK = "Check that the workers have this version of wavespan, and that the scheduler is up."
 
@@ -18,11 +18,13 @@ def _connect(scheduler: str) -> Any:
         from distributed import Client
     except ImportError as error:
         raise InputError("--scheduler needs Dask. Run `pip install 'wavespan[dask]'`.") from error
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # the report has each failure
+    # The report has each failure. A level would not do, as Dask sets those of its other loggers.
+    logger = logging.getLogger("distributed")
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
     where = "scheduler_file" if os.path.isfile(scheduler) else "address"
     try:
         return Client(**{where: scheduler}, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError, KeyError) as error:
         raise InputError(
             f"cannot reach a Dask scheduler at {scheduler}: {error}. Give the address that it "
             "printed, such as tcp://HOST:8786, or its scheduler file."
@@ -44,23 +46,37 @@ def _outcomes(client: Any, jobs: Sequence[Job]) -> Iterator[tuple[Job, JobOutcom
         except KilledWorker:
             outcome = None
         except Exception as error:
+            if client.status != "running":
+                raise
             outcome = JobOutcome(errors=[f"Dask could not run it: {error!r}. {_CHECK}"])
         future.release()  # or Dask would do it again when the worker that holds its result dies
         yield futures[future], outcome
 
 
+def _run(client: Any, jobs: Sequence[Job]) -> Outcomes:
+    suspects = []
+    for job, outcome in _outcomes(client, jobs):
+        if outcome:
+            yield job, outcome
+        else:
+            suspects.append(job)
+    # Dask blames every job that a dying worker held, so each gets a turn on its own.
+    for suspect in suspects:
+        for job, outcome in _outcomes(client, [suspect]):
+            yield job, outcome or worker_died("see the Dask workers' logs")
+
+
 def run_on_cluster(scheduler: str, tell: Callable[[str], None], jobs: Sequence[Job]) -> Outcomes:
     """A `Runner`. Dask itself gives the jobs of a worker that dies to the others."""
     with _connect(scheduler) as client:
-        if not client.nthreads():
-            tell("the cluster has no workers yet; waiting for them")
-        suspects = []
-        for job, outcome in _outcomes(client, jobs):
-            if outcome:
-                yield job, outcome
-            else:
-                suspects.append(job)
-        # Dask blames every job that a dying worker held, so each gets a turn on its own.
-        for suspect in suspects:
-            for job, outcome in _outcomes(client, [suspect]):
-                yield job, outcome or worker_died("see the Dask workers' logs")
+        try:
+            if not client.nthreads():
+                tell("the cluster has no workers yet; waiting for them")
+            yield from _run(client, jobs)
+        except Exception as error:  # Dask has several types for a lost scheduler, and the base too
+            if client.status == "running" and not isinstance(error, OSError):
+                raise
+            raise OutputError(
+                f"lost the Dask scheduler at {scheduler}. Once it is back, the same command does "
+                "the runs that are left."
+            ) from error

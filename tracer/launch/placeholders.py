@@ -8,7 +8,17 @@ from collections.abc import Sequence
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.launchers import JOB, LAUNCH, RANK, SIZE
 
-_PLACEHOLDER = re.compile(r"%%|%env\{(?P<variable>[^}]*)\}%|%(?P<key>[A-Za-z_]+)%")
+_PLACEHOLDER = re.compile(
+    r"""
+      %%
+    | %(?:env|ENV)\{(?P<variable>[^}]*)\}% | (?:%q|\$env|\$ENV)\{(?P<other_variable>[^}]*)\}
+    | %(?P<key>(?![hpjrs][%_])[A-Za-z_]+|arg\d+)% | \{(?P<other_key>[a-z_]+|arg\d+)\}
+    | %(?P<letter>[hpjrs])(?![A-Za-z])
+    """,
+    re.VERBOSE,
+)
+_KEY_OF_LETTER = {"h": "hostname", "p": "pid", "j": "job", "r": "rank", "s": "size"}
+_ONLY_IN_ROCPROFV3 = re.compile(r"arg[vts]|arg\d+|ppid|pgid|psid|psize|cwd|launch_date")
 
 
 def _first_set(names: Sequence[str]) -> str:
@@ -40,16 +50,20 @@ def expand(pattern: str, pid: int, program: str) -> str:
     def value(found: re.Match[str]) -> str:
         if found[0] == "%%":
             return "%"
-        if (name := found["variable"]) is not None:
+        if found.lastgroup in ("variable", "other_variable"):
+            name = found[found.lastgroup]
             if not os.environ.get(name):
                 raise InputError(f"the output folder has {found[0]}, but {name} is not set")
             return os.environ[name]
-        if found["key"] not in values:
-            known = ", ".join(f"%{key}%" for key in (*values, "env{NAME}"))
+        key = found["key"] or found["other_key"] or _KEY_OF_LETTER[found["letter"]]
+        if key not in values:
+            if found["other_key"] and not _ONLY_IN_ROCPROFV3.fullmatch(key):
+                return found[0]  # braces have no escape, so other words in them are plain text
+            known = ", ".join(f"%{each}%" for each in (*values, "env{NAME}"))
             raise InputError(
                 f"the output folder has the unknown placeholder {found[0]}: "
                 f"use {known}, or %% for a percent sign"
             )
-        return values[found["key"]]
+        return values[key]
 
     return _PLACEHOLDER.sub(value, pattern)

@@ -1,15 +1,23 @@
 """Texts and quantities as people read them."""
 
-import re
+import unicodedata
 from collections.abc import Sequence
 
-# Control and direction-override characters, and the stand-ins for bytes that were not UTF-8.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Controls, invisible formatting, line and paragraph breaks, and the stand-ins for bytes that were
+# not UTF-8.
+_UNSAFE_CATEGORIES = ("Cc", "Cf", "Zl", "Zp", "Cs")
+_JOINERS = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelt with them
+
+
+def _shown(character: str) -> str:
+    if unicodedata.category(character) in _UNSAFE_CATEGORIES and character not in _JOINERS:
+        return character.encode("unicode_escape").decode()
+    return character
 
 
 def printable(text: str) -> str:
     """Text from a trace, on one line and unable to control the terminal."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return text if text.isprintable() else "".join(map(_shown, text))
 
 
 def counted(number: int, noun: str) -> str:

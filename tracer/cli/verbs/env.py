@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -23,15 +24,26 @@ def _shell(name: str, value: str) -> str:
     return f"export {name}={shlex.quote(value)}" if value else f"unset {name}"
 
 
+def _check_text(name: str, value: str) -> None:
+    if re.search("[\ud800-\udfff]", value):
+        raise InputError(f"{name} has bytes that are not UTF-8, which only --format shell can hold")
+
+
 def _docker(name: str, value: str) -> str:
-    if "\n" in value:
+    _check_text(name, value)
+    if "\n" in value or value.endswith("\r"):
         raise InputError(f"{name} has a line break, which an env file cannot hold")
     return f"{name}={value}"
 
 
 def _kubernetes(name: str, value: str) -> str:
+    _check_text(name, value)
     literal = value.replace("$", "$$")  # Kubernetes expands $(NAME)
-    return f"- name: {name}\n  value: {json.dumps(literal)}"
+    # YAML refuses the pair of surrogates as which JSON would write an emoji.
+    escaped = (
+        json.dumps(each)[1:-1] if each <= "\uffff" else f"\\U{ord(each):08x}" for each in literal
+    )
+    return f'- name: {name}\n  value: "{"".join(escaped)}"'
 
 
 _FORMATS = {"shell": _shell, "docker": _docker, "kubernetes": _kubernetes}
@@ -67,5 +79,5 @@ def command(output: str, settings: Settings, form: str) -> None:
                 "server stalls the program and a failing one can kill it. Name a local folder "
                 "with --spool."
             )
-    for name, value in collector_variables(settings, os.environ).items():
-        click.echo(os.fsencode(_FORMATS[form](name, value)))
+    variables = collector_variables(settings, os.environ).items()
+    click.echo(os.fsencode("\n".join(_FORMATS[form](name, value) for name, value in variables)))

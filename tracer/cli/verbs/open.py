@@ -91,6 +91,7 @@ def _show(server: "TraceServer", use_browser: bool) -> None:
 
     port = server.server_port
     if use_browser:
+        server.users = {os.geteuid(), 0}  # `ps` shows the browser's arguments to everybody
         say("opening this link in your browser:")
     else:
         say(
