@@ -139,18 +139,20 @@ def test_code_that_takes_the_place_of_unloaded_code_has_its_own_names(gpu):
     [
         (["--kernel-include", "demo::.*<float>"], {SCALE: 200}),
         (["--kernel-include", "^hun|scale", "--kernel-exclude", "float"], {"hungry": 200}),
+        (["--kernel-include", r"(?i)\A(?P<k>HUN)"], {"hungry": 200}),
+        (["--kernel-exclude", "^_ZN4demo"], {"hungry": 200}),
     ],
 )
-def test_filters_go_by_the_demangled_name(gpu, flags, expected):
+def test_filters_go_by_the_demangled_name_and_the_symbol(gpu, flags, expected):
     gpu.record(*PROGRAMS["hsa"](), flags=flags)
     assert kernels_in(gpu.capture) == expected
     assert len(gpu.kernels()) == 400
 
 
-def test_a_bad_pattern_is_one_message_and_the_program_runs(gpu):
+def test_a_bad_pattern_is_one_message_and_everything_is_recorded(gpu):
     said = gpu.run(*PROGRAMS["hsa"](), **tracing(gpu), WAVESPAN_KERNEL_EXCLUDE="(").stderr
     assert re.fullmatch(r"wavespan: WAVESPAN_KERNEL_EXCLUDE is not a usable .*\n", said)
-    assert len(gpu.kernels()) == 400
+    assert faithful_trace(gpu).notes == [said.removeprefix("wavespan: ").rstrip()]
 
 
 def test_nothing_is_recorded_before_the_delay_and_all_after_it(gpu):

@@ -38,7 +38,7 @@ def test_the_declared_abi_is_that_of_the_real_headers():
 def test_it_exports_only_entry_points_and_needs_only_the_c_library():
     symbols = run(llvm_tool("llvm-nm"), "-Dj", "--defined-only", COLLECTOR).stdout.split()
     entry = r"HSA_AMD_TOOL_PRIORITY|On(L|Unl)oad|rocprofiler_register_library_api_table"
-    entry += "|__gmon_start__|ncclCommInitRankScalable|ncclGroupSimulateEnd"
+    entry += "|__gmon_start__|__asan_default_options|ncclCommInitRankScalable|ncclGroupSimulateEnd"
     assert "OnLoad" in symbols
     assert [
         name for name in symbols if not re.fullmatch(rf"{entry}|roctx\w+|wavespan_\w+", name)

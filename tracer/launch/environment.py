@@ -14,6 +14,7 @@ COLLECTOR = Path(__file__).resolve().parent.parent / "lib" / COLLECTOR_NAME
 
 # LD_PRELOAD splits at spaces and colons, and expands `$LIB`; HSA_TOOLS_LIB has its own quoting.
 _UNLOADABLE = re.compile(r'[\s:$"\\]')
+_ANY_ORDER = "verify_asan_link_order=0"
 
 
 def loadable_path(library: Path) -> Path:
@@ -43,9 +44,13 @@ def collector_variables(settings: Settings, inherited: Mapping[str, str]) -> dic
         entries = re.findall(entry, inherited.get(name, ""))
         return [found for found in entries if os.path.basename(found) != COLLECTOR_NAME]
 
+    asan = inherited.get("ASAN_OPTIONS", "")
     variables = {
-        # Last, since sanitizers insist on being first.
+        # Last, since a sanitizer that is preloaded insists on being first.
         "LD_PRELOAD": ":".join([*others("LD_PRELOAD", r"[^ :]+"), collector]),
+        # One that is linked would refuse to start. The collector has this among the sanitizer's
+        # defaults too, which a program may replace, as a script may replace this variable.
+        "ASAN_OPTIONS": asan if _ANY_ORDER in asan else f"{_ANY_ORDER}:{asan}".rstrip(":"),
         # First, which puts its handler on another tool's intercept queue nearest to the hardware.
         "HSA_TOOLS_LIB": " ".join([collector, *others("HSA_TOOLS_LIB", r'(?:"[^"]*"|\\.|[^ ])+')]),
         # Without it, AMD's builds skip every other tool once rocprofiler-sdk is active.

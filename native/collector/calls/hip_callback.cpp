@@ -95,7 +95,7 @@ GraphUse graph_use_of(const char* name) {
   static const Function ignored;
   const Function* function = &ignored;
   hip_late_handlers::start_watching();
-  guarded([&] {
+  const auto learn = [&] {
     const char* const name = library->function_name(operation);
     const GraphUse graph_use = graph_use_of(name);
     if (!library->has_known_call_record()) {
@@ -109,8 +109,8 @@ GraphUse graph_use_of(const char* name) {
     function = new Function{FunctionName(name), HipArguments::of(name), hip_tickets::work_of(name),
                             graph_use, true};
     if (function->work == hip_tickets::Work::kGraph) hip_symbols::find_demangler();
-  });
-  functions[operation].store(function, std::memory_order_release);
+  };
+  if (guarded(learn)) functions[operation].store(function, std::memory_order_release);
   return function;
 }
 

@@ -28,6 +28,8 @@ hsa::Hook<hsa::vmem_retain_alloc_handle> next_retain;
 hsa::Hook<hsa::vmem_map> next_map;
 hsa::Hook<hsa::vmem_unmap> next_unmap;
 
+LossCounter untracked_blocks{loss::kAllocationNotTracked};
+
 struct BlockId {
   bool is_virtual;
   std::uint64_t address;  // or the handle of virtual memory
@@ -85,12 +87,13 @@ void book(Ledger& ledger, schema::Allocation& row, BlockId id, const Block& bloc
 }
 
 template <class Change>
-void change_ledger(Change change) {
-  guarded([&] {
+void change_ledger(Change change, LossCounter& lost = failed_steps) {
+  const auto locked = [&] {
     auto& ledger = forever<Ledger>();
     const std::lock_guard lock(ledger.mutex);
     change(ledger);
-  });
+  };
+  guarded(locked, lost);
 }
 
 template <class Result, class Call>
@@ -99,11 +102,13 @@ hsa::Status allocate(hsa::Pool pool, std::size_t bytes, const Result* result, Ca
   schema::Allocation row = begin_row();
   const hsa::Status status = call();
   if (status != hsa::kSuccess) return status;
-  change_ledger([&](Ledger& ledger) {
+  const auto enter = [&](Ledger& ledger) {
     const Block block{bytes, ledger.agent_of_pool[pool], 1};
+    ledger.in_use.try_emplace(block.agent);  // so that booking cannot fail
     ledger.blocks.insert_or_assign(id_of(*result), block);
     book(ledger, row, id_of(*result), block, true);
-  });
+  };
+  change_ledger(enter, untracked_blocks);
   if (row.end != 0) capture::write(row);
   return status;
 }

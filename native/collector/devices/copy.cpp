@@ -95,9 +95,11 @@ hsa::Status trace_copy(std::uint64_t bytes, hsa::Signal application, FindEnds fi
   // An empty copy succeeds and never signals, and one without a signal is refused.
   if (!hsa::usable() || bytes == 0 || application == hsa::Signal{}) return submit(application);
   copy_times::forget(application);
-  if (!context::wanted(category::kCopy)) {
+  if (const bool wanted = context::wanted(category::kCopy); !wanted || state::exiting()) {
     loans::give_up(application);  // a copy that runs as a kernel overwrites a dispatch's times
-    return submit(application);
+    const hsa::Status status = submit(application);
+    if (wanted && status == hsa::kSuccess) state::launched_during_exit.add();
+    return status;
   }
   const std::uint32_t earlier_operations = context::current.call.operations;
   schema::Copy row;

@@ -28,15 +28,15 @@ bool is_known(const Packet& packet) {
 [[gnu::cold, gnu::noinline]] kernels::Kernel learn_kernel(TracedQueue& queue,
                                                           std::uint64_t address) {
   kernels::Kernel kernel;
-  guarded([&] {
+  const auto learn = [&] {
     if (const std::uint32_t epoch = kernels::epoch(); queue.epoch != epoch) {
       queue.kernels.clear();
       queue.id = agents::queue_id(queue.agent, queue.number);
       queue.epoch = epoch;
     }
     kernel = kernels::at_address(address);
-    queue.kernels.add(address, kernel);
-  });
+  };
+  if (guarded(learn, failed_records)) guarded([&] { queue.kernels.add(address, kernel); });
   return kernel;
 }
 
@@ -114,6 +114,12 @@ bool is_sampled(const Agent& agent) {
   const bool sampled = is_sampled(queue.agent);
   const Reservation* reserved = queue.launches.wanted_at(index);
   if (reserved == nullptr && (!sampled || state::stopping_since_ns() != INT64_MAX)) return false;
+  // Or another thread's launches would keep the exit waiting.
+  if (state::exiting() && reserved != nullptr &&
+      reserved->launch.time > state::stopping_since_ns()) {
+    count_during_exit(queue, packet);
+    return false;
+  }
   kernels::Kernel kernel = kernel_of(queue, packet);
   kernel.selected &= reserved != nullptr;
   const bool recorded = kernel.selected && state::enabled(category::kKernel);
@@ -151,6 +157,21 @@ bool is_sampled(const Agent& agent) {
   return true;
 }
 
+// Visits each dispatch in these slots that is to be recorded.
+template <class Visit>
+void for_each_waiting(TracedQueue& queue, std::uint64_t first_index, std::uint64_t end_index,
+                      Visit visit) {
+  if (!state::enabled(category::kKernel)) return;
+  for (std::uint64_t index = first_index; index < end_index; ++index) {
+    const Packet& packet = queue.ring.slot(index);
+    const Reservation* reserved =
+        packet.is_written() && packet.is_dispatch() ? queue.launches.peek_at(index) : nullptr;
+    if (reserved == nullptr) continue;
+    const kernels::Kernel kernel = kernel_of(queue, packet);
+    if (kernel.selected) visit(index, *reserved, kernel);
+  }
+}
+
 }  // namespace
 
 void admit(TracedQueue& queue, const Packet& packet, std::uint64_t index,
@@ -165,22 +186,35 @@ void admit(TracedQueue& queue, const Packet& packet, std::uint64_t index,
   if (packet.completion != hsa::Signal{}) loans::give_up(packet.completion);
 }
 
-void record_waiting_as_unfinished(TracedQueue& queue, std::uint64_t first_index,
-                                  std::uint64_t end_index) noexcept {
-  if (!state::enabled(category::kKernel)) return;
-  for (std::uint64_t index = first_index; index < end_index; ++index) {
-    const Packet& packet = queue.ring.slot(index);
-    const Reservation* reserved =
-        packet.is_written() && packet.is_dispatch() ? queue.launches.wanted_at(index) : nullptr;
-    if (reserved == nullptr) continue;
-    const kernels::Kernel kernel = kernel_of(queue, packet);
-    if (!kernel.selected) continue;
+void count_during_exit(TracedQueue& queue, const Packet& packet) noexcept {
+  if (context::wanted(category::kKernel) && kernel_of(queue, packet).selected) {
+    state::launched_during_exit.add();
+  }
+}
+
+void count_waiting(TracedQueue& queue, std::uint64_t first_index,
+                   std::uint64_t end_index) noexcept {
+  std::uint64_t count = 0;
+  for_each_waiting(queue, first_index, end_index, [&](auto&&... /*dispatch*/) { ++count; });
+  const std::uint64_t before = queue.waiting.exchange(count);
+  count > before ? waiting_dispatches.add(count - before)
+                 : waiting_dispatches.subtract(before - count);
+}
+
+std::uint64_t record_waiting_as_unfinished(TracedQueue& queue, std::uint64_t first_index,
+                                           std::uint64_t end_index) noexcept {
+  std::uint64_t recorded_below = first_index;
+  const auto record = [&](std::uint64_t index, const Reservation& reserved,
+                          kernels::Kernel kernel) {
     schema::Unfinished row;
-    fill_row(row, queue, packet, *reserved, index, kernel);
+    fill_row(row, queue, queue.ring.slot(index), reserved, index, kernel);
     row.id = new_dispatch_id();
     row.end = boot_ns();
     capture::write(row);
-  }
+    recorded_below = index + 1;
+  };
+  for_each_waiting(queue, first_index, end_index, record);
+  return recorded_below;
 }
 
 }  // namespace wavespan

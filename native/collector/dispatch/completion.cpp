@@ -6,10 +6,13 @@
 #include <utility>
 #include <vector>
 
+#include "dispatch/admission.h"
 #include "dispatch/sweep.h"
 #include "state/switches.h"
 #include "support/forever.h"
+#include "support/guarded.h"
 #include "support/poll.h"
+#include "support/undisturbed.h"
 #include "support/warn.h"
 #include "support/worker.h"
 
@@ -28,7 +31,8 @@ constexpr std::chrono::seconds kLockPatience{2};
 struct State {
   std::timed_mutex mutex;  // held for each sweep
   std::vector<std::unique_ptr<TracedQueue>> queues;
-  bool sweeping = false;  // under the session's lock
+  std::atomic<bool> sweeping{false};
+  std::atomic<std::int64_t> next_start{0};  // when to try again, if no thread could be made
   // Null outside a session. It changes under the mutex.
   std::atomic<void (*)() noexcept> before_each_sweep{nullptr};
 };
@@ -72,11 +76,37 @@ void keep_sweeping(Worker& worker) {
   }
 }
 
+// With the mutex. While there is no thread, it counts as parked, so that launches try again.
+void start_sweeping(State& state) {
+  state.sweeping = state.sweeping || sweeper.start("wavespan-sweep", keep_sweeping);
+  if (state.sweeping) return;
+  state.next_start = boot_ns() + kParkedPeriodNs;
+  detail::parked = true;
+  warn_once("cannot start a thread, so kernels are recorded late. Raise the limit on processes.");
+}
+
+void stop_sweeping(State& state) {
+  sweeper.stop(kDrainNs);
+  state.sweeping = false;
+}
+
 }  // namespace
 
 void detail::unpark() noexcept {
+  auto& state = forever<State>();
+  if (!state.sweeping && boot_ns() >= state.next_start) {
+    const UndisturbedLock lock(state.mutex, std::try_to_lock);
+    if (lock && state.before_each_sweep != nullptr) start_sweeping(state);
+  }
+  if (!state.sweeping) return;
   parked = false;
   sweeper.wake();
+}
+
+void make_room() {
+  auto& state = forever<State>();
+  const std::lock_guard lock(state.mutex);
+  state.queues.reserve(state.queues.size() + 1);
 }
 
 void add(std::unique_ptr<TracedQueue> queue) {
@@ -111,15 +141,13 @@ void collect_for_the_last_time(TracedQueue& queue) {
 
 void begin_session(void (*before_each_sweep)() noexcept) {
   auto& state = forever<State>();
-  state.sweeping = state.sweeping || sweeper.start("wavespan-sweep", keep_sweeping);
-  if (!state.sweeping) {
-    warn_once("cannot start a thread, so few kernels are recorded. Raise the limit on processes.");
-  }
   before_each_sweep();
+  waiting_dispatches.start();
   const std::lock_guard lock(state.mutex);
+  start_sweeping(state);
   state.before_each_sweep = before_each_sweep;
   for (const auto& queue : state.queues) queue->begin_session();
-  detail::unpark();
+  if (state.sweeping) detail::unpark();
 }
 
 void end_session() {
@@ -128,9 +156,11 @@ void end_session() {
   std::unique_lock lock(state.mutex, std::chrono::system_clock::now() + kLockPatience);
   if (!lock) return;
   std::vector<std::pair<const TracedQueue*, std::uint64_t>> submitted;
-  submitted.reserve(state.queues.size());
-  for (const auto& queue : state.queues)
-    submitted.emplace_back(queue.get(), queue->reserved_below());
+  guarded([&] {
+    for (const auto& queue : state.queues) {
+      submitted.emplace_back(queue.get(), queue->reserved_below());
+    }
+  });
   const auto is_drained = [&](const auto& queue_and_index) {
     const auto position = position_of(state, queue_and_index.first);
     if (position == state.queues.end()) return true;
@@ -151,12 +181,13 @@ void end_session() {
     queue->end_session();
     sweep(*queue, Reach::kAll);
   }
+  lock.unlock();
+  if (state::exiting()) stop_sweeping(state);  // the runtime's destructors come next
 }
 
 void shut_down() {
   auto& state = forever<State>();
-  sweeper.stop(kDrainNs);
-  state.sweeping = false;
+  stop_sweeping(state);
   const std::lock_guard lock(state.mutex);
   for (auto& owner : state.queues) {
     // The application left it open, so a hook may still be in it: it is never freed.

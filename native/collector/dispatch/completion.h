@@ -8,6 +8,8 @@
 
 namespace wavespan::completion {
 
+// After this, the next add() cannot fail.
+void make_room();
 void add(std::unique_ptr<TracedQueue> queue);
 // Stops sweeping a queue, and hands it back, while the runtime can still be asked about it.
 std::unique_ptr<TracedQueue> remove(const TracedQueue& queue);
@@ -16,7 +18,8 @@ void collect_for_the_last_time(TracedQueue& queue);
 
 // `before_each_sweep` runs on the sweeping thread, ten times a second at least.
 void begin_session(void (*before_each_sweep)() noexcept);
-// Waits a second at most for what was submitted so far. The rest is recorded as unfinished.
+// Waits a second at most for what was submitted so far. The rest is recorded as unfinished. At
+// exit it also ends the thread.
 void end_session();
 // Ends the thread, and lets go of every queue and signal.
 void shut_down();

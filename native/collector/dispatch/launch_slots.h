@@ -49,15 +49,19 @@ class LaunchSlots {
   // Null if the packet is not to be recorded. One in no reservation goes by the session's present
   // state, and its launch is empty. Ask in rising order. The answer lasts until the next write().
   [[nodiscard]] const Reservation* wanted_at(std::uint64_t index) noexcept {
-    static constexpr Reservation kUnknown;
-    if (index != kNoIndex) {
-      forget_below(index);
-      if (const Reservation& reserved = at(oldest_);
-          oldest_ != end_ && reserved.first_index <= index) {
-        return reserved.wanted ? &reserved : nullptr;
-      }
+    if (index == kNoIndex) return wanted_in(end_, index);
+    forget_below(index);
+    return wanted_in(oldest_, index);
+  }
+
+  // The same for a packet that still waits, so in any order.
+  [[nodiscard]] const Reservation* peek_at(std::uint64_t index) noexcept {
+    std::size_t place = oldest_;
+    for (std::size_t end = end_; place != end;) {
+      const std::size_t middle = (place + end) / 2;
+      at(middle).end_index <= index ? place = middle + 1 : end = middle;
     }
-    return context::wanted(kDispatchCategories) ? &kUnknown : nullptr;
+    return wanted_in(place, index);
   }
 
   void forget_below(std::uint64_t index) noexcept {
@@ -66,6 +70,14 @@ class LaunchSlots {
 
  private:
   Reservation& at(std::size_t place) noexcept { return reservations_[place & mask_]; }
+
+  const Reservation* wanted_in(std::size_t place, std::uint64_t index) noexcept {
+    static constexpr Reservation kUnknown;
+    if (const Reservation& reserved = at(place); place != end_ && reserved.first_index <= index) {
+      return reserved.wanted ? &reserved : nullptr;
+    }
+    return context::wanted(kDispatchCategories) ? &kUnknown : nullptr;
+  }
 
   [[gnu::cold]] void grow() {
     std::vector<Reservation> larger(2 * reservations_.size());

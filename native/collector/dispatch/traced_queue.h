@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "dispatch/flights.h"
@@ -34,6 +35,7 @@ class TracedQueue {
   const Agent& agent;
   const std::uint64_t number;  // the runtime's id, which unlike an address is never reused
   FlightList flights;
+  std::atomic<std::uint64_t> waiting{0};  // its share of `waiting_dispatches`
 
   SpinLock lock;  // guards what follows, and adding flights
   LaunchSlots launches;

@@ -7,11 +7,12 @@
 
 namespace wavespan {
 
-// WAVESPAN_KERNEL_INCLUDE and _EXCLUDE: ECMAScript patterns, searched for in the demangled name.
+// WAVESPAN_KERNEL_INCLUDE and _EXCLUDE: ECMAScript patterns, searched for in a kernel's symbol and
+// in its demangled name.
 class KernelFilter {
  public:
   KernelFilter() = default;
-  // Throws std::invalid_argument on a bad pattern.
+  // Throws BadSetting on a bad pattern.
   explicit KernelFilter(const Settings& settings);
 
   // Slow: keep the answer.

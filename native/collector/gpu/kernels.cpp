@@ -12,10 +12,10 @@
 #include "gpu/kernel_filter.h"
 #include "gpu/registers.h"
 #include "hsa/functions.h"
+#include "hsa/symbols.h"
 #include "state/service.h"
 #include "state/switches.h"
 #include "support/forever.h"
-#include "support/guarded.h"
 #include "support/undisturbed.h"
 
 namespace wavespan {
@@ -42,12 +42,13 @@ Value info(hsa::Symbol symbol, SymbolInfo attribute) {
   return value;
 }
 
-hsa::Status add_if_kernel(hsa::Executable /*executable*/, hsa::Symbol symbol, void* symbols) {
-  if (info<std::uint32_t>(symbol, SymbolInfo::kKind) == hsa::kKernelSymbol) {
-    const auto address = info<std::uint64_t>(symbol, SymbolInfo::kKernelObject);
-    guarded([&] { static_cast<SymbolsByAddress*>(symbols)->emplace(address, symbol); });
-  }
-  return hsa::kSuccess;
+SymbolsByAddress kernels_of(hsa::Executable executable) {
+  SymbolsByAddress symbols;
+  hsa::for_each_symbol(executable, [&](hsa::Symbol symbol) {
+    if (info<std::uint32_t>(symbol, SymbolInfo::kKind) != hsa::kKernelSymbol) return;
+    symbols.emplace(info<std::uint64_t>(symbol, SymbolInfo::kKernelObject), symbol);
+  });
+  return symbols;
 }
 
 // Empty if there is no kernel at the address.
@@ -55,7 +56,7 @@ std::string symbol_at(KernelsState& state, hsa::Executable executable, std::uint
   const auto live = state.symbols.find(executable);
   if (live == state.symbols.end()) return {};
   SymbolsByAddress& symbols = live->second;
-  if (symbols.empty()) hsa::executable_iterate_symbols(executable, add_if_kernel, &symbols);
+  if (symbols.empty()) symbols = kernels_of(executable);
   const auto found = symbols.find(address);
   if (found == symbols.end()) return {};
   std::string name(info<std::uint32_t>(found->second, SymbolInfo::kNameLength), '\0');

@@ -51,6 +51,13 @@ extern "C" {
 // Makes the runtime find a preloaded collector even when HSA_TOOLS_LIB was overwritten.
 extern const std::uint32_t HSA_AMD_TOOL_PRIORITY = 0;
 
+// AddressSanitizer refuses to start behind a preloaded library, lest that hide a function that it
+// intercepts. We hide none. The name is the sanitizer's.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+__attribute__((no_sanitize("address", "thread"))) const char* __asan_default_options() {
+  return "verify_asan_link_order=0";
+}
+
 bool OnLoad(void* root, std::uint64_t /*major*/, std::uint64_t /*failed_tools*/,
             const char* const* /*their_names*/) {
   using namespace wavespan;

@@ -160,13 +160,14 @@ void add_spares(ThreadRanges& thread) {
 
 Range* begin_locked(ThreadRanges& thread, std::string_view text, MarkerStyle style) noexcept {
   const bool is_for_capture = state::enabled(category::kMarker);
-  const bool has_room = guarded([&] {
+  const auto make_room = [&] {
     if (thread.spare == nullptr && thread.all.size() < kMostOpenPerThread) add_spares(thread);
     if (thread.spare != nullptr && is_for_capture) {
       thread.spare->text = text.substr(0, kLongestTextBytes);
     }
-  });
-  if (!has_room || thread.spare == nullptr) {
+  };
+  if (!guarded(make_room, failed_records, is_for_capture ? 1 : 0)) return nullptr;
+  if (thread.spare == nullptr) {
     if (is_for_capture) too_many_open.add();
     return nullptr;
   }

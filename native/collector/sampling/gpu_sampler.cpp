@@ -125,9 +125,8 @@ void GpuSampler::on_samples(void* self, std::size_t bytes, std::size_t lost, pcs
     }
   }
   const std::size_t count = bytes / sizeof(pcs::Sample);
-  if (!guarded([&] { static_cast<GpuSampler*>(self)->take_samples(count, copy, source); })) {
-    lost_samples.add(count);
-  }
+  guarded([&] { static_cast<GpuSampler*>(self)->take_samples(count, copy, source); }, lost_samples,
+          count);
 }
 
 void GpuSampler::take_samples(std::size_t count, pcs::CopySamples copy, void* source) {

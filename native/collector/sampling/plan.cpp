@@ -183,8 +183,7 @@ Request::Request(const Settings& settings)
   const std::string name = settings.text("PC_SAMPLING_METHOD");
   if (name == name_of(Method::kStochastic)) method = Method::kStochastic;
   if (!name.empty() && name != name_of(method)) {
-    throw std::invalid_argument(
-        "WAVESPAN_PC_SAMPLING_METHOD must be host_trap or stochastic, not `" + name + "`");
+    throw BadSetting("PC_SAMPLING_METHOD", "must be host_trap or stochastic, not `" + name + "`");
   }
 }
 

@@ -1,28 +1,26 @@
 #include "session/last_thread.h"
 
-#include <dirent.h>
-
-#include <memory>
+#include <cstdlib>
 #include <string>
 
 #include "support/read_file.h"
+#include "support/worker.h"
 
 namespace wavespan {
 
+// The kernel counts the threads in one step, whereas a list of them could miss one.
 bool only_collector_threads_remain() {
+  constexpr int kFieldsFromStateToThreads = 17;
+  const Worker::Census before = Worker::census();
   const std::string status = read_file("/proc/self/stat");
+  const Worker::Census after = Worker::census();
+  if (before.running != after.running || before.ever_started != after.ever_started) return false;
+
   const std::size_t name_end = status.rfind(") ");
   if (name_end == std::string::npos || status[name_end + 2] != 'Z') return false;
-
-  const std::unique_ptr<DIR, int (*)(DIR*)> tasks(opendir("/proc/self/task"), closedir);
-  if (!tasks) return false;
-  const std::string main_thread = status.substr(0, status.find(' '));
-  while (const dirent* task = readdir(tasks.get())) {
-    if (task->d_name[0] == '.' || main_thread == task->d_name) continue;
-    const std::string name = read_file(std::string("/proc/self/task/") + task->d_name + "/comm");
-    if (name.rfind("wavespan-", 0) != 0) return false;
-  }
-  return true;
+  std::size_t field = name_end + 2;
+  for (int i = 0; i < kFieldsFromStateToThreads; ++i) field = status.find(' ', field) + 1;
+  return std::strtoul(&status[field], nullptr, 10) == after.running + 1;  // with the main thread
 }
 
 }  // namespace wavespan

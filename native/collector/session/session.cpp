@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <stdexcept>
 #include <utility>
@@ -14,6 +15,7 @@
 #include "capture/capture.h"
 #include "context/launch_context.h"
 #include "hsa/tables.h"
+#include "session/bad_settings.h"
 #include "session/control/control.h"
 #include "session/last_thread.h"
 #include "session/lifetime.h"
@@ -53,16 +55,18 @@ struct State {
   std::optional<Undisturbed> forking;
   bool used = false;  // most processes that inherit the collector never are
   bool running = false;
-  bool uses_gpu = false;  // between gpu_started() and gpu_stopping()
-  bool exiting = false;
-  Window window;  // in a forked worker that has yet to record, its parent's
+  bool uses_gpu = false;           // between gpu_started() and gpu_stopping()
+  std::int64_t next_try = kNever;  // to start the session that the environment asks for
+  Window window;                   // in a forked worker that has yet to record, its parent's
 };
 
 std::atomic<pid_t> activated_in{0};
 Worker timer;
+std::atomic<bool> libraries_are_ending{false};  // the loader has come to their destructors
+[[gnu::tls_model("initial-exec")]] thread_local bool locked_for_fork = false;
 
 void start_on_gpu(State& state) {
-  if (!state.running || !hsa::usable() || std::exchange(state.uses_gpu, true)) return;
+  if (!state.running || !hsa::usable() || exiting() || std::exchange(state.uses_gpu, true)) return;
   services::tell(&Service::gpu_started, state.settings);
 }
 
@@ -78,6 +82,7 @@ void stop_locked(State& state) {
   services::tell_in_reverse(&Service::session_stopping);
   detail::switches = 0;
   capture::close();
+  take_recent_failures();
   state.running = false;
   state.window = {};
 }
@@ -92,7 +97,7 @@ Window window_from_now(const Settings& settings) {
 
 void start_locked(State& state, const Settings& settings) {
   if (state.running) throw std::runtime_error("it is already being recorded");
-  if (state.exiting) throw std::runtime_error("it is exiting");
+  if (exiting()) throw std::runtime_error("it is exiting");
   const capture::Options options{settings.text("OUTPUT"), settings.text("SPOOL"),
                                  settings.number("RING"), settings.number("BUFFER")};
   if (options.directory.empty()) throw std::invalid_argument("WAVESPAN_OUTPUT names no folder");
@@ -102,11 +107,12 @@ void start_locked(State& state, const Settings& settings) {
     for (Service* service : services::all()) service->configure(settings);
   }
   state.settings = settings;
+  context::select_by_marker(!settings.text("MARKER").empty());
   if (!capture::open(options)) return;
+  failed_steps.add(take_recent_failures());
 
   const bool delayed = window.delay_ends != kNever;
   const std::uint64_t holds = kStarting | (window.paused ? kPaused : 0) | (delayed ? kDelayed : 0);
-  context::select_by_marker(!settings.text("MARKER").empty());
   detail::stopping_since = kNever;
   detail::switches = categories | holds << detail::kHoldShift;
   state.running = true;
@@ -118,17 +124,32 @@ void start_locked(State& state, const Settings& settings) {
   services::tell(&Service::hold_lifted);
 }
 
+// The session that the environment asks for. If it cannot start, the timer tries again.
+void start_as_requested(State& state) {
+  Settings& settings = forever<Request>().settings;
+  guarded([&] { start_despite_bad_settings(settings, [&] { start_locked(state, settings); }); });
+  const bool is_late = state.next_try != kNever;
+  state.next_try = state.running ? kNever : boot_ns() + kNsPerSecond;
+  if (!is_late || !state.running) return;
+  constexpr const char* kLate =
+      "The recording could not begin at the first use of the GPU or of markers. It began later, "
+      "and what the process did until then is missing.";
+  warn_once("%s", kLate);
+  capture::note(kLate);
+}
+
 // Returns when it next has something to do.
 std::int64_t act_on_deadlines() {
   auto& state = forever<State>();
   const std::lock_guard lock(state.mutex);
+  if (boot_ns() >= state.next_try) start_as_requested(state);
   if (boot_ns() >= state.window.delay_ends) {
     state.window.delay_ends = kNever;
     resume(kDelayed);
     services::tell(&Service::hold_lifted);
   }
   if (boot_ns() >= state.window.duration_ends) stop_locked(state);
-  return std::min(state.window.delay_ends, state.window.duration_ends);
+  return std::min({state.next_try, state.window.delay_ends, state.window.duration_ends});
 }
 
 void keep_time(Worker& worker) {
@@ -140,22 +161,39 @@ void keep_time(Worker& worker) {
   }
 }
 
-void finish_at_exit() {
+// Bounded, as the handler of a fault may have called exit() on the thread that holds the lock.
+template <class Step>
+void take_exit_step(Step step) {
   if (getpid() != activated_in) return;  // the child of a vfork shares all our memory
   const Undisturbed undisturbed;
   control::shut_down();
   auto& state = forever<State>();
-  // Bounded, as the handler of a fault may have called exit() on the thread that holds the lock.
   const std::unique_lock lock(state.mutex, std::chrono::system_clock::now() + kLockPatience);
   if (!lock) return;
-  state.exiting = true;
-  stop_locked(state);
+  if (!exiting()) detail::stopping_since = boot_ns();
+  detail::exiting = true;
+  state.next_try = kNever;
+  step(state);
 }
 
+// The session outlasts this step, so that later handlers and destructors are recorded or counted.
+void leave_gpu_at_exit() { take_exit_step(libraries_are_ending ? stop_locked : stop_on_gpu); }
+
+// A handler that is registered now runs after the destructors of every library.
+[[gnu::destructor]] void stop_after_all_libraries() {
+  libraries_are_ending = true;
+  if (getpid() != activated_in) return;
+  const auto stop = [](int /*status*/, void* /*data*/) { take_exit_step(stop_locked); };
+  if (on_exit(stop, nullptr) != 0) stop(0, nullptr);
+}
+
+// A library's constructor may fork, and holds the loader's lock. The holder of ours may wait for
+// that, in a library that stands in for a function of libc and looks it up on first use.
 void before_fork() {
   auto& state = forever<State>();
   Undisturbed undisturbed;
-  state.mutex.lock();
+  locked_for_fork = state.mutex.try_lock_until(std::chrono::system_clock::now() + kLockPatience);
+  if (!locked_for_fork) return;
   state.forking.emplace(std::move(undisturbed));
   if (state.used) capture::before_fork();
 }
@@ -166,6 +204,7 @@ void end_fork(State& state) {
 }
 
 void after_fork_in_parent() {
+  if (!locked_for_fork) return count_failure("a child was forked while the collector was busy");
   auto& state = forever<State>();
   if (state.used) capture::after_fork_in_parent();
   end_fork(state);
@@ -180,7 +219,9 @@ void forget_parent(State& state) {
   detail::activated = orphaned.load();
   detail::awaits_marker = orphaned && (state.running || detail::awaits_marker);
   state.running = state.uses_gpu = false;
+  state.next_try = kNever;
   timer.forget();
+  take_recent_failures();
   context::after_fork_in_child();
   capture::after_fork_in_child();
   control::after_fork_in_child();
@@ -189,6 +230,12 @@ void forget_parent(State& state) {
 
 void after_fork_in_child() {
   auto& state = forever<State>();
+  if (!locked_for_fork) {
+    // Another thread had the state half changed, so this process starts no session.
+    orphaned = true;
+    state.running = detail::awaits_marker = false;
+    new (&state.forking) std::optional<Undisturbed>;
+  }
   if (state.used) forget_parent(state);
   end_fork(state);
 }
@@ -220,22 +267,15 @@ StateLock try_lock_state() { return StateLock(std::chrono::system_clock::now() +
 
 void watch_lifetime() {
   activated_in = getpid();
-  std::atexit(finish_at_exit);
+  std::atexit(leave_gpu_at_exit);
   timer.start("wavespan-timer", keep_time);
 }
 
 void activate_locked(State& state) {
-  auto& request = forever<Request>();
-  if (detail::activated || state.exiting) return;
-  if (request.categories != 0 && !request.dormant) {
-    try {
-      start_locked(state, request.settings);
-    } catch (const std::exception& error) {
-      warn_once("%s. Nothing is recorded.", error.what());
-    }
-    if (!state.running) request.categories = 0;
-  }
+  const auto& request = forever<Request>();
+  if (detail::activated || exiting()) return;
   if (request.categories != 0) {
+    if (!request.dormant) start_as_requested(state);
     watch_lifetime();
     if (request.dormant) control::start();
   }
@@ -289,9 +329,10 @@ bool runtime_loaded(hsa::TableHeader* root) noexcept {
   bool patched = false;
   guarded([&] {
     if (!may_need(~Categories{0})) return;
-    const StateLock lock;
+    const StateLock lock = try_lock_state();
+    if (!lock) throw std::runtime_error("the runtime started while the collector was busy");
     auto& state = forever<State>();
-    if (hsa::usable() || state.exiting) return;
+    if (hsa::usable() || (exiting() && !state.running)) return;
     if (const std::string problem = hsa::adopt_tables(root); !problem.empty()) {
       warn_once(
           "this HSA runtime is not supported (%s), so the program runs untraced. wavespan "
@@ -300,9 +341,10 @@ bool runtime_loaded(hsa::TableHeader* root) noexcept {
       return;
     }
     // Handlers run in reverse, so this one precedes the runtimes' own destructors.
-    if (detail::activated) std::atexit(finish_at_exit);
+    if (detail::activated) std::atexit(leave_gpu_at_exit);
+    // An exit handler has started it anew, and ours runs again when that one returns.
+    if (detail::exiting.exchange(false)) detail::stopping_since = kNever;
     activate_locked(state);
-    if (!may_need(~Categories{0})) return;
     hsa::set_usable(true);
     services::tell(&Service::patch_runtime);
     hsa::remember_hooks();
@@ -343,12 +385,12 @@ void runtime_unloading() noexcept {
 void library_offered(const LibraryTables& library) noexcept {
   guarded([&] {
     if (!may_need(~Categories{0})) return;
-    if (const auto lock = try_lock_state()) {
-      services::tell(&Service::patch_library, library);
-    } else {
-      warn_once("the calls of %s are not recorded: it was loaded while the collector was busy.",
-                std::string(library.name).c_str());
+    const StateLock lock = try_lock_state();
+    if (!lock) {
+      throw std::runtime_error(std::string(library.name) +
+                               " was loaded while the collector was busy");
     }
+    services::tell(&Service::patch_library, library);
   });
 }
 

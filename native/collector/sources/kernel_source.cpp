@@ -21,8 +21,7 @@ class KernelSourceService final : public Service {
     const std::string source = settings.text("SOURCE");
     if (source.empty() || source == "auto") return;
     if (source != "queues" && source != "hip") {
-      throw std::invalid_argument("WAVESPAN_SOURCE must be auto, queues or hip, not `" + source +
-                                  "`");
+      throw BadSetting("SOURCE", "must be auto, queues or hip, not `" + source + "`");
     }
     if (hsa::usable() && source != name_of(chosen)) {
       throw std::invalid_argument(std::string("its kernel source was fixed at its start, as `") +

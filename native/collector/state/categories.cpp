@@ -1,7 +1,8 @@
 #include "state/categories.h"
 
 #include <algorithm>
-#include <stdexcept>
+
+#include "state/settings.h"
 
 namespace wavespan {
 namespace {
@@ -12,8 +13,8 @@ Categories parse_word(const std::string& word) {
   if (word == "all") return category::kAll;
   const auto* found = std::find(kNames.begin(), kNames.end(), word);
   if (found == kNames.end()) {
-    throw std::invalid_argument("WAVESPAN_TRACE has the unknown category `" + word +
-                                "`; choose from all," + category_names(~Categories{0}));
+    throw BadSetting("TRACE", "has the unknown category `" + word + "`; choose from all," +
+                                  category_names(~Categories{0}));
   }
   return 1U << (found - kNames.begin());
 }

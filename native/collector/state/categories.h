@@ -11,7 +11,7 @@ namespace wavespan {
 using Categories = std::uint32_t;  // bits of `category`, which the record kinds declare
 
 // No words give the default categories, and `all` gives all but `pc_sample`. Throws
-// std::invalid_argument, with a message for the user, on an unknown word.
+// BadSetting on an unknown word.
 Categories parse_categories(const std::vector<std::string>& words);
 // As a comma list.
 std::string category_names(Categories categories);

@@ -22,7 +22,7 @@ struct Request {
 
   Settings settings = Settings::from_environment();
   bool dormant = settings.flag("DORMANT");
-  std::atomic<Categories> categories{0};
+  Categories categories = 0;
 };
 
 // Set in the child of a process whose runtime was loaded. It can use no GPU, so it records only

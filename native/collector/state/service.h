@@ -31,7 +31,7 @@ class Service {
   virtual void runtime_unloading() {}
   virtual void patch_library(const LibraryTables& /*library*/) {}
 
-  // Before the capture opens. To refuse a setting, throw with a message for the user.
+  // Before the capture opens. To refuse a setting, throw BadSetting.
   virtual void configure(const Settings& /*settings*/) {}
   // The capture is open and state::enabled() answers, but the runtime need not be loaded.
   virtual void session_started(const Settings& /*settings*/) {}

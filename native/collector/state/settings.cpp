@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <stdexcept>
 
 namespace wavespan {
 namespace {
@@ -12,6 +11,9 @@ namespace {
 constexpr std::string_view kPrefix = "WAVESPAN_";
 
 }  // namespace
+
+BadSetting::BadSetting(std::string_view which, const std::string& problem)
+    : std::invalid_argument(std::string(kPrefix).append(which) + " " + problem), key(which) {}
 
 Settings Settings::from_environment() {
   Values values;
@@ -42,8 +44,7 @@ std::uint64_t Settings::number(std::string_view key, std::uint64_t if_absent) co
   const char* end = value.data() + value.size();
   const auto [stop, error] = std::from_chars(value.data(), end, parsed);
   if (error != std::errc() || stop != end) {
-    throw std::invalid_argument(std::string(kPrefix).append(key) +
-                                " must be a whole number, not `" + value + "`");
+    throw BadSetting(key, "must be a whole number, not `" + value + "`");
   }
   return parsed;
 }

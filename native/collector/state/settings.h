@@ -3,12 +3,20 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 namespace wavespan {
+
+// A value that cannot be used. The message is for the user: the variable's name, then `problem`.
+struct BadSetting : std::invalid_argument {
+  BadSetting(std::string_view which, const std::string& problem);
+
+  std::string key;
+};
 
 // What a recording is asked to do. The key `RING` is the variable WAVESPAN_RING, or the same key
 // sent over the control socket. An empty value counts as absent.
@@ -28,7 +36,7 @@ class Settings {
   [[nodiscard]] std::string text(std::string_view key) const;
   // False if absent, `0`, `false`, `no` or `off`.
   [[nodiscard]] bool flag(std::string_view key) const;
-  // Throws std::invalid_argument, with a message for the user, if it is not a whole number.
+  // Throws BadSetting if it is not a whole number.
   [[nodiscard]] std::uint64_t number(std::string_view key, std::uint64_t if_absent = 0) const;
   // The value's comma-separated words.
   [[nodiscard]] std::vector<std::string> list(std::string_view key) const;

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "state/categories.h"
+#include "support/loss.h"
 
 namespace wavespan::state {
 
@@ -17,6 +18,7 @@ namespace detail {
 inline std::atomic<std::uint64_t> switches{0};
 inline constexpr unsigned kHoldShift = 32;
 inline std::atomic<std::int64_t> stopping_since{INT64_MAX};
+inline std::atomic<bool> exiting{false};
 }  // namespace detail
 
 // These do not nest.
@@ -45,7 +47,12 @@ inline bool paused() noexcept {
   return (holds & (kPaused | kDelayed)) != 0;
 }
 
-// When this session was told to stop; INT64_MAX until then.
+// From the collector's exit handler on. The runtime's destructors may run at any moment, so work
+// that is launched now cannot be timed. Count it here instead.
+inline bool exiting() noexcept { return detail::exiting.load(std::memory_order_relaxed); }
+inline LossCounter launched_during_exit{loss::kLaunchedDuringExit};
+
+// When this session was told to stop, or the exit began; INT64_MAX until then.
 inline std::int64_t stopping_since_ns() noexcept { return detail::stopping_since; }
 
 }  // namespace wavespan::state

@@ -5,13 +5,17 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <exception>
 
 #include "support/clock.h"
-#include "support/warn.h"
+#include "support/guarded.h"
 
 namespace wavespan {
 namespace {
+
+constexpr std::int64_t kRetryNs = kNsPerSecond / 10;
+
+// The high half counts the workers that ever started, and the low half those that run.
+std::atomic<std::uint64_t> worker_counts{0};
 
 timespec to_timespec(std::int64_t ns) { return {ns / kNsPerSecond, ns % kNsPerSecond}; }
 
@@ -19,12 +23,15 @@ timespec to_timespec(std::int64_t ns) { return {ns / kNsPerSecond, ns % kNsPerSe
 
 void* Worker::run(void* self) noexcept {
   auto& worker = *static_cast<Worker*>(self);
-  try {
-    worker.body_(worker);
-  } catch (const std::exception& error) {
-    warn_once("a collector thread stopped (%s), so the capture is incomplete", error.what());
-  }
+  worker_counts += (std::uint64_t{1} << 32) + 1;
+  while (!guarded([&] { worker.body_(worker); }) && !worker.stopping()) worker.sleep(kRetryNs);
+  --worker_counts;
   return nullptr;
+}
+
+Worker::Census Worker::census() noexcept {
+  const std::uint64_t counts = worker_counts;
+  return {static_cast<std::uint32_t>(counts), static_cast<std::uint32_t>(counts >> 32)};
 }
 
 bool Worker::start(const char* name, Body body) noexcept {
@@ -38,7 +45,11 @@ bool Worker::start(const char* name, Body body) noexcept {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   started_ = pthread_create(&thread_, nullptr, &Worker::run, this) == 0;
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (started_) pthread_setname_np(thread_, name);
+  if (started_) {
+    pthread_setname_np(thread_, name);
+  } else {
+    count_failure("no thread could be started");
+  }
   return started_;
 }
 
@@ -52,6 +63,7 @@ bool Worker::stop(std::int64_t timeout_ns) noexcept {
 }
 
 void Worker::forget() noexcept {
+  worker_counts = 0;
   started_ = false;
   stopping_ = false;
   state_ = kAwake;

@@ -7,8 +7,9 @@
 
 namespace wavespan {
 
-// A thread of ours. It takes no signals, lets no exception escape, and is never waited for without
-// a bound. It has no destructor, so it can be a global that outlives static destruction.
+// A thread of ours. It takes no signals, begins its body anew if that throws, and is never waited
+// for without a bound. It has no destructor, so it can be a global that outlives static
+// destruction.
 class Worker {
  public:
   using Body = void (*)(Worker&);
@@ -19,6 +20,13 @@ class Worker {
   bool stop(std::int64_t timeout_ns) noexcept;
   // In a forked child, where the thread does not exist.
   void forget() noexcept;
+
+  // How many workers are in their bodies. Two equal answers mean that none came or went in between.
+  struct Census {
+    std::uint32_t running;
+    std::uint32_t ever_started;
+  };
+  static Census census() noexcept;
 
   // For the body: sleeps until wake(), stop() or the timeout (negative: none).
   void sleep(std::int64_t timeout_ns) noexcept;

@@ -20,6 +20,9 @@ struct vgpu_stats {
 };
 void vgpu_get_stats(struct vgpu_stats* out);
 
+/* End the thread that plays the GPU, for good. It would outlive a main thread that leaves. */
+void vgpu_switch_off(void);
+
 /* Write out buffered VGPU_LOG lines now. This also happens when the GPU idles and at exit. */
 void vgpu_flush_log(void);
 

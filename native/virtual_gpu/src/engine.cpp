@@ -28,7 +28,7 @@ struct State {
   std::bitset<memory::kDoorbellsPerGpu> doorbells_in_use[kMaxGpus];
   uint32_t next_queue_id = 0;
   std::atomic<uint64_t> busy_ns[kMaxGpus] = {};
-  std::atomic<bool> started{false}, sleeping{false};
+  std::atomic<bool> started{false}, sleeping{false}, switched_off{false};
   pthread_t thread;
   sem_t wake;
   State() { sem_init(&wake, 0, 0); }
@@ -47,7 +47,7 @@ void* run(void*) {
   prctl(PR_SET_NAME, "vgpu-engine");
   prctl(PR_SET_TIMERSLACK, 1);
   uint32_t running = 0;  // a bit for each GPU that had a kernel after the last step
-  for (uint64_t last_busy = 0, last_step = 0;;) {
+  for (uint64_t last_busy = 0, last_step = 0; !state.switched_off;) {
     while (state.pause_requests) sched_yield();
     uint64_t next_due = kNever;
     bool busy = false;
@@ -70,6 +70,7 @@ void* run(void*) {
     sleep_for(state,
               std::min(std::clamp(idle / 8, kShortestSleepNs, kLongestSleepNs), next_due - now));
   }
+  return nullptr;
 }
 
 void start(State& state) {
@@ -144,6 +145,12 @@ int destroy_queue(uint32_t id) {
   state.doorbells_in_use[found->second->gpu][found->second->doorbell_index] = false;
   state.queues.erase(found);
   return 0;
+}
+
+VGPU_EXPORT void vgpu_switch_off() {
+  State& state = per_process<State>();
+  state.switched_off = true;
+  if (state.started.exchange(false)) pthread_join(state.thread, nullptr);
 }
 
 VGPU_EXPORT void vgpu_get_stats(vgpu_stats* out) {

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdarg>
 #include <cstdio>
@@ -17,13 +18,25 @@
 
 using namespace vgpu;
 
-#define NEXT(name)                                               \
-  ([] {                                                          \
-    static auto next = decltype(&name)(dlsym(RTLD_NEXT, #name)); \
-    return next;                                                 \
-  }())
+// Each is looked up at our start, or by a caller that comes even earlier. Later on, a caller may
+// hold a lock that a thread inside the dynamic loader waits for.
+#define DEFINE_NEXT(name)                      \
+  auto next_##name() {                         \
+    static std::atomic<void*> next{nullptr};   \
+    if (!next) next = dlsym(RTLD_NEXT, #name); \
+    return decltype(&name)(next.load());       \
+  }                                            \
+  [[gnu::constructor]] void look_up_##name() { next_##name(); }
+#define NEXT(name) next_##name()
 
 namespace {
+
+DEFINE_NEXT(openat)
+DEFINE_NEXT(fopen)
+DEFINE_NEXT(fopen64)
+DEFINE_NEXT(opendir)
+DEFINE_NEXT(access)
+DEFINE_NEXT(ioctl)
 
 const char* after_prefix(const char* path, const char* prefix) {
   size_t length = strlen(prefix);

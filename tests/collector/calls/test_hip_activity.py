@@ -106,6 +106,36 @@ def test_a_kernel_has_one_name_in_and_out_of_graphs_and_from_each_source(gpu):
     assert all(row["before_calls"] == row["after_calls"] for row in changes)
 
 
+@pytest.mark.rocm("6.3.3", "6.4.3", "7.2.4")
+def test_the_kernels_that_hip_leaves_out_of_a_graph_are_counted(gpu):
+    hip = hip_program(gpu, "--source=hip")
+    hip.do("interrupted-graph")
+    hip.end()
+    losses = Outputs(gpu.capture).summary["losses"]
+    assert losses == ({"launch_not_reported_by_hip": 5} if gpu.release == "7.2.4" else {})
+    assert kernels_in(gpu.capture)["alpha"] + sum(losses.values()) == 7
+
+
+@pytest.mark.rocm("6.3.3", "6.4.3", "7.2.4")
+@pytest.mark.parametrize("trace", ["kernel", "kernel,copy"])
+def test_the_fills_of_a_graph_are_no_loss(gpu, trace):
+    hip = hip_program(gpu, "--source=hip", f"--trace={trace}")
+    hip.do("filling-graph")
+    hip.end()
+    assert (kernels_in(gpu.capture)["alpha"], Outputs(gpu.capture).summary["losses"]) == (3, {})
+
+
+@pytest.mark.parametrize("source", ["hip", "queues"])
+def test_an_exit_handlers_calls_are_recorded_and_its_kernels_counted(gpu, source):
+    hip = hip_program(gpu, f"--source={source}", LAUNCH_AT_EXIT=1)
+    hip.do("launch 2")
+    hip.end()
+    out = Outputs(gpu.capture)
+    assert len(out.calls("hipModuleLaunchKernel")) == 5
+    assert kernels_in(gpu.capture) == {"alpha": 2}
+    assert out.summary["losses"] == {"launched_during_exit": 3}
+
+
 def graph_notes(gpu):
     """Those beside the one that each capture with a graph has from this source."""
     notes = Outputs(gpu.capture).summary["notes"]

@@ -47,6 +47,14 @@ void hang(char** arguments) {
   pause();
 }
 
+// Then: how many kernels, the first of which hangs.
+void hang_before_many(char** arguments) {
+  Launcher app(arguments[0]);
+  app.launch("alpha", atoi(arguments[1]), 1000000 * kMs);
+  puts("launched");
+  pause();
+}
+
 // 10,000 alphas finish, and then a beta hangs.
 void hang_at_last(char** arguments) {
   Launcher app(arguments[0]);
@@ -111,10 +119,7 @@ void main_thread_first(char** arguments) {
     pthread_join(main_thread, nullptr);
     await(app->launch("beta", 20, 1000));
     delete app;
-    // The thread that plays the GPU never ends. As hardware, it must not count as the program's.
-    for (const auto& [folder, name] : threads()) {
-      if (name == "vgpu-engine") std::ofstream(folder + "/comm") << "wavespan-gpu";
-    }
+    VGPU(vgpu_switch_off)();
   }).detach();
   pthread_exit(nullptr);
 }
@@ -136,6 +141,6 @@ void rounds(char** arguments) {
 }  // namespace
 
 int main(int, char** argv) {
-  return play(argv, {SCENE(leave_at_once), SCENE(hang), SCENE(hang_at_last), SCENE(killed),
-                     SCENE(main_thread_first), SCENE(rounds)});
+  return play(argv, {SCENE(leave_at_once), SCENE(hang), SCENE(hang_before_many),
+                     SCENE(hang_at_last), SCENE(killed), SCENE(main_thread_first), SCENE(rounds)});
 }

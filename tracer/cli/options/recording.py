@@ -12,6 +12,7 @@ from wavespan._categories import ALL_CATEGORIES, DEFAULT_CATEGORIES
 from wavespan.cli.options import Verb, listed, stacked
 from wavespan.cli.options.rocprofv3 import rocprofv3_flags, take_categories
 from wavespan.cli.options.values import DURATION, PATTERN, SIZE
+from wavespan.launch.kernel_filter import UnusableFilter, for_collector
 from wavespan.launch.placeholders import default_output
 from wavespan.launch.settings import Settings
 
@@ -44,7 +45,13 @@ def _gpu_numbers(_: click.Context, __: click.Parameter, value: str | None) -> tu
 
 
 def _any_pattern(_: click.Context, __: click.Parameter, patterns: tuple[str, ...]) -> str:
-    return patterns[0] if len(patterns) == 1 else "|".join(f"(?:{each})" for each in patterns)
+    try:
+        return for_collector(patterns)
+    except UnusableFilter as reason:
+        raise click.BadParameter(
+            f"it {reason}. Record with a simpler filter, and give this one to `summary` or "
+            "`convert`."
+        ) from None
 
 
 def _milliseconds(_: click.Context, option: click.Parameter, ns: int | None) -> int:
@@ -72,7 +79,7 @@ _what = stacked(
         multiple=True,
         type=PATTERN,
         callback=_any_pattern,
-        help="Record only kernels whose name has a match.",
+        help="Record only kernels whose name or symbol has a match.",
     ),
     click.option(
         "--kernel-exclude",
@@ -81,7 +88,7 @@ _what = stacked(
         multiple=True,
         type=PATTERN,
         callback=_any_pattern,
-        help="Leave out kernels whose name has a match.",
+        help="Leave out kernels whose name or symbol has a match.",
     ),
     click.option(
         "--telemetry-interval",

@@ -64,7 +64,7 @@ class _Pattern(_ParamType):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         try:
             re.compile(value)
-        except (re.error, OverflowError) as error:
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
             self.fail(f"{value!r} is not a regular expression: {error}.", param, ctx)
         return str(value)
 

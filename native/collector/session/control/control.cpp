@@ -78,6 +78,7 @@ bool answer(Conversation& conversation) {
 }
 
 void serve(Worker& worker) {
+  client.close();  // of a conversation that a failure has ended
   std::optional<Conversation> conversation;
   while (!worker.stopping()) {
     std::array<pollfd, 2> watched{{{listener.get(), POLLIN, 0}, {client.get(), POLLIN, 0}}};

@@ -13,7 +13,6 @@
 #include "sources/hip/graph_names.h"
 #include "sources/hip/symbols.h"
 #include "sources/hip/tickets.h"
-#include "sources/hip/unreported.h"
 #include "sources/kernel_source.h"
 #include "state/request.h"
 #include "state/service.h"
@@ -89,13 +88,13 @@ const Agent* usable_agent(const Record& record) {
   return nullptr;
 }
 
-// Nothing in a record shows these faults, so they cannot be counted.
+// Nothing in a record shows these faults.
 void note_graph_faults() {
   static capture::OncePerCapture once;
   if (!once.first()) return;
   capture::note(
       "With --source hip, the kernels of graphs are as HIP reported them. HIP can pair their names "
-      "with the wrong times, and omits some around a host node, which is not counted as a loss. "
+      "with the wrong times. Those that it omits count as `launch_not_reported_by_hip`. "
       "Record with --source queues to time each one.");
 }
 
@@ -161,7 +160,7 @@ void wait_for_records() {
   std::uint64_t taken = 0;
   const auto all_have_come = [&] {
     const std::uint64_t before = std::exchange(taken, records_taken);
-    return before == taken && hip_unreported::count() == 0;
+    return before == taken && hip_tickets::unreported.count() == 0;
   };
   poll_until(all_have_come, kDrainNs, kQuietNs);
 }
@@ -179,7 +178,12 @@ class HipActivityService final : public Service {
   void gpu_started(const Settings& /*settings*/) override {
     timing = false;
     records_taken = 0;
-    if (needed()) hip_unreported::start();
+    if (needed()) hip_tickets::unreported.start();
+    if (needed() && !hip_tickets::counts_unreported()) {
+      capture::note(
+          "Under AMD_DIRECT_DISPATCH=0, kernels that HIP does not report cannot be counted. Record "
+          "with --source queues to account for each one.");
+    }
     detail::running = needed();
   }
 
@@ -204,7 +208,8 @@ bool report(std::uint32_t operation, const void* record) noexcept {
   if (reinterpret_cast<std::uintptr_t>(record) > kAnnouncement) {
     ++records_taken;
     const auto& taken = *static_cast<const Record*>(record);
-    guarded([&] { operation == kDispatch ? take_dispatch(taken) : take_copy(taken); });
+    guarded([&] { operation == kDispatch ? take_dispatch(taken) : take_copy(taken); },
+            failed_records);
     return true;
   }
   // HIP asks again when the work has finished, so a later pause cannot change the answer.

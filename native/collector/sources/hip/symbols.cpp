@@ -14,6 +14,7 @@
 
 #include "gpu/code_objects.h"
 #include "hsa/functions.h"
+#include "hsa/symbols.h"
 #include "sources/kernel_source.h"
 #include "support/forever.h"
 #include "support/guarded.h"
@@ -46,15 +47,15 @@ std::string text_of(hsa::Symbol symbol) {
   return text;
 }
 
-hsa::Status add_to_index(hsa::Executable /*executable*/, hsa::Symbol symbol, void* index) {
-  guarded([&] {
+Index index_of(hsa::Executable executable) {
+  Index index;
+  hsa::for_each_symbol(executable, [&](hsa::Symbol symbol) {
     // HIP tries every symbol, and so calls a kernel `f` by the name `float`.
     const std::unique_ptr<char, void (*)(void*)> name(
         demangler.load()(text_of(symbol).c_str(), nullptr, nullptr, nullptr), std::free);
-    if (!name) return;
-    static_cast<Index*>(index)->emplace(std::hash<std::string_view>()(name.get()), symbol);
+    if (name) index.emplace(std::hash<std::string_view>()(name.get()), symbol);
   });
-  return hsa::kSuccess;
+  return index;
 }
 
 class LoadedSymbols final : public CodeObjectListener {
@@ -63,7 +64,7 @@ class LoadedSymbols final : public CodeObjectListener {
     const std::size_t hash = std::hash<std::string_view>()(name);
     const UndisturbedLock lock(mutex_);
     for (auto& [executable, index] : indexes_) {
-      if (!index) hsa::executable_iterate_symbols(executable, add_to_index, &index.emplace());
+      if (!index) index = index_of(executable);
       if (const auto found = index->find(hash); found != index->end())
         return text_of(found->second);
     }

@@ -8,7 +8,6 @@
 #include "capture/capture.h"
 #include "sources/hip/engine_copies.h"
 #include "sources/hip/submissions.h"
-#include "sources/hip/unreported.h"
 
 namespace wavespan::hip_tickets {
 namespace {
@@ -19,6 +18,9 @@ using schema::Direction;
 
 // As many as fit in HIP's four queues of a GPU.
 constexpr std::size_t kTickets = std::size_t{1} << 16;
+
+// HIP fills the unaligned start and end of a range with kernels of their own.
+constexpr std::uint32_t kMostKernelsOfACopy = 3;
 
 // Consecutive ordinals that a call has set aside for its records. A graph's kernels are reported
 // after its call has been written, so each packet that the call submits adds one.
@@ -52,6 +54,7 @@ std::atomic<std::uint64_t> last_number{0};
 bool calls_submit = true;
 hip_engine_copies::List pieces_without_ticket;
 
+LossCounter never_reported{loss::kLaunchNotReportedByHip};
 LossCounter untied{loss::kDispatchWithoutItsLaunch};
 LossCounter undecided{loss::kHipCopyNotToldFromEngines};
 
@@ -72,16 +75,21 @@ Ordinals set_aside(std::uint32_t count) {
   return {call.operations - count + 1, count};
 }
 
-void stop_awaiting(Ticket& ticket, std::uint32_t generation) {
-  if (ticket.awaited.load(std::memory_order_relaxed) == 0) return;
-  const std::uint32_t launches = ticket.awaited.exchange(0);
-  if (generation == capture::generation()) hip_unreported::subtract(launches);
+// Returns how many of this capture's launches that were.
+std::uint32_t stop_awaiting(Ticket& ticket, std::uint32_t generation,
+                            std::uint32_t most = UINT32_MAX) {
+  std::uint32_t seen = ticket.awaited.load(std::memory_order_relaxed);
+  while (seen != 0 && !ticket.awaited.compare_exchange_weak(seen, seen - std::min(seen, most))) {
+  }
+  if (seen == 0 || generation != capture::generation()) return 0;
+  unreported.subtract(std::min(seen, most));
+  return std::min(seen, most);
 }
 
 class Watcher final : public hip_submissions::Listener {
   bool reserved(std::uint32_t count) noexcept override {
     Ticket* const ticket = numbered(open_number);
-    if (ticket == nullptr) return false;
+    if (ticket == nullptr) return state::exiting() && context::wanted(category::kKernel);
     const std::uint32_t packets = ticket->packets += count;
     const Ordinals held = ticket->ordinals;
     if (packets > held.count && held.first + held.count == context::current.call.operations + 1) {
@@ -92,7 +100,7 @@ class Watcher final : public hip_submissions::Listener {
 
   void submitted(std::uint32_t kernels, std::uint32_t barriers) noexcept override {
     Ticket* const ticket = numbered(open_number);
-    if (ticket == nullptr) return;
+    if (ticket == nullptr) return state::launched_during_exit.add(state::exiting() ? kernels : 0);
     if (barriers != 0) ticket->barriers += barriers;
     if (kernels == 0 || ticket->generation != capture::generation()) return;
     if (ticket->work == Work::kCopy || ticket->work == Work::kCopies) {
@@ -100,7 +108,7 @@ class Watcher final : public hip_submissions::Listener {
       if (!state::enabled(category::kCopy) || ticket->awaited != 0) return;
       kernels = 1;
     }
-    hip_unreported::add(kernels);
+    unreported.add(kernels);
     ticket->awaited += kernels;
   }
 
@@ -122,7 +130,9 @@ struct Cause {
   Ticket* ticket = nullptr;  // null if it had none, or a later call has taken its place
 };
 
-std::optional<Cause> redeem(std::uint64_t number) {
+// A graph has a record for each node, and this one stands for `kernels_of_node`. The record of any
+// other call stands for all that it submitted, with the kernels that HIP runs for itself.
+std::optional<Cause> redeem(std::uint64_t number, std::uint32_t kernels_of_node) {
   if (number == kUnwanted) return {};
   if (number == 0) {
     return state::recording(category::kKernel) ? std::optional(Cause{}) : std::nullopt;
@@ -132,7 +142,7 @@ std::optional<Cause> redeem(std::uint64_t number) {
     const std::uint32_t generation = ticket->generation;
     const Ordinals ordinals = ticket->ordinals;
     if (ticket->number == number) {
-      stop_awaiting(*ticket, generation);
+      stop_awaiting(*ticket, generation, cause.work == Work::kGraph ? kernels_of_node : UINT32_MAX);
       const std::uint32_t earlier = ticket->records++;
       cause.launch.ordinal = earlier < ordinals.count ? ordinals.first + earlier : 0;
       return generation == capture::generation() ? std::optional(cause) : std::nullopt;
@@ -186,8 +196,9 @@ void open(std::uint64_t number, Work work) noexcept {
   if (number == kUnwanted) return;
   Ticket& ticket = tickets[number % kTickets];
   ticket.number = 0;
-  ticket.records.exchange(0);  // after its last reader
-  stop_awaiting(ticket, ticket.generation);
+  const bool was_reported = ticket.records.exchange(0) != 0;  // after its last reader
+  const std::uint32_t left_out = stop_awaiting(ticket, ticket.generation);
+  if (was_reported) never_reported.add(left_out);
   ticket.packets.store(0, std::memory_order_relaxed);
   ticket.barriers.store(0, std::memory_order_relaxed);
   ticket.engine_bytes.store(0, std::memory_order_relaxed);
@@ -211,12 +222,12 @@ void close() noexcept {
 }
 
 std::optional<Launch> redeem_kernel(std::uint64_t number) noexcept {
-  const std::optional<Cause> cause = redeem(number);
+  const std::optional<Cause> cause = redeem(number, 1);
   return cause ? std::optional(cause->launch) : std::nullopt;
 }
 
 std::optional<CopyByKernels> redeem_copy(std::uint64_t number, ReportedCopy copy) noexcept {
-  const std::optional<Cause> cause = redeem(number);
+  const std::optional<Cause> cause = redeem(number, 0);
   // Without its ticket it has been counted, and nothing says whether an engine did it.
   if (!cause || (number != 0 && cause->ticket == nullptr)) return {};
   const bool with_host = copy.direction != Direction::kUnknown;
@@ -232,6 +243,9 @@ std::optional<CopyByKernels> redeem_copy(std::uint64_t number, ReportedCopy copy
   }
   if (!match) undecided.add();
   if (!match || match->all_by_engines) return {};
+  if (cause->work == Work::kGraph) {
+    stop_awaiting(*cause->ticket, capture::generation(), kMostKernelsOfACopy);
+  }
   copy.bytes = copy.bytes != 0 ? copy.bytes - match->engine_bytes : match->refused_bytes;
   return CopyByKernels{cause->launch, copy};
 }
@@ -239,7 +253,9 @@ std::optional<CopyByKernels> redeem_copy(std::uint64_t number, ReportedCopy copy
 void write_off_unreported() noexcept {
   const std::size_t used = std::min<std::uint64_t>(last_number + 1, kTickets);
   for (std::size_t i = 0; i < used; ++i) tickets[i].awaited.store(0, std::memory_order_relaxed);
-  hip_unreported::write_off();
+  never_reported.add(unreported.take());
 }
+
+bool counts_unreported() noexcept { return calls_submit; }
 
 }  // namespace wavespan::hip_tickets

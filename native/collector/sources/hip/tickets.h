@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "context/launch_context.h"
+#include "dispatch/running_count.h"
 
 namespace wavespan::hip_tickets {
 
@@ -39,7 +40,11 @@ struct CopyByKernels {
 // The part that kernels did. Also nothing if copy engines or the CPU did it all.
 std::optional<CopyByKernels> redeem_copy(std::uint64_t ticket, ReportedCopy copy) noexcept;
 
-// Counts what HIP has not reported as lost.
+// The launches that HIP has yet to report.
+inline RunningCount unreported{loss::kLaunchAwaitingHip};
+// Counts them as lost.
 void write_off_unreported() noexcept;
+// False under AMD_DIRECT_DISPATCH=0, where no call submits its own work.
+bool counts_unreported() noexcept;
 
 }  // namespace wavespan::hip_tickets

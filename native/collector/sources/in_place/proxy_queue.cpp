@@ -47,6 +47,8 @@ hsa::Packet* ProxyQueue::rewrite(Batch& batch, std::uint64_t count) noexcept {
       admit(*this, packet, index, admission);
       packet.completion = admission.completion;
       if (admission.sampled.dispatch != 0) write_marker(*out++, {&agent, admission.sampled});
+    } else if (state::exiting() && index >= written_off_below_ && packet.is_dispatch()) {
+      count_during_exit(*this, packet);
     }
     *out++ = packet;
   }
@@ -65,6 +67,7 @@ void ProxyQueue::handle(const hsa::Packet* packets, std::uint64_t count, std::ui
   if (locked) {
     queue.handled_below_ = batch.end_index();
     queue.launches.forget_below(queue.handled_below_);
+    stop_waiting(queue, count);
     queue.lock.unlock();
   }
   if (rewrites) return write(queue.rewritten_.data(), end - queue.rewritten_.data());
@@ -78,19 +81,32 @@ void ProxyQueue::begin_session() noexcept {
   lock.unlock();
 }
 
-// Behind a full hardware ring, packets wait in the proxy's. Should they run after all, they are
-// passed on untimed.
+// Behind a full hardware ring or an unwritten slot, packets wait in the proxy's ring.
+std::pair<std::uint64_t, std::uint64_t> ProxyQueue::waiting_slots() const noexcept {
+  // The runtime moves the read index late, so some above it may have been passed on.
+  const std::uint64_t read_index = handed_over_below();
+  return {std::max({read_index, handled_below_, written_off_below_}),
+          std::min(reserved_below(), read_index + ring.size)};
+}
+
+bool ProxyQueue::tend() noexcept {
+  if (doubted()) return false;
+  if (!lock.try_lock()) return true;
+  const auto [first_index, end_index] = waiting_slots();
+  count_waiting(*this, first_index, end_index);
+  lock.unlock();
+  return first_index < end_index;
+}
+
+// Should the waiting packets run after all, they are passed on untimed.
 void ProxyQueue::end_session() noexcept {
   if (!lock.lock()) return;
   in_session_ = false;
   if (!doubted()) {
-    // The runtime moves the read index late, so some above it may have been passed on.
-    const std::uint64_t read_index = handed_over_below();
-    const std::uint64_t end_index = std::min(reserved_below(), read_index + ring.size);
-    record_waiting_as_unfinished(*this, std::max({read_index, handled_below_, written_off_below_}),
-                                 end_index);
-    written_off_below_ = end_index;
+    const auto [first_index, end_index] = waiting_slots();
+    written_off_below_ = record_waiting_as_unfinished(*this, first_index, end_index);
   }
+  stop_waiting(*this);
   lock.unlock();
 }
 

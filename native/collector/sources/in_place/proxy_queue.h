@@ -3,9 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "dispatch/admission.h"
+#include "dispatch/completion.h"
 #include "sources/in_place/batch.h"
 #include "sources/in_place/layer.h"
 #include "sources/in_place/watched_queue.h"
@@ -25,14 +27,17 @@ class ProxyQueue final : public WatchedQueue {
     const bool locked = kCall != IndexCall::kLoad && lock.lock();
     const std::uint64_t before = below.pass_on<kCall>(&ring, operand, expected);
     const std::uint64_t after = index_after<kCall>(before, operand, expected);
-    if (locked && in_session_ && after > before) launches.write(before, after);
+    if (locked && in_session_ && after > before) {
+      launches.write(before, after);
+      completion::expect_work();
+    }
     if (locked) lock.unlock();
     return before;
   }
 
   void begin_session() noexcept override;
   void end_session() noexcept override;
-  bool tend() noexcept override { return false; }
+  bool tend() noexcept override;
   [[nodiscard]] std::uint64_t reserved_below() const noexcept override;
   [[nodiscard]] std::uint64_t handed_over_below() const noexcept override;
 
@@ -40,6 +45,8 @@ class ProxyQueue final : public WatchedQueue {
   static void handle(const hsa::Packet* packets, std::uint64_t count, std::uint64_t first_index,
                      void* self, hsa::PacketWriter write);
   hsa::Packet* rewrite(Batch& batch, std::uint64_t count) noexcept;
+  // The first slot that has not passed the handler, and the end of those that may be written.
+  [[nodiscard]] std::pair<std::uint64_t, std::uint64_t> waiting_slots() const noexcept;
 
   std::vector<hsa::Packet> rewritten_;  // the handler's, which never runs twice at once
   // These are under the lock.

@@ -66,10 +66,9 @@ std::unique_ptr<WatchedQueue> watch(hsa::Queue& queue, const Agent& agent, Sight
   if (sighting == Sighting::kCreation) {
     constexpr const char* kConflict =
         "another HSA tool was loaded first and intercepts queues, so kernel times may be wrong. "
-        "Put "
-        "libwavespan.so first in HSA_TOOLS_LIB.";
+        "Put libwavespan.so first in HSA_TOOLS_LIB.";
     warn_once("%s", kConflict);
-    capture::note(std::string("When this was recorded, ") + kConflict);
+    guarded([] { capture::note(std::string("When this was recorded, ") + kConflict); });
   }
   return proxy;
 }
@@ -92,6 +91,7 @@ WatchedQueue* adopt(hsa::Queue& queue, hsa::Agent owner, Sighting sighting) {
     leave_alone(queue);
     return nullptr;
   }
+  completion::make_room();  // a proxy's handler cannot be taken back
   auto* entry = by_doorbell.find_or_add(key_of(queue));
   std::unique_ptr<WatchedQueue> watched =
       entry != nullptr ? watch(queue, *agent, sighting) : nullptr;
@@ -214,8 +214,9 @@ WatchedQueue* detail::adopt_at_first_use(const hsa::Queue& queue) noexcept {
         hardware != nullptr && hsa::queue_get_info.available() &&
         hsa::queue_get_info(hardware, hsa::QueueInfo::kAgent, &agent) == hsa::kSuccess;
     if (is_traceable) {
-      count_unseen(hsa::queue_load_write_index_relaxed(hardware));
+      const std::uint64_t earlier_packets = hsa::queue_load_write_index_relaxed(hardware);
       watched = adopt(*hardware, agent, Sighting::kUse);
+      count_unseen(earlier_packets);  // afterwards, as a failure is tried again at the next use
     } else if (leave_alone(queue)) {
       count_untraced();
     }

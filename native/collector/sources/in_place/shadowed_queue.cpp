@@ -57,8 +57,23 @@ const char* const ShadowedQueue::kMovedBack = "the program moved its write index
   return false;
 }
 
+void ShadowedQueue::ring_unshadowed(const Layer& below, std::uint64_t index) noexcept {
+  if (state::exiting() && state::enabled(category::kKernel) && &below == &top() && enter(below)) {
+    const std::uint64_t end = std::min(index + 1, below.load(&ring));
+    for (; published() < end; ++published_) {
+      // Another thread's doorbell may have let the GPU clear the header.
+      const hsa::Packet& packet = ring.slot(published());
+      if (packet.is_written() ? packet.is_dispatch() : packet.workgroup[0] != 0) {
+        count_during_exit(*this, packet);
+      }
+    }
+    lock.unlock();
+  }
+  below.ring(ring, index);
+}
+
 void ShadowedQueue::ring_doorbell(const Layer& below, std::uint64_t index) noexcept {
-  if (mode() != Mode::kShadowing) return below.ring(ring, index);
+  if (mode() != Mode::kShadowing) return ring_unshadowed(below, index);
   if (&below != &top()) {
     // The tool above may hold a lock that the holder of ours waits for. If the packet is still in
     // our shadow, the sweep publishes it.
@@ -70,8 +85,10 @@ void ShadowedQueue::ring_doorbell(const Layer& below, std::uint64_t index) noexc
   if (!enter(below)) return below.ring(ring, index);
   rescues_ = 0;
   if (mode() == Mode::kShadowing) check_real_index(below);
-  mode() == Mode::kShadowing ? publish(below) : below.ring(ring, index);
+  const bool shadows = mode() == Mode::kShadowing;
+  if (shadows) publish(below);
   lock.unlock();
+  if (!shadows) ring_unshadowed(below, index);
 }
 
 void ShadowedQueue::publish(const Layer& below) noexcept {
@@ -95,6 +112,7 @@ void ShadowedQueue::publish(const Layer& below) noexcept {
   if (in_device_memory_) __builtin_ia32_sfence();
   if (mode() != Mode::kShadowing) return;
   launches.forget_below(index);
+  stop_waiting(*this, index - published());
   published_.store(index, std::memory_order_relaxed);
   below.store(&ring, index);
   // Never the application's value: a doorbell past the write index hangs the GPU.
@@ -125,6 +143,7 @@ void ShadowedQueue::stop_shadowing(Mode next) noexcept {
     // We have swallowed the doorbells of the packets behind an unwritten one.
     below.ring(ring, std::min(reserved(), end_of_room(ring)) - 1);
   }
+  stop_waiting(*this);
   mode_ = next;
 }
 
@@ -167,8 +186,10 @@ void ShadowedQueue::end_session() noexcept {
   } else if (mode() == Mode::kShadowing && locked) {
     check_real_index(top());
     if (mode() == Mode::kShadowing) {
-      record_waiting_as_unfinished(*this, published(), std::min(reserved(), end_of_room(ring)));
+      const std::uint64_t recorded_below =
+          record_waiting_as_unfinished(*this, published(), std::min(reserved(), end_of_room(ring)));
       stop_shadowing(Mode::kPassing);
+      published_ = recorded_below;
     }
   } else if (mode() == Mode::kShadowing && lock.held_by_this_thread()) {
     abandon(kInterrupted);
@@ -182,8 +203,9 @@ void ShadowedQueue::watch_stalled() noexcept {
   check_real_index(top());
   if (mode() != Mode::kShadowing) return;
   if (hsa::queue_load_read_index_scacquire(&ring) > published()) return abandon(kDirectDoorbell);
-  const bool is_written =
-      published() < std::min(reserved(), end_of_room(ring)) && ring.slot(published()).is_written();
+  const std::uint64_t end = std::min(reserved(), end_of_room(ring));
+  count_waiting(*this, published(), end);
+  const bool is_written = published() < end && ring.slot(published()).is_written();
   if (!std::exchange(was_written_at_last_sweep_, is_written) || !is_written) return;
   // HSA lets the GPU take a written packet before its doorbell.
   publish(top());

@@ -71,13 +71,15 @@ class ShadowedQueue final : public WatchedQueue {
   void watch_stalled() noexcept;
 
   void count_abandoned() noexcept;
+  void ring_unshadowed(const Layer& below, std::uint64_t index) noexcept;
 
   static const char* const kMovedBack;
 
   const bool in_device_memory_;
   std::atomic<Mode> mode_{Mode::kPassing};
   std::atomic<std::uint64_t> reserved_{0};
-  // The real index. Once the queue is abandoned, the slots below it have been counted.
+  // The real index. Once the queue is abandoned or the process exits, the slots below it have been
+  // counted.
   std::atomic<std::uint64_t> published_{0};
   std::atomic<const char*> cause_{nullptr};  // of abandoning it
   // These are under the lock.

@@ -223,6 +223,36 @@ void replay_copying_graph() {
   OK(hipGraphLaunch(runnable, first));
 }
 
+// Five kernels, a host function, and two more.
+void replay_interrupted_graph() {
+  HipHandle graph, runnable;
+  OK(hipStreamBeginCapture(first, 0));
+  for (int i = 0; i < 7; i++) {
+    if (i == 5) OK(hipLaunchHostFunc(first, [](void*) {}, &kernels));
+    launch(alpha, first);
+  }
+  OK(hipStreamEndCapture(first, &graph));
+  OK(hipGraphInstantiate(&runnable, graph, nullptr, nullptr, 0));
+  OK(hipGraphLaunch(runnable, first));
+  OK(hipStreamSynchronize(first));
+}
+
+// Each fill begins and ends off any alignment.
+void replay_filling_graph() {
+  HipHandle graph, runnable;
+  void* device;
+  OK(hipMalloc(&device, 4096));
+  OK(hipStreamBeginCapture(first, 0));
+  for (int i = 0; i < 3; i++) {
+    OK(hipMemsetAsync(static_cast<char*>(device) + 3, 7, 1001, first));
+    launch(alpha, first);
+  }
+  OK(hipStreamEndCapture(first, &graph));
+  OK(hipGraphInstantiate(&runnable, graph, nullptr, nullptr, 0));
+  OK(hipGraphLaunch(runnable, first));
+  OK(hipStreamSynchronize(first));
+}
+
 void launch_and_wait(long count) {
   for (long i = 0; i < count; i++) launch(alpha, first);
   OK(hipStreamSynchronize(first));
@@ -241,6 +271,7 @@ int rival(uint32_t domain, uint32_t, void*) {
 int main(int, char** argv) {
   if (getenv("OFFER_TABLE")) offer_hips_table();
   if (getenv("RIVAL_FIRST")) hipRegisterTracerCallback(rival);
+  if (getenv("LAUNCH_AT_EXIT")) atexit([] { launch_and_wait(3); });
   HipHandle module;
   OK(hipModuleLoad(&module, argv[1]));
   OK(hipModuleGetFunction(&alpha, module, "alpha"));
@@ -290,6 +321,10 @@ int main(int, char** argv) {
       changing_graph(1, false, 200'000);
     } else if (order == "copying-graph") {
       replay_copying_graph();
+    } else if (order == "interrupted-graph") {
+      replay_interrupted_graph();
+    } else if (order == "filling-graph") {
+      replay_filling_graph();
     } else if (order == "wait") {
       OK(hipDeviceSynchronize());
     } else if (order == "push") {

@@ -114,6 +114,20 @@ void unwritten_at_exit(char** arguments) {
   exit(0);
 }
 
+// The same with a beta, until a line comes. It then fills the slot, and waits to be killed.
+void unwritten_for_a_while(char** arguments) {
+  OneGpu app(arguments[0]);
+  Queue queue(app.gpu);
+  void* args = app.kernarg(100);
+  const uint64_t beta = kernel_object(load(app.gpu, arguments[0]), app.gpu, "beta");
+  const uint64_t hole = hsa_queue_add_write_index_relaxed(queue.hsa, 1);
+  for (uint64_t kernel : {app.alpha, beta, app.alpha, app.alpha}) queue.dispatch(kernel, args);
+  getchar();
+  queue.write(hole, packet_for(app.alpha, args, 1));
+  queue.ring(hole + 4);
+  pause();
+}
+
 // No sweep has time to read a signal before it is reset, destroyed or given to other work.
 void hasty_signals(char** arguments) {
   OneGpu app(arguments[0]);
@@ -309,9 +323,9 @@ void rest(char** arguments) {
 }  // namespace
 
 int main(int, char** argv) {
-  return play(
-      argv, {SCENE(full_ring), SCENE(lone_producer), SCENE(long_reservation), SCENE(slow_producer),
-             SCENE(unwritten_at_exit), SCENE(hasty_signals), SCENE(shared_signal),
-             SCENE(falling_signal), SCENE(falling_copies), SCENE(spoiled_signal),
-             SCENE(without_times), SCENE(round_the_runtime), SCENE(soft_queue), SCENE(rest)});
+  return play(argv, {SCENE(full_ring), SCENE(lone_producer), SCENE(long_reservation),
+                     SCENE(slow_producer), SCENE(unwritten_at_exit), SCENE(unwritten_for_a_while),
+                     SCENE(hasty_signals), SCENE(shared_signal), SCENE(falling_signal),
+                     SCENE(falling_copies), SCENE(spoiled_signal), SCENE(without_times),
+                     SCENE(round_the_runtime), SCENE(soft_queue), SCENE(rest)});
 }
