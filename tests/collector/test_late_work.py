@@ -2,9 +2,10 @@
 
 import pytest
 
+from support.calls import hip_program
 from support.collector import other_runtime, tracing
 from support.programs import code_object, library
-from support.puppet import kernels_in
+from support.puppet import attach, ended, kernels_in
 from support.records import records
 from wavespan.pipeline import gather
 from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
@@ -33,6 +34,14 @@ def test_the_markers_of_handlers_are_recorded_and_their_gpu_work_counted(gpu, ex
 def test_so_it_is_on_another_tools_intercept_queue(gpu):
     trace = play(gpu, "in_handlers", other_runtime(), AS_BATCHES="singly")
     assert (len(records(trace, Dispatch)), trace.losses) == (3, {"launched_during_exit": 8})
+
+
+@pytest.mark.rocm("6.3.3")
+def test_and_when_the_process_is_attached_to(gpu):
+    hip = hip_program(gpu, "--dormant", LAUNCH_AT_EXIT=1)
+    attacher = attach(gpu, hip.pid, gpu.capture)
+    hip.end()
+    assert "launched_during_exit: 3 records" in ended(attacher)
 
 
 def test_a_runtime_that_an_exit_handler_starts_is_traced(gpu):

@@ -161,30 +161,30 @@ void keep_time(Worker& worker) {
   }
 }
 
-// Bounded, as the handler of a fault may have called exit() on the thread that holds the lock.
-template <class Step>
-void take_exit_step(Step step) {
+// The session outlasts the handler that precedes the runtime's destructors, so that what later ones
+// do is recorded or counted.
+void wind_down_at_exit() {
   if (getpid() != activated_in) return;  // the child of a vfork shares all our memory
   const Undisturbed undisturbed;
-  control::shut_down();
+  const bool is_last = libraries_are_ending;
+  if (is_last) control::shut_down();
   auto& state = forever<State>();
+  // Bounded, as the handler of a fault may have called exit() on the thread that holds the lock.
   const std::unique_lock lock(state.mutex, std::chrono::system_clock::now() + kLockPatience);
   if (!lock) return;
   if (!exiting()) detail::stopping_since = boot_ns();
   detail::exiting = true;
   state.next_try = kNever;
-  step(state);
+  is_last ? stop_locked(state) : stop_on_gpu(state);
 }
 
-// The session outlasts this step, so that later handlers and destructors are recorded or counted.
-void leave_gpu_at_exit() { take_exit_step(libraries_are_ending ? stop_locked : stop_on_gpu); }
-
-// A handler that is registered now runs after the destructors of every library.
+// A handler that is registered now runs after the destructors of every library. One from atexit()
+// would run with ours.
 [[gnu::destructor]] void stop_after_all_libraries() {
   libraries_are_ending = true;
-  if (getpid() != activated_in) return;
-  const auto stop = [](int /*status*/, void* /*data*/) { take_exit_step(stop_locked); };
-  if (on_exit(stop, nullptr) != 0) stop(0, nullptr);
+  if (activated_in != 0 && on_exit([](int, void*) { wind_down_at_exit(); }, nullptr) != 0) {
+    wind_down_at_exit();
+  }
 }
 
 // A library's constructor may fork, and holds the loader's lock. The holder of ours may wait for
@@ -267,7 +267,7 @@ StateLock try_lock_state() { return StateLock(std::chrono::system_clock::now() +
 
 void watch_lifetime() {
   activated_in = getpid();
-  std::atexit(leave_gpu_at_exit);
+  std::atexit(wind_down_at_exit);
   timer.start("wavespan-timer", keep_time);
 }
 
@@ -341,7 +341,7 @@ bool runtime_loaded(hsa::TableHeader* root) noexcept {
       return;
     }
     // Handlers run in reverse, so this one precedes the runtimes' own destructors.
-    if (detail::activated) std::atexit(leave_gpu_at_exit);
+    if (detail::activated) std::atexit(wind_down_at_exit);
     // An exit handler has started it anew, and ours runs again when that one returns.
     if (detail::exiting.exchange(false)) detail::stopping_since = kNever;
     activate_locked(state);

@@ -141,7 +141,7 @@ schema::Direction direction_of(std::uint32_t command) {
 void take_copy(const Record& record) {
   const auto copy =
       hip_tickets::redeem_copy(record.ticket, {record.bytes, direction_of(record.command)});
-  if (!copy || !state::enabled(category::kCopy)) return;
+  if (!copy) return;
   const Agent* const agent = usable_agent(record);
   if (agent == nullptr) return;
   schema::Copy row;
@@ -217,7 +217,7 @@ bool report(std::uint32_t operation, const void* record) noexcept {
     if (!context::wanted(category::kKernel)) return false;
     timing = true;
   }
-  return operation == kDispatch || state::enabled(category::kCopy);
+  return true;  // even for copies that are not recorded, as they account for a graph's packets
 }
 
 }  // namespace hip_activity

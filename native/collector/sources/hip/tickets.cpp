@@ -86,6 +86,11 @@ std::uint32_t stop_awaiting(Ticket& ticket, std::uint32_t generation,
   return std::min(seen, most);
 }
 
+void settle_copy_in_graph(Ticket* ticket) {
+  if (ticket == nullptr || ticket->work != Work::kGraph) return;
+  stop_awaiting(*ticket, ticket->generation, kMostKernelsOfACopy);
+}
+
 class Watcher final : public hip_submissions::Listener {
   bool reserved(std::uint32_t count) noexcept override {
     Ticket* const ticket = numbered(open_number);
@@ -227,6 +232,10 @@ std::optional<Launch> redeem_kernel(std::uint64_t number) noexcept {
 }
 
 std::optional<CopyByKernels> redeem_copy(std::uint64_t number, ReportedCopy copy) noexcept {
+  if (!state::enabled(category::kCopy)) {
+    settle_copy_in_graph(numbered(number));
+    return {};
+  }
   const std::optional<Cause> cause = redeem(number, 0);
   // Without its ticket it has been counted, and nothing says whether an engine did it.
   if (!cause || (number != 0 && cause->ticket == nullptr)) return {};
@@ -243,9 +252,7 @@ std::optional<CopyByKernels> redeem_copy(std::uint64_t number, ReportedCopy copy
   }
   if (!match) undecided.add();
   if (!match || match->all_by_engines) return {};
-  if (cause->work == Work::kGraph) {
-    stop_awaiting(*cause->ticket, capture::generation(), kMostKernelsOfACopy);
-  }
+  settle_copy_in_graph(cause->ticket);
   copy.bytes = copy.bytes != 0 ? copy.bytes - match->engine_bytes : match->refused_bytes;
   return CopyByKernels{cause->launch, copy};
 }

@@ -37,7 +37,8 @@ struct CopyByKernels {
   Launch launch;
   ReportedCopy part;
 };
-// The part that kernels did. Also nothing if copy engines or the CPU did it all.
+// The part that kernels did. Also nothing if copy engines or the CPU did it all, or if copies are
+// not recorded.
 std::optional<CopyByKernels> redeem_copy(std::uint64_t ticket, ReportedCopy copy) noexcept;
 
 // The launches that HIP has yet to report.
