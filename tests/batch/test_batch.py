@@ -256,7 +256,7 @@ def test_a_scheduler_that_dies_is_one_message_and_its_runs_are_left_to_do(root, 
     local = "--scheduler-file", address, "--host", "127.0.0.1", "--port", 0
     local += "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
     command = WAVESPAN, "batch", root, "-o", out, "--scheduler", address
-    with started(dask, "scheduler", *local) as scheduler:
+    with started(dask, "scheduler", *local, variables={"TMPDIR": tmp_path}) as scheduler:
         eventually(address.exists)
         with started(*command, stderr=subprocess.PIPE, text=True) as batch:
             assert "no workers yet" in batch.stderr.readline()

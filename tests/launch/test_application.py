@@ -85,6 +85,7 @@ def test_descriptors_signal_settings_and_variables_are_inherited_unchanged(gpu):
     alone = run("sh", "-c", setup, "sh", "sh", "-c", look, **plain)
     traced = run("sh", "-c", setup, "sh", *gpu.record_command("sh", "-c", look), **plain)
     ours = ("WAVESPAN_", "LD_PRELOAD=", "HSA_TOOLS_", "DEBUG_CLR_AQL_DEV_QUEUE=0")
+    ours += ("ASAN_OPTIONS=verify_asan_link_order=0",)
 
     def facts(result):
         return sorted(line for line in result.stdout.splitlines() if not line.startswith(ours))

@@ -18,9 +18,8 @@ def _connect(scheduler: str) -> Any:
         from distributed import Client
     except ImportError as error:
         raise InputError("--scheduler needs Dask. Run `pip install 'wavespan[dask]'`.") from error
-    # The report has each failure. A level would not do, as Dask sets those of its other loggers.
-    logger = logging.getLogger("distributed")
-    logger.handlers, logger.propagate = [logging.NullHandler()], False
+    for name in ("distributed", "distributed.client"):  # Dask gives each a level of its own
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # the report has each failure
     where = "scheduler_file" if os.path.isfile(scheduler) else "address"
     try:
         return Client(**{where: scheduler}, set_as_default=False)
