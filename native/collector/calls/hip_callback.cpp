@@ -99,9 +99,13 @@ GraphUse graph_use_of(const char* name) {
     const char* const name = library->function_name(operation);
     const GraphUse graph_use = graph_use_of(name);
     if (!library->has_known_call_record()) {
-      warn_once("wavespan does not know this release of HIP's callback, so %s. Upgrade wavespan.",
-                hip_table_is_hooked() ? "kernels are not tied to their calls"
-                                      : "HIP calls are not recorded");
+      const std::string text =
+          std::string("wavespan does not know this release of HIP's callback, so ") +
+          (hip_table_is_hooked() ? "kernels are not tied to their calls"
+                                 : "HIP calls are not recorded") +
+          ". Upgrade wavespan.";
+      warn_once("%s", text.c_str());
+      note_in_each_capture(category::kHip | category::kKernel, text);
       return;
     }
     // The compiler's own calls around each launch start with underscores.

@@ -55,7 +55,7 @@ int report_if_known(std::uint32_t domain, std::uint32_t operation, void* data) n
   if (domain == kCallDomain && copy.record == HipCopy::Record::kNotAsked) {
     const bool known = copy.library.has_known_call_record();
     copy.record = known ? HipCopy::Record::kKnown : HipCopy::Record::kUnknown;
-    if (!known) warn_once("wavespan does not know the callback of a further copy of HIP.");
+    if (!known) count_failure("wavespan does not know the callback of a further copy of HIP");
   }
   if (domain == kCallDomain && copy.record == HipCopy::Record::kUnknown) return kDeclined;
   return hip_callback::report(domain, operation, data);
@@ -211,8 +211,7 @@ void hip_loaded(const LoadedLibrary& library) {
       return;
     }
   }
-  warn_once("too many copies of HIP are loaded, so the callback of %s is not used.",
-            library.path());
+  count_failure("too many copies of HIP are loaded to use the callback of each");
 }
 
 }  // namespace calls

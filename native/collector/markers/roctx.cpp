@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "calls/library_loads.h"
+#include "calls/library_notes.h"
 #include "calls/streams.h"
 #include "capture/capture.h"
 #include "markers/gpu_names.h"
@@ -252,8 +253,10 @@ class RoctxService final : public Service {
   void patch_library(const LibraryTables& library) override {
     if (library.name != "roctx" || library.count < 3) return;
     if (table::core.push != nullptr) {
-      warn_once("a second copy of %s is loaded. Only calls that are linked to it are recorded.",
-                kNewLibrary);
+      const std::string text = std::string("A second copy of ") + kNewLibrary +
+                               " is loaded. Only calls that are linked to it are recorded.";
+      warn_once("%s", text.c_str());
+      calls::note_in_each_capture(category::kMarker, text);
       return;
     }
     table::patch(library.tables[0], table::core, table::kCoreHooks);

@@ -62,6 +62,7 @@ def test_a_later_hip_gives_its_kernels_and_if_it_is_known_their_calls(gpu, last_
     )
     assert ("does not know this release of HIP" in result.stderr) != known
     out = Outputs(gpu.capture)
+    assert any("does not know this release of HIP" in note for note in out.trace.notes) != known
     (kernel,) = out.rows(Dispatch)
     assert (kernel.kernel.symbol, kernel.end - kernel.start) == ("alpha", 500)
     assert [call.correlation for call in out.calls()] == ([kernel.correlation] if known else [])
@@ -238,6 +239,7 @@ def test_a_change_that_cannot_wait_for_hips_report_is_noted(gpu):
     hip.end()
     (note,) = graph_notes(gpu)
     assert "could not make sure" in note
+    assert any("cannot be counted" in note for note in Outputs(gpu.capture).trace.notes)
 
 
 def test_pc_samples_have_their_kernel_and_are_no_loss(gpu):

@@ -8,16 +8,22 @@ from support.puppet import kernels_in
 from wavespan.pipeline import gather
 
 
-@pytest.mark.parametrize("source", ["queues", "hip"])
-def test_no_lock_is_held_when_the_loader_is_called(gpu, source):
+@pytest.mark.parametrize(
+    ("source", "name", "orders"),
+    [
+        ("queues", "puppet", "launch 2 fork"),
+        ("queues", "hip_orders", "push tour graph 2 1 pop"),
+        ("hip", "hip_orders", "push tour graph 2 1 pop"),
+    ],
+)
+def test_no_lock_is_held_when_the_loader_is_called(gpu, source, name, orders):
     variables = tracing(gpu, library("loader_watch", flags=["-O2"])) | {
         "WAVESPAN_TRACE": "all,pc_sample",
         "WAVESPAN_SOURCE": source,
         "WAVESPAN_KERNEL_EXCLUDE": "gamma",
         "VGPU_GPUS": 1,
     }
-    orders = "push tour graph 2 1 pop"
-    result = gpu.run(program("hip_orders"), code_object(), input=orders, **variables)
+    result = gpu.run(program(name), code_object(), input=orders, **variables)
     locks, loader_calls = map(int, result.stderr.splitlines()[-1].split())
     assert locks > 100
     assert loader_calls > 0
