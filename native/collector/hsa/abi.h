@@ -89,6 +89,14 @@ struct Packet {
     return type() == kDispatchPacket ||
            (type() == kVendorPacket && format == kExtendedDispatchFormat);
   }
+  // For a slot that the GPU may have run, which clears its type. Other packets can have anything in
+  // the place of the workgroup, but hardly ever one of a possible size.
+  [[nodiscard]] bool is_or_was_dispatch() const {
+    constexpr std::uint64_t kLargestWorkgroup = 1024;
+    if (is_dispatch()) return true;
+    const std::uint64_t size = std::uint64_t{workgroup[0]} * workgroup[1] * workgroup[2];
+    return !is_written() && size != 0 && size <= kLargestWorkgroup;
+  }
 };
 static_assert(sizeof(Packet) == 64);
 

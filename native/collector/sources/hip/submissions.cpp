@@ -34,9 +34,8 @@ void tell_of_packets(std::uint64_t last) {
   std::uint32_t kernels = 0;
   std::uint32_t barriers = 0;
   for (; own.next < own.end && own.next <= last; ++own.next) {
-    // Not by the header, which a GPU that is already awake may have cleared.
     const hsa::Packet& packet = own.queue->ring[own.next & (own.queue->size - 1)];
-    ++(packet.workgroup[0] != 0 ? kernels : barriers);
+    ++(packet.is_or_was_dispatch() ? kernels : barriers);
   }
   listener->submitted(kernels, barriers);
 }

@@ -61,11 +61,8 @@ void ShadowedQueue::ring_unshadowed(const Layer& below, std::uint64_t index) noe
   if (state::exiting() && state::enabled(category::kKernel) && &below == &top() && enter(below)) {
     const std::uint64_t end = std::min(index + 1, below.load(&ring));
     for (; published() < end; ++published_) {
-      // Another thread's doorbell may have let the GPU clear the header.
       const hsa::Packet& packet = ring.slot(published());
-      if (packet.is_written() ? packet.is_dispatch() : packet.workgroup[0] != 0) {
-        count_during_exit(*this, packet);
-      }
+      if (packet.is_or_was_dispatch()) count_during_exit(*this, packet);
     }
     lock.unlock();
   }
