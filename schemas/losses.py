@@ -148,6 +148,28 @@ STREAM_NAME_DROPPED = _declare(
     "A capture takes 65,536 names or renamings of streams, or 1,024 with a ring.",
     unit="name",
 )
+COLLECTOR_FAILURE = _declare(
+    "collector_failure",
+    "A step of the collector failed, so names, details or an unknown number of records may be "
+    "missing.",
+    "See the cause in the collector's warning, which is mostly a lack of memory or threads.",
+    "The collector goes on, and tries again at the next occasion. The count includes failures "
+    "from before the recording began.",
+    unit="time",
+)
+RECORD_LOST_TO_FAILURE = _declare(
+    "record_lost_to_failure",
+    "Kernels, copies or ranges were dropped because the collector had no memory for them.",
+    "Give the program more memory.",
+)
+LAUNCHED_DURING_EXIT = _declare(
+    "launched_during_exit",
+    "Kernels and copies are missing because they were launched while the process was exiting.",
+    "Have the program do that work before `main` returns.",
+    "They come from a global destructor or an exit handler that was set up before the runtime "
+    "started, or from another thread. The runtime may be destroyed at any moment then, so wavespan "
+    "no longer asks it for times. With `--source hip`, the count ignores the kernel filters.",
+)
 
 _begin_area("Kernels")
 
@@ -188,6 +210,20 @@ DISPATCH_NOT_TIMED = _declare(
     "wavespan can time 131,072 kernels in flight. At most 2,048 kernels and copies may share "
     "their completion signal with other work.",
 )
+DISPATCH_NEVER_HANDED_OVER = _declare(
+    "dispatch_never_handed_over",
+    "Kernels were launched but had not reached the GPU when the process was killed.",
+    "Look at the unfinished kernels, and at what the launching threads were doing.",
+    "They waited behind a slot that another thread had reserved and not written, or in another "
+    "tool's intercept queue. After an orderly exit they are listed as unfinished instead.",
+)
+DISPATCH_WAITING = _declare(
+    "dispatch_waiting",
+    "These kernels of a running process have yet to reach the GPU.",
+    _NO_NEED,
+    "Only a spool holds this running count, and no output shows it. What remains of it when the "
+    "process ends becomes `dispatch_never_handed_over`.",
+)
 DISPATCH_OF_UNKNOWN_KERNEL = _declare(
     "dispatch_of_unknown_kernel",
     "Kernels were kept without a name, because wavespan did not see their code being loaded.",
@@ -221,8 +257,8 @@ LAUNCH_NOT_REPORTED_BY_HIP = _declare(
     "the recording ended.",
     "Have the program wait for the GPU before it ends, or record with `--source queues`.",
     "wavespan waits a second for HIP's reports at an exit or a detach, and cannot wait if the "
-    "process is killed. Once HIP has reported a part of a graph, the rest of that graph is not "
-    "counted. With `AMD_DIRECT_DISPATCH=0`, nothing is counted.",
+    "process is killed. The count includes the kernels of a graph that HIP leaves out. With "
+    "`AMD_DIRECT_DISPATCH=0` nothing can be counted, and a note says so.",
 )
 LAUNCH_AWAITING_HIP = _declare(
     "launch_awaiting_hip",
@@ -295,6 +331,13 @@ COPY_TIMES_NOT_PASSED_ON = _declare(
     "timing queries.",
     "If the program times its own copies, leave `copy` out of `--trace`.",
     "This concerns only copies that share their completion signal with other work.",
+)
+ALLOCATION_NOT_TRACKED = _declare(
+    "allocation_not_tracked",
+    "Allocations are missing, with their frees, because the collector had no memory for them.",
+    "Give the program more memory.",
+    "The bytes in use are too low while those blocks live.",
+    unit="block",
 )
 SCRATCH_OF_UNKNOWN_QUEUE = _declare(
     "scratch_of_unknown_queue",

@@ -15,6 +15,8 @@ from wavespan.schemas.fields import Record
 from wavespan.schemas.losses import (
     CATALOGUE_RECORD_DROPPED,
     DAMAGED_BLOCK,
+    DISPATCH_NEVER_HANDED_OVER,
+    DISPATCH_WAITING,
     LAUNCH_AWAITING_HIP,
     LAUNCH_NOT_REPORTED_BY_HIP,
     RING_OVERWRITTEN,
@@ -23,6 +25,11 @@ from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.records.gpu import Dispatch, Unfinished
 from wavespan.schemas.records.run import Ending, Loss
 
+# Each becomes a loss only once the process has ended, and so the count can no longer drop.
+_RUNNING_COUNTS = {
+    LAUNCH_AWAITING_HIP: LAUNCH_NOT_REPORTED_BY_HIP,
+    DISPATCH_WAITING: DISPATCH_NEVER_HANDED_OVER,
+}
 _CUT_SHORT = (
     "A process was killed, crashed or left by _exit or exec, so its capture is unfinished. "
 )
@@ -80,10 +87,10 @@ class Leftovers:
     ) -> None:
         """Enter the collector's counters, and the rows that it wrote and we did not find."""
         for loss in self._losses:
-            if loss.reason != LAUNCH_AWAITING_HIP:
+            if loss.reason not in _RUNNING_COUNTS:
                 catalogue.count_loss(loss.reason, loss.count, loss.start, loss.end)
-            elif not live:  # so no more reports can come
-                catalogue.count_loss(LAUNCH_NOT_REPORTED_BY_HIP, loss.count)
+            elif not live:
+                catalogue.count_loss(_RUNNING_COUNTS[loss.reason], loss.count)
         if status.tally and not live:
             catalogue.count_loss(CATALOGUE_RECORD_DROPPED, status.tally.unwritten_records)
         has_turned = status.is_ring and status.overwritten_until

@@ -95,13 +95,17 @@ GraphUse graph_use_of(const char* name) {
   static const Function ignored;
   const Function* function = &ignored;
   hip_late_handlers::start_watching();
-  guarded([&] {
+  const auto learn = [&] {
     const char* const name = library->function_name(operation);
     const GraphUse graph_use = graph_use_of(name);
     if (!library->has_known_call_record()) {
-      warn_once("wavespan does not know this release of HIP's callback, so %s. Upgrade wavespan.",
-                hip_table_is_hooked() ? "kernels are not tied to their calls"
-                                      : "HIP calls are not recorded");
+      const std::string text =
+          std::string("wavespan does not know this release of HIP's callback, so ") +
+          (hip_table_is_hooked() ? "kernels are not tied to their calls"
+                                 : "HIP calls are not recorded") +
+          ". Upgrade wavespan.";
+      warn_once("%s", text.c_str());
+      note_in_each_capture(category::kHip | category::kKernel, text);
       return;
     }
     // The compiler's own calls around each launch start with underscores.
@@ -109,8 +113,8 @@ GraphUse graph_use_of(const char* name) {
     function = new Function{FunctionName(name), HipArguments::of(name), hip_tickets::work_of(name),
                             graph_use, true};
     if (function->work == hip_tickets::Work::kGraph) hip_symbols::find_demangler();
-  });
-  functions[operation].store(function, std::memory_order_release);
+  };
+  if (guarded(learn)) functions[operation].store(function, std::memory_order_release);
   return function;
 }
 

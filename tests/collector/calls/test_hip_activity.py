@@ -62,6 +62,7 @@ def test_a_later_hip_gives_its_kernels_and_if_it_is_known_their_calls(gpu, last_
     )
     assert ("does not know this release of HIP" in result.stderr) != known
     out = Outputs(gpu.capture)
+    assert any("does not know this release of HIP" in note for note in out.trace.notes) != known
     (kernel,) = out.rows(Dispatch)
     assert (kernel.kernel.symbol, kernel.end - kernel.start) == ("alpha", 500)
     assert [call.correlation for call in out.calls()] == ([kernel.correlation] if known else [])
@@ -104,6 +105,36 @@ def test_a_kernel_has_one_name_in_and_out_of_graphs_and_from_each_source(gpu):
     changes = json.loads(wavespan("diff", *captures, "--json").stdout)["kernels"]
     assert len(changes) == len(symbols) + 2
     assert all(row["before_calls"] == row["after_calls"] for row in changes)
+
+
+@pytest.mark.rocm("6.3.3", "6.4.3", "7.2.4")
+def test_the_kernels_that_hip_leaves_out_of_a_graph_are_counted(gpu):
+    hip = hip_program(gpu, "--source=hip")
+    hip.do("interrupted-graph")
+    hip.end()
+    losses = Outputs(gpu.capture).summary["losses"]
+    assert losses == ({"launch_not_reported_by_hip": 5} if gpu.release == "7.2.4" else {})
+    assert kernels_in(gpu.capture)["alpha"] + sum(losses.values()) == 7
+
+
+@pytest.mark.rocm("6.3.3", "6.4.3", "7.2.4")
+@pytest.mark.parametrize("trace", ["kernel", "kernel,copy"])
+def test_the_fills_of_a_graph_are_no_loss(gpu, trace):
+    hip = hip_program(gpu, "--source=hip", f"--trace={trace}")
+    hip.do("filling-graph")
+    hip.end()
+    assert (kernels_in(gpu.capture)["alpha"], Outputs(gpu.capture).summary["losses"]) == (3, {})
+
+
+@pytest.mark.parametrize("source", ["hip", "queues"])
+def test_an_exit_handlers_calls_are_recorded_and_its_kernels_counted(gpu, source):
+    hip = hip_program(gpu, f"--source={source}", LAUNCH_AT_EXIT=1)
+    hip.do("launch 2")
+    hip.end()
+    out = Outputs(gpu.capture)
+    assert len(out.calls("hipModuleLaunchKernel")) == 5
+    assert kernels_in(gpu.capture) == {"alpha": 2}
+    assert out.summary["losses"] == {"launched_during_exit": 3}
 
 
 def graph_notes(gpu):
@@ -208,6 +239,7 @@ def test_a_change_that_cannot_wait_for_hips_report_is_noted(gpu):
     hip.end()
     (note,) = graph_notes(gpu)
     assert "could not make sure" in note
+    assert any("cannot be counted" in note for note in Outputs(gpu.capture).trace.notes)
 
 
 def test_pc_samples_have_their_kernel_and_are_no_loss(gpu):
