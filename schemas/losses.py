@@ -97,6 +97,13 @@ CAPTURE_UNWRITABLE = _declare(
     "Check the folder and its disk; the program's standard error has the system's reason.",
     _UNTIL_ROOM,
 )
+WORKER_WITHOUT_CAPTURE = _declare(
+    "worker_without_capture",
+    "Markers of forked workers were dropped because the workers could not open a capture.",
+    "See the cause in the collector's warning, which is mostly a full disk.",
+    "A worker tries again each second. The count moves into the capture of its parent, or of "
+    "another worker, within 100 ms.",
+)
 RING_OVERWRITTEN = _declare(
     "ring_overwritten",
     "The oldest records were overwritten by newer ones, as `--ring` asks.",

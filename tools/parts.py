@@ -61,7 +61,11 @@ _ROCM_6_4 = debian.Packages(
     (*_RUNTIME, "libamdhip64-6", "libhiprtc6"),
     releases={"libhsa-runtime64-1": "6.4", "libamdhip64-6": "6.4"},
 )
-DEBIAN = {"rocm-7.2.4": _ROCM_7, "rocm-6.4.3": _ROCM_6_4}
+DEBIAN = {
+    "rocm-7.2.4": _ROCM_7,
+    "rocm-6.4.3": _ROCM_6_4,
+    "promtool": debian.Packages("unstable", ("promtool",)),  # conda-forge's Prometheus lacks it
+}
 
 # Perfetto's authors publish the trace processor on no registry. This package has their
 # WebAssembly build of v55.3; nothing else of it is unpacked or run.

@@ -11,13 +11,15 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from wavespan.capture.follow import Follower
 from wavespan.exporters import OTLP, Derived, format_of, suffix_of
 from wavespan.exporters.options import ExportOptions, ExportReport
+from wavespan.feed import Feed
 from wavespan.importers import read_files
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.records.identity import Process
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace, Trace
 from wavespan.stages.clocks.align import align_hosts
@@ -112,43 +114,6 @@ def derive(trace: Trace, needs: Derived) -> Trace:
     return trace
 
 
-class News(NamedTuple):
-    """What one look at a live capture found."""
-
-    trace: Trace  # the processes that are new, have new records or have ended
-    idle: list[ProcessTrace]  # the others, unprepared: only their losses and notes may be new
-
-
-@dataclasses.dataclass
-class Feed:
-    """Gives each record of a folder's captures once, while they are written."""
-
-    follower: Follower
-    selection: Selection
-    needs: Derived
-    run_id: str | None
-    _seen: set[str] = dataclasses.field(default_factory=set)
-
-    def poll(self) -> News:
-        """Look again. `follower` then says whether a backlog is left, and where to resume."""
-        found, idle = self.follower.poll(), list[ProcessTrace]()
-        changed = dataclasses.replace(found, processes=[])
-        for process in found.processes:
-            catalogue, own = process.catalogue, process.catalogue.process
-            if self.run_id not in (None, own.run_id):
-                continue
-            if self.selection.ranks and own.rank not in self.selection.ranks:
-                continue
-            # Preparing an idle process's thousands of kernels would cost CPU for nothing.
-            is_idle = catalogue.key in self._seen and not (process.events or catalogue.ending)
-            (idle if is_idle else changed.processes).append(process)
-            (self._seen.discard if catalogue.ending else self._seen.add)(catalogue.key)
-        piece = prepare(changed, dataclasses.replace(self.selection, ranks=()))
-        piece.input_notes = found.input_notes  # the filters' notes would speak of this piece alone
-        # A kernel's PC samples may be yet to come, so none are counted.
-        return News(derive(piece, self.needs & ~Derived.SAMPLE_COUNTS), idle)
-
-
 def follow(
     directory: Path,
     selection: Selection = _EVERYTHING,
@@ -157,7 +122,17 @@ def follow(
     position: dict[str, Any] | None = None,
 ) -> Feed:
     """Follow a folder, or one recording in it, from the start or from a follower's position."""
-    return Feed(Follower(directory, position), selection, needs, run_id)
+
+    def is_wanted(process: Process) -> bool:
+        is_of_run = run_id in (None, process.run_id)
+        return is_of_run and (not selection.ranks or process.rank in selection.ranks)
+
+    def prepared(piece: Trace) -> Trace:
+        piece = prepare(piece, dataclasses.replace(selection, ranks=()))
+        return derive(piece, needs & ~Derived.SAMPLE_COUNTS)  # the feed has to count those
+
+    follower = Follower(directory, position)
+    return Feed(follower, is_wanted, prepared, counts_samples=Derived.SAMPLE_COUNTS in needs)
 
 
 def refuse_overwriting(trace: Trace, path: Path) -> None:

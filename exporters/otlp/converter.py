@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from wavespan.schemas.losses import TEXT_SHORTENED
+from wavespan.schemas.pulse import Pulse
 from wavespan.schemas.records.gpu import Untimed
 from wavespan.schemas.records.sampling import PcSample
-from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
+from wavespan.schemas.trace import ProcessTrace, Trace, Window
 from wavespan.schemas.wall_clock import WallClock
 
 from .identity import Identity
-from .kernel_metrics import KernelMetrics
-from .metrics import MetricWriter, write_memory_in_use, write_telemetry
+from .metrics.readings import write_memory_in_use, write_telemetry
+from .metrics.running import RunningMetrics
+from .metrics.writer import MetricWriter
 from .options import Policy, Signal
 from .requests import ExportRequest, RequestPacker
 from .run_spans import RunState
@@ -32,19 +34,25 @@ class Outlet(NamedTuple):
 class Progress:
     """What must be kept of a process between the stretches in which it is converted."""
 
-    kernels: KernelMetrics
-    run: RunState = field(default_factory=RunState)
-    window: Window | None = None
+    run: RunState
+    metrics: RunningMetrics | None
     twin: int = 0
-    is_live: bool = False  # then there are always metrics: the run's span comes late or not at all
 
 
 def _count(process: ProcessTrace, kinds: Sequence[type]) -> int:
     return sum(batch.num_rows for kind in kinds for batch in process.batches(kind, ("start",)))
 
 
+def _ignore(*_arguments: object) -> None:
+    pass
+
+
+def _lost(process: ProcessTrace, further: Mapping[str, int] | None) -> Counter[str]:
+    return Counter(Trace([process]).losses) + Counter(further)
+
+
 class Converter:
-    """Call `add` for each stretch of a process, and then `end`; or `convert` for a whole trace."""
+    """Call `convert` for a whole trace; or `begin`, `add` for each stretch of a process, `end`."""
 
     def __init__(self, policy: Policy, outlets: Mapping[Signal, Outlet]) -> None:
         self.policy = policy
@@ -64,43 +72,63 @@ class Converter:
         lookalikes: Counter[tuple[str, Window | None]] = Counter()
         for process in trace.processes:
             looks = (process.catalogue.key, process.window)
-            progress = Progress(KernelMetrics(self.policy), twin=lookalikes[looks])
+            progress = self.begin(RunState(), twin=lookalikes[looks])
             losses = {} if lookalikes else trace.input_losses
             lookalikes[looks] += 1
             self.add(process, progress)
             self.end(process, progress, trace.input_notes, losses)
         self.flush()
 
-    def add(self, process: ProcessTrace, progress: Progress) -> None:
-        """Convert the events that `process` holds."""
-        progress.window = enclosing([progress.window, process.window])
+    def begin(self, run: RunState, is_live: bool = False, twin: int = 0) -> Progress:
+        """Take up a process. A live one always has metrics: its run's span comes late or never."""
+        has_metrics = self._metrics and (is_live or self.policy.thins_spans)
+        metrics = RunningMetrics(self.policy, run, is_live) if has_metrics else None
+        return Progress(run, metrics, twin)
+
+    def add(self, process: ProcessTrace, progress: Progress, pulse: Pulse | None = None) -> None:
+        """Convert the events that `process` holds, which were read just after `pulse`."""
+        writer, metrics = self._writer(process), progress.metrics
+        watch = metrics.watcher(process, pulse, writer) if metrics and writer else _ignore
         if spans := self._process_spans(process, progress):
-            spans.add_events()
+            spans.add_events(watch)
             self.left_out += spans.left_out
             self.losses += Counter({TEXT_SHORTENED: spans.shortened})
         else:
             left_out = Counter(metrics_only=_count(process, SENT_KINDS))
             self.left_out += left_out
             progress.run.left_out += left_out
-        if writer := self._writer(process):
+            for kind, columns in RunningMetrics.COLUMNS.items():
+                for batch in process.batches(kind, columns):
+                    watch(kind, batch, None)
+        if writer:
             write_telemetry(process, writer)
             write_memory_in_use(process, writer)
-            if self.policy.thins_spans or progress.is_live:
-                progress.kernels.add(process, writer)
         if self._profiles and PcSample in process.events:
             from .profiles import write_profiles
 
             write_profiles(process, self._profiles.syntax, self.policy, self._profiles.take)
 
+    def tick(
+        self,
+        process: ProcessTrace,
+        progress: Progress,
+        pulse: Pulse,
+        losses: Mapping[str, int] | None = None,
+    ) -> None:
+        """Write the metrics that the wall clock has made due, with or without records."""
+        if (
+            progress.metrics
+            and progress.metrics.is_due(pulse)
+            and (writer := self._writer(process))
+        ):
+            progress.metrics.tick(pulse, _lost(process, losses), writer)
+
     def report(
         self, process: ProcessTrace, progress: Progress, losses: Mapping[str, int] | None = None
     ) -> None:
-        """Write the metrics that sum up the process so far."""
-        writer = self._writer(process)
-        if writer and progress.window and (self.policy.thins_spans or progress.is_live):
-            progress.kernels.report(writer)
-            lost = Counter(Trace([process]).losses) + Counter(losses)
-            writer.write_counts(lost, progress.run.left_out, *progress.window)
+        """Write what the metrics have not yet told, because no more is to come."""
+        if progress.metrics and (writer := self._writer(process)):
+            progress.metrics.finish(_lost(process, losses), writer)
 
     def end(
         self,

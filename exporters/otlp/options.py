@@ -70,6 +70,7 @@ class Policy:
     attribute_count: int
     attribute_length: int  # in characters
     delta_metrics: bool
+    exemplars: bool
     metric_interval_ns: int
     warnings: tuple[str, ...] = ()  # about variables that were ignored
 
@@ -86,6 +87,9 @@ class Policy:
         temporality = variables.choice(
             "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE",
             among=("cumulative", "delta", "lowmemory"),
+        )
+        exemplars = variables.choice(
+            "OTEL_METRICS_EXEMPLAR_FILTER", among=("trace_based", "always_on", "always_off")
         )
         interval_ms = _limit(variables, 0, "OTEL_METRIC_EXPORT_INTERVAL", unit="milliseconds")
         return cls(
@@ -111,6 +115,7 @@ class Policy:
                 unit="characters",
             ),
             delta_metrics=temporality != "cumulative",
+            exemplars=exemplars != "always_off",
             metric_interval_ns=(interval_ms or 10_000) * 10**6,
             warnings=tuple(variables.warnings),
         )

@@ -33,6 +33,7 @@ class RunState:
     open_parts: dict[int, list[int]] = field(default_factory=dict)
     closed_parts: dict[int, None] = field(default_factory=dict)  # oldest first
     left_out: Counter[str] = field(default_factory=Counter)
+    reported: dict[str, dict[str, int]] = field(default_factory=dict)  # by metric, then by reason
 
     def saved(self) -> dict[str, Any]:
         """This state as JSON, less the parts that were closed long ago."""
@@ -42,6 +43,7 @@ class RunState:
             "open_parts": list(self.open_parts.items()),
             "closed_parts": list(self.closed_parts),
             "left_out": dict(self.left_out),
+            "reported": self.reported,
         }
 
     @classmethod
@@ -52,6 +54,7 @@ class RunState:
             dict(saved["open_parts"]),
             dict.fromkeys(saved["closed_parts"]),
             Counter(saved["left_out"]),
+            saved.get("reported", {}),
         )
 
     def cover(self, start: int, end: int) -> None:

@@ -1,7 +1,8 @@
 """One process's events as spans."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.schemas.wall_clock import WallClock
 
-from .identity import Identity, Placement
+from .identity import Contexts, Identity, Placement
 from .options import Policy
 from .requests import Origin, RequestPacker
 from .resources import Origins
@@ -33,6 +34,13 @@ SENT_KINDS = tuple(kind for kind in SPAN_KINDS if kind not in DERIVED_KINDS)
 def grouped(keys: Array, rows: Array) -> Iterator[tuple[int, Array]]:
     """Each key that these rows have, with its rows in order."""
     return ((key, rows[members]) for key, members in groups(keys[rows]))
+
+
+class SentSpans(NamedTuple):
+    """The ids of a batch's rows, and which of the rows were sent."""
+
+    ids: Contexts
+    kept: Array
 
 
 class ProcessSpans:
@@ -59,11 +67,11 @@ class ProcessSpans:
         self.left_out: Counter[str] = Counter()
         self.shortened = 0
 
-    def add_events(self) -> None:
-        """Encode the events, and the roots of the parts that they complete."""
+    def add_events(self, watch: Callable[[type[Event], pa.RecordBatch, SentSpans], None]) -> None:
+        """Encode the events, and the roots of the parts that they complete. `watch` sees each."""
         for kind in SENT_KINDS:
             for batch in self._process.batches(kind):
-                self._add(kind, batch)
+                watch(kind, batch, self._add(kind, batch))
         self._state.left_out += self.left_out
         if self._state.extent is None and (window := self._process.window):
             start = self._clock.unix(window.first)
@@ -81,18 +89,20 @@ class ProcessSpans:
         for span in part_roots(self._identity, self._state, parts):
             self._packer.add_message(self._origins.of(), span)
 
-    def _add(self, kind: type[Event], batch: pa.RecordBatch) -> None:
+    def _add(self, kind: type[Event], batch: pa.RecordBatch) -> SentSpans:
         placement = self._identity.place(kind, batch)
         start, end = self._unix_times(batch)
         self._state.cover(int(start.min()), int(end.max()))
-        rows = np.flatnonzero(self._kept(kind, end - start, placement))
+        sent = SentSpans(placement.own, self._kept(kind, end - start, placement))
+        rows = np.flatnonzero(sent.kept)
         if not len(rows) or self._packer.discards:
-            return
+            return sent
         spans = self._with_track(kind, batch, self._presenter.present(kind, batch))
         placed = PlacedSpans(spans, placement.own, placement.parent, placement.call, start, end)
         self.shortened += self._encoder.encode(placed, self._groups(kind, batch, rows))
         rows = rows[~placement.parented[rows]]
         self._close(self._state.cover_parts(placement.part[rows], start[rows], end[rows]))
+        return sent
 
     def _unix_times(self, batch: pa.RecordBatch) -> tuple[Array, Array]:
         start, end = column(batch, "start"), ends_of(batch)

@@ -30,6 +30,7 @@ from wavespan.exporters.otlp.destination import Routes
 from wavespan.exporters.otlp.options import SendOptions
 from wavespan.exporters.otlp.transport.over_http import HttpTransport
 from wavespan.exporters.otlp.transport.reply import Reply, Verdict
+from wavespan.feed import Feed
 from wavespan.live import sender, stream
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records.run import Ending
@@ -248,7 +249,7 @@ def test_a_poll_that_raises_is_tried_again_and_then_counted(
 ):
     folder.add(10)
     monkeypatch.setattr(stream, "_SLOW_POLL_S", 0.02)
-    failing(monkeypatch, pipeline.Feed, "poll", error, times)
+    failing(monkeypatch, Feed, "poll", error, times)
     with faulty_receiver() as receiver, following(folder, receiver.url) as run:
         eventually(lambda: receiver.spans or run.has_told("missing for up to 10 records"))
         folder.add(20)
@@ -260,10 +261,10 @@ def test_a_poll_that_raises_is_tried_again_and_then_counted(
 def test_a_process_that_cannot_be_converted_costs_only_its_own_records(folder, monkeypatch):
     real = Converter.add
 
-    def add(self, process, progress):
+    def add(self, process, *rest):
         if process.catalogue.process.pid == 2:
             raise OverflowError("odd")
-        real(self, process, progress)
+        real(self, process, *rest)
 
     monkeypatch.setattr(Converter, "add", add)
     for kernels in (10, 20, 30):

@@ -35,14 +35,16 @@ class RunReport:
 
 def _recipe(target: str, settings: BatchSettings) -> str:
     """All that shapes a target besides the run's files."""
+    selection = settings.selection
+    request = [selection.trace_id] if selection.trace_id else []
     if target != SEND:
         version = importlib.metadata.version("wavespan")
-        return repr((settings.selection, settings.export, version))
+        return repr((selection, settings.export, version, *request))
     # Neither an upgrade nor a new token is a reason to send spans twice.
     policy = Policy.of(settings.sending).for_network()
     receivers = sorted(map(str, destinations(settings.sending, policy).values()))
     thinning = policy.min_span_ns, policy.sample_ratio
-    return repr((settings.selection, receivers, thinning))
+    return repr((selection, receivers, thinning, *request))
 
 
 def _is_intact(product: Product, folder: Path) -> bool:

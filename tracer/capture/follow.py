@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from wavespan.capture.workers import LEDGER_PREFIX, ledger_name
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.losses import PRUNED, RING_OVERWRITTEN
+from wavespan.schemas.pulse import Pulse
 from wavespan.schemas.records.run import Ending
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace, Trace
@@ -45,6 +47,7 @@ class Follower:
             for name, saved in (position or {}).items()
         }
         self.caught_up = True  # False if the last poll left a backlog
+        self.pulses: dict[str, Pulse] = {}  # at the last poll, by the key of each running process
 
     @property
     def position(self) -> dict[str, Any]:
@@ -73,7 +76,7 @@ class Follower:
         going_on = [n for n, at in self._positions.items() if not (at.ended or _is_ledger(n))]
         self._readers = {name: self._readers.get(name) or self._reader(name) for name in going_on}
         self._missed = {name: self._missed.get(name, {}) for name in [*going_on, *ledgers]}
-        self.caught_up = True
+        self.caught_up, self.pulses = True, {}
         for name, reader in self._readers.items():
             before = dataclasses.replace(reader.position, raw=dict(reader.position.raw))
             try:
@@ -89,6 +92,8 @@ class Follower:
                 self._count_missed(name, process.catalogue)
                 self._remember(name, process)
                 trace.processes.append(process)
+                if reader.pulse:
+                    self.pulses[process.catalogue.key] = reader.pulse
         trace.processes += [self._unsettled(name, ledger) for name, ledger in ledgers.items()]
         return trace
 
@@ -135,6 +140,8 @@ class Follower:
         catalogue = Catalogue(ledger.process, clocks=ledger.clocks)
         for reason, count in self._missed[name].items():
             catalogue.count_loss(reason, count)
+        for clock in catalogue.clocks[-1:]:
+            self.pulses[catalogue.key] = Pulse(time.time_ns() - clock.unix + clock.boot, None)
         return ProcessTrace(catalogue)
 
     def _reader(self, name: str) -> CaptureReader:

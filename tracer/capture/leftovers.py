@@ -9,7 +9,7 @@ import pyarrow as pa
 from wavespan.capture.archive import Section
 from wavespan.capture.pending_file import Status
 from wavespan.capture.spool import Spool
-from wavespan.schemas.arrow import column, take, with_column
+from wavespan.schemas.arrow import batch_of, column, take, with_column
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record
 from wavespan.schemas.losses import (
@@ -21,6 +21,7 @@ from wavespan.schemas.losses import (
     LAUNCH_NOT_REPORTED_BY_HIP,
     RING_OVERWRITTEN,
 )
+from wavespan.schemas.pulse import Pulse
 from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.records.gpu import Dispatch, Unfinished
 from wavespan.schemas.records.run import Ending, Loss
@@ -51,8 +52,9 @@ class Leftovers:
     """Made before the rows are read, so that work which ends meanwhile is in one or both."""
 
     def __init__(self, spool: Spool, section: Section | None, with_unfinished: bool) -> None:
-        self._spool = spool
-        pending = spool.pending(None if with_unfinished else [Loss])
+        self._spool, self._time = spool, spool.now()
+        pending = spool.pending(None if with_unfinished else [Loss, Unfinished])
+        self._in_flight = pending.get(Unfinished) or batch_of(Unfinished, [])
         counters = pending[Loss].to_pylist() if Loss in pending else []
         self._losses = [Loss(**row) for row in counters]
         self._unfinished: dict[type[Record], pa.RecordBatch] = {
@@ -81,6 +83,13 @@ class Leftovers:
                 if "unfinished" in batch.schema.names:
                     ended[kind] = with_column(ended[kind], "unfinished", np.ones(batch.num_rows))
         return ended
+
+    def pulse(self, catalogue: Catalogue, status: Status, is_behind: bool) -> Pulse:
+        """What a running process was in the middle of."""
+        categories = catalogue.properties.get("categories", "").split(",")
+        is_known = "kernel" in categories and catalogue.properties.get("source") != "hip"
+        is_paused = bool(status.tally and status.tally.paused)
+        return Pulse(self._time, self._in_flight if is_known else None, is_behind, is_paused)
 
     def count_losses(
         self, catalogue: Catalogue, status: Status, missing: Shortfall, live: bool

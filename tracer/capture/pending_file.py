@@ -17,7 +17,7 @@ _MAGIC = b"\x89WSPOOL\n"
 _HEADER = struct.Struct("<8sIIQqqqQQ")
 _CHECKED_HEADER_BYTES = 16
 _TABLE = struct.Struct("<IIII48x")
-_TALLY = struct.Struct("<QQQQqqIIQ")
+_TALLY = struct.Struct("<QQQQqqHHIQ")
 _TALLY_KIND = 0xFFFF
 _TALLY_OFFSET = _HEADER.size + _TABLE.size
 _TALLY_END = _TALLY_OFFSET + _TALLY.size
@@ -33,6 +33,7 @@ class SpoolTally(NamedTuple):
     next_heartbeat: int
     last_heartbeat: int
     closing: int
+    paused: int
     unwritten_records: int
     pending_checksum: int
 

@@ -15,6 +15,7 @@ from wavespan.capture.spool import SUFFIX, Spool
 from wavespan.schemas.arrow import take
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.losses import DAMAGED_BLOCK, RING_OVERWRITTEN, UNKNOWN_RECORD_KIND
+from wavespan.schemas.pulse import Pulse
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
 
@@ -51,6 +52,7 @@ class CaptureReader:
         self.position = position or Position()
         self.spool = Spool(archive_path.with_suffix(SUFFIX))
         self.rows_ever: int | None = None  # stored undamaged, if the last read reached the end
+        self.pulse: Pulse | None = None  # at the last read, if the process was running
         self._archive = Archive(archive_path)
         self._spool_catalogue = Catalogue()
         self._spool_offset = 0
@@ -69,7 +71,7 @@ class CaptureReader:
             assembly = Assembly(spill)
             caught_up = self._read_archive(assembly, live, most_rows)
             section = self._archive.sections[-1] if self._archive.sections else None
-            self.rows_ever = None
+            self.rows_ever = self.pulse = None
             if has_spool and not (section and section.ended):
                 whole = caught_up and not (live and most_rows)
                 catalogue = self._read_spool(assembly, section, caught_up, whole, live)
@@ -156,6 +158,8 @@ class CaptureReader:
         if not live and self.spool.catalogue_is_cut(self._spool_offset):
             catalogue.count_loss(DAMAGED_BLOCK)
         leftovers.count_losses(catalogue, status, missing, live)
+        if live:
+            self.pulse = leftovers.pulse(catalogue, status, is_behind=not caught_up)
         if whole:
             last_time = max(status.heartbeat, assembly.last_time)
             for kind, batch in leftovers.unfinished(last_time).items():

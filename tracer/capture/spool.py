@@ -140,6 +140,12 @@ class Spool:
         process = self.process()
         return process is None or process.boot_id in ("", _this_boot())
 
+    def now(self) -> int:
+        """The time on the process's clock. On its own host, that goes on while it is stopped."""
+        status = self.status()
+        since_ns = time.time_ns() - status.heartbeat_unix if self.is_on_this_host() else 0
+        return status.heartbeat + max(since_ns, 0)
+
     def is_live(self) -> bool:
         """Whether the collector may still write to it."""
         status = self.status()

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from wavespan.exporters import OTLP
+from wavespan.exporters import OTLP, Derived
 from wavespan.exporters.otlp.bulletin import Bulletin, amount
 from wavespan.exporters.otlp.channel import Channel
 from wavespan.exporters.otlp.delivery import SendReport, report_on
@@ -57,12 +57,13 @@ class LiveSender:
         self._streams: list[SignalStream] = []
         self._saved: dict[Signal, Checkpoint] = {}
         self._told_gaps = (0, 0)
-        feed = functools.partial(follow, directory, selection, OTLP.needs, run_id)
         try:
             path, signals = self._checkpoint_path, list(routes.destinations)
             resumed = checkpoint.load(path, signals) if path else {}
             for signal, channel in zip(signals, self._channels, strict=True):
                 place, first = resumed.get(signal), next(iter(self._streams), None)
+                needs = OTLP.needs if signal is Signal.TRACES else Derived.NOTHING
+                feed = functools.partial(follow, directory, selection, needs, run_id)
                 self._streams.append(
                     SignalStream(feed, routes.policy, channel, self._bulletin, place, first)
                 )

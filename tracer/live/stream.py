@@ -16,21 +16,22 @@ from wavespan.exporters.otlp.bulletin import Bulletin
 from wavespan.exporters.otlp.channel import Channel
 from wavespan.exporters.otlp.converter import Converter, Outlet, Progress
 from wavespan.exporters.otlp.delivery import outlet_to
-from wavespan.exporters.otlp.kernel_metrics import KernelMetrics
 from wavespan.exporters.otlp.options import Policy, Signal
 from wavespan.exporters.otlp.requests import discard
 from wavespan.exporters.otlp.run_spans import RunState
 from wavespan.exporters.otlp.spans import SENT_KINDS
 from wavespan.exporters.otlp.syntax import PROTOBUF
+from wavespan.feed import Feed, News
 from wavespan.live.checkpoint import Checkpoint
-from wavespan.pipeline import Feed, News
 from wavespan.schemas.errors import OutputError
 from wavespan.schemas.losses import PRUNED, RING_OVERWRITTEN, describe
+from wavespan.schemas.pulse import Pulse
 from wavespan.schemas.trace import ProcessTrace, Trace
 
 POLL_S = 0.4
 _SLOW_POLL_S = 1.0  # of the other signals, for which nobody waits
 _SHORTEST_INTERVAL_S = 0.1
+_PAST_INTERVAL_S = 0.005  # more than our wall clock and a capture's may differ by
 STALL_S = 5.0  # then it reads on, as the fault may lie with the one request that is left
 _TRIES = 3  # at the same records, before they are taken for the cause of a failure
 _ABSENCES = 100  # polls in a row, after which a capture that never ended is taken to be gone
@@ -90,7 +91,6 @@ class SignalStream:
         self._followed: dict[str, _Followed] = {}
         self._failed_polls = 0
         self._interval_s = max(policy.metric_interval_ns / 1e9, _SHORTEST_INTERVAL_S)
-        self._report_at = time.monotonic() + self._interval_s
 
     def run(self, stopping: threading.Event) -> None:
         """Send until told to stop, and then deliver or count the rest."""
@@ -120,7 +120,10 @@ class SignalStream:
 
     def _next_poll(self, last: float) -> float:
         if self.signal is Signal.METRICS:
-            return min(last + _SLOW_POLL_S, self._report_at)
+            # An interval ends at a round time of the wall clock.
+            then = time.time() - (time.monotonic() - last)
+            left_s = self._interval_s - then % self._interval_s + _PAST_INTERVAL_S
+            return last + (left_s if left_s < 1.5 * _SLOW_POLL_S else _SLOW_POLL_S)
         return last + (POLL_S if self.signal is Signal.TRACES else _SLOW_POLL_S)
 
     @contextlib.contextmanager
@@ -138,16 +141,12 @@ class SignalStream:
     def _step(self, is_last: bool) -> bool:
         """False if it failed."""
         began = time.monotonic()
-        if is_due := began >= self._report_at:  # even a step that fails has used its turn
-            self._report_at = (
-                began + self._interval_s - (began - self._report_at) % self._interval_s
-            )
         with self._surviving():
-            self._take(self._poll())
-            if (is_due or is_last) and self.signal is Signal.METRICS:
-                for key, each in self._followed.items():
-                    with self._surviving():
-                        self.converter.report(each.process, each.progress, self._unsent(key))
+            for news in self._poll(is_last):
+                self._take(news)
+            for key, each in self._followed.items() if is_last else ():
+                with self._surviving():
+                    self.converter.report(each.process, each.progress, self._unsent(key))
             self.converter.flush()
             stall_s = STALL_S
             if self.signal is Signal.METRICS:
@@ -156,18 +155,18 @@ class SignalStream:
             return True
         return False
 
-    def _poll(self) -> News:
+    def _poll(self, is_last: bool) -> list[News]:
         """A poll that fails has moved the follower, so the next one gets a new follower."""
         feed, self._feed = self._feed or self._follow(self._position), None
         try:
             with _POLLING:
-                news = feed.poll()
+                news = feed.poll(is_last)
         except Exception as error:
             self._failed_polls += not isinstance(error, _SHORTAGES)
             if self._failed_polls >= _TRIES:
                 self._skip_to(feed.follower.position)
             raise
-        self._feed, self._position, self._failed_polls = feed, feed.follower.position, 0
+        self._feed, self._position, self._failed_polls = feed, feed.position, 0
         return news
 
     def _skip_to(self, position: dict[str, Any]) -> None:
@@ -182,11 +181,14 @@ class SignalStream:
             self._seen(process)
         for process in news.trace.processes:
             with self._surviving(sum(events.rows for events in process.events.values())):
-                self._add(process, self._seen(process).progress)
+                pulse = news.pulses.get(process.catalogue.key)
+                self._add(process, self._seen(process).progress, pulse)
         for key, each in list(self._followed.items()):
-            if each.process.catalogue.ending or each.absences >= _ABSENCES:
-                with self._surviving():
+            with self._surviving():
+                if each.process.catalogue.ending or each.absences >= _ABSENCES:
                     self._end(key)
+                elif pulse := news.pulses.get(key):
+                    self.converter.tick(each.process, each.progress, pulse, self._unsent(key))
         for note in news.trace.input_notes:
             self._bulletin.once(f"note: {note}")
 
@@ -198,20 +200,19 @@ class SignalStream:
         )
         if key not in self._followed:
             run = self._resumed_runs.pop(key, RunState())
-            progress = Progress(KernelMetrics(self.converter.policy), run, is_live=True)
-            self._followed[key] = _Followed(latest, progress)
+            self._followed[key] = _Followed(latest, self.converter.begin(run, is_live=True))
         followed = self._followed[key]
         self.missed += missed.total() - followed.missed.total()
         followed.process, followed.missed, followed.absences = latest, missed, 0
         return followed
 
-    def _add(self, process: ProcessTrace, progress: Progress) -> None:
+    def _add(self, process: ProcessTrace, progress: Progress, pulse: Pulse | None) -> None:
         if self.channel.gave_up and self.signal is Signal.TRACES and not self._is_caught_up:
             # Encoding a long backlog only to count it would keep the user waiting.
             batches = (batch for kind in SENT_KINDS for batch in process.batches(kind, ("start",)))
             self.channel.write_off(sum(batch.num_rows for batch in batches))
         else:
-            self.converter.add(process, progress)
+            self.converter.add(process, progress, pulse)
 
     def _unsent(self, key: str) -> Counter[str]:
         """What the first stream has missed beyond this one, which the metrics must show too."""

@@ -10,12 +10,14 @@
 #include <cstring>
 #include <exception>
 #include <memory>
+#include <new>
 
 #include "capture/block_pool.h"
 #include "capture/checksum.h"
 #include "capture/files.h"
 #include "capture/parts.h"
 #include "capture/spool_folder.h"
+#include "capture/stranded.h"
 #include "support/clock.h"
 #include "support/warn.h"
 #include "support/worker.h"
@@ -38,6 +40,7 @@ struct OpenCapture {
   std::unique_ptr<BlockPool> pool;
   std::int64_t wall_clock_offset = 0;  // ns
   bool noted_small_ring = false;
+  bool (*is_paused)() noexcept = nullptr;
 };
 
 std::mutex lifecycle_mutex;  // guards `current` and `last_generation`
@@ -62,6 +65,8 @@ void beat(OpenCapture& capture) {
     uninterrupted = boot_ns() - clock.boot < kClockReadingNs;
   }
   set_heartbeat(*capture.header, clock);
+  capture.header->tally.paused = capture.is_paused != nullptr && capture.is_paused() ? 1 : 0;
+  stranded::collect();
   const std::int64_t offset = clock.unix - clock.boot;
   if ((uninterrupted || capture.wall_clock_offset == 0) &&
       std::abs(offset - capture.wall_clock_offset) > kClockStepNs) {
@@ -145,15 +150,28 @@ void release_files(const OpenCapture& capture, bool is_whole) {
   if (capture.lock_page != nullptr) munmap(capture.lock_page, kPageBytes);
 }
 
+bool try_create_files(OpenCapture& capture, const Options& options) {
+  try {
+    return create_files(capture, options);
+  } catch (const std::bad_alloc&) {
+    errno = ENOMEM;
+    return false;
+  }
+}
+
 bool open_locked(const Options& options) {
   auto capture = std::make_unique<OpenCapture>();
-  if (!create_files(*capture, options)) {
-    warn_once("cannot write a capture in %s: %s. Nothing is recorded; choose another folder.",
-              options.directory.c_str(), std::strerror(errno));
+  capture->is_paused = options.is_paused;
+  if (!try_create_files(*capture, options)) {
+    warn_once(
+        "cannot write a capture in %s: %s. Nothing is recorded until that is mended; or choose "
+        "another folder.",
+        options.directory.c_str(), std::strerror(errno));
     release_files(*capture, false);
     remove_spool_folder(capture->folder);
     return false;
   }
+  stranded::prepare();
   current = capture.release();
   open_pool = current->pool.get();
   writers::fit_into(current->pool->most_blocks());
@@ -191,7 +209,8 @@ bool open(const Options& options) noexcept {
     const std::lock_guard lock(lifecycle_mutex);
     return current == nullptr && open_locked(options);
   } catch (const std::exception& error) {
-    warn_once("cannot open a capture (%s). Nothing is recorded.", error.what());
+    warn_once("cannot open a capture (%s). Nothing is recorded until that is mended.",
+              error.what());
     return false;
   }
 }
@@ -222,6 +241,7 @@ void after_fork_in_child() noexcept {
   // Its mappings were not inherited, and their addresses may be reused: so no unmapping.
   current = nullptr;
   housekeeper.forget();
+  stranded::set(false);
   writers::forget_after_fork();
   catalogue_file::forget_after_fork();
   pending_file::forget_after_fork();

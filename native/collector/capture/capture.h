@@ -18,6 +18,7 @@ struct Options {
   std::uint64_t ring_bytes = 0;    // if not 0, keep only the newest raw blocks that fit in this
   std::uint64_t buffer_bytes = 0;  // without a ring: most raw bytes that may wait for the packer,
                                    // beyond which new records are dropped; 0 is no limit
+  bool (*is_paused)() noexcept = nullptr;  // asked at each heartbeat, for readers to see
 };
 
 // Begins a capture, with its clock pairs. On failure it warns and returns false.

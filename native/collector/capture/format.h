@@ -47,7 +47,8 @@ struct alignas(64) Tally {
   std::atomic<std::uint64_t> pending_bytes;      // up to the end of the last table
   std::atomic<std::int64_t> next_heartbeat;      // set before the header's
   std::atomic<std::int64_t> last_heartbeat;      // set after it
-  std::atomic<std::uint32_t> closing;            // set before `closed`
+  std::atomic<std::uint16_t> closing;            // set before `closed`
+  std::atomic<std::uint16_t> paused;             // at the last heartbeat
   std::atomic<std::uint32_t> unwritten_records;  // of the catalogue, which a kill would lose
   std::atomic<std::uint64_t> pending_checksum;   // 0 until the file can no longer change
 };

@@ -7,16 +7,12 @@
 #include <type_traits>
 
 #include "capture/capture.h"
+#include "context/lent_trace.h"
+#include "context/trace_context.h"
 #include "state/switches.h"
 #include "support/clock.h"
 
 namespace wavespan {
-
-struct TraceContext {
-  std::uint64_t trace_high = 0;  // the W3C trace id's first 8 bytes, as a big-endian number
-  std::uint64_t trace_low = 0;
-  std::uint64_t parent_span = 0;  // 0 beside a trace id: the application does not sample the trace
-};
 
 // A call saves this, sets its own, and restores it on return.
 struct CallContext {
@@ -37,6 +33,7 @@ struct LaunchContext {
   const char* thread_name = nullptr;  // if the application gave it one
   std::uint32_t thread = 0;           // use context::thread_id()
   std::uint32_t described_in = 0;     // the capture that knows the thread
+  bool is_helper = true;              // until it has a span or a nested range of its own
 };
 
 // What ties one dispatch or copy to its cause.
@@ -94,11 +91,18 @@ inline bool wanted(Categories any) noexcept {
           static_cast<std::uint32_t>(selected_ranges.load(std::memory_order_relaxed)) > 0);
 }
 
+// The span that the application has made current on this thread.
+inline TraceContext own_trace() noexcept {
+  const auto ask = interpreter_trace.load(std::memory_order_acquire);
+  const TraceContext own = ask == nullptr || current.trace.is_set() ? current.trace : ask();
+  if (own.is_set()) current.is_helper = false;
+  return own;
+}
+
 // The span under which this thread works now.
 inline TraceContext trace() noexcept {
-  const auto ask = interpreter_trace.load(std::memory_order_acquire);
-  const bool is_set = (current.trace.trace_high | current.trace.trace_low) != 0;
-  return ask == nullptr || is_set ? current.trace : ask();
+  const TraceContext own = own_trace();
+  return current.is_helper ? lent_trace::get() : own;
 }
 
 // This thread's id. The first call in each capture describes the thread.
@@ -136,6 +140,7 @@ inline void select_by_marker(bool only_inside_ranges) noexcept {
 inline void after_fork_in_child() noexcept {
   current = {};
   selected_ranges = 0;
+  lent_trace::after_fork_in_child();
 }
 
 }  // namespace context

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "capture/stranded.h"
 #include "context/launch_context.h"
 #include "markers/pauses.h"
 #include "markers/selection.h"
@@ -60,6 +61,7 @@ struct Range {
   Slot* slot = nullptr;
   Range* next_spare = nullptr;
   schema::Marker row;  // its id is 0 if it is not for the capture
+  lent_trace::Lender lender;
   std::string text;
   std::uint32_t capture = 0;
   std::uint32_t openings_before = 0;
@@ -123,7 +125,9 @@ void note_if_recording() {
 }
 
 schema::Marker new_row(MarkerStyle style, std::size_t depth) {
-  const TraceContext trace = context::trace();
+  if (style == MarkerStyle::kNested) context::current.is_helper = false;
+  const TraceContext trace =
+      style == MarkerStyle::kInstant ? context::trace() : context::own_trace();
   schema::Marker row;
   row.id = last_id.fetch_add(1, std::memory_order_relaxed) + 1;
   row.trace_high = trace.trace_high;
@@ -161,6 +165,7 @@ void add_spares(ThreadRanges& thread) {
 
 Range* begin_locked(ThreadRanges& thread, std::string_view text, MarkerStyle style) noexcept {
   const bool is_for_capture = state::enabled(category::kMarker);
+  if (!is_for_capture) capture::stranded::drop_record();
   const auto make_room = [&] {
     if (thread.spare == nullptr && thread.all.size() < kMostOpenPerThread) add_spares(thread);
     if (thread.spare != nullptr && is_for_capture) {
@@ -187,6 +192,8 @@ Range* begin_locked(ThreadRanges& thread, std::string_view text, MarkerStyle sty
     range.began_recorded = context::wanted(category::kMarker);
     range.row = new_row(style, style == MarkerStyle::kNested ? thread.nested.size() : 0);
     if (range.slot != nullptr) show_as_open(range);
+    lent_trace::lend(range.lender,
+                     {range.row.trace_high, range.row.trace_low, range.row.parent_span});
   }
   if (style == MarkerStyle::kNested) thread.nested.push_back(&range);
   return &range;
@@ -198,6 +205,7 @@ void set_free(Range& range) {
 }
 
 void end_locked(ThreadRanges& thread, Range& range) noexcept {
+  lent_trace::withdraw(range.lender);
   if (range.row.style == MarkerStyle::kNested) {
     const auto place = std::find(thread.nested.rbegin(), thread.nested.rend(), &range);
     if (place != thread.nested.rbegin()) set_free(range);
@@ -323,7 +331,7 @@ int pop() noexcept {
 
 void mark(std::string_view text) noexcept {
   ThreadRanges* thread = this_thread();
-  if (!context::wanted(category::kMarker)) return;
+  if (!context::wanted(category::kMarker)) return capture::stranded::drop_record();
   const Access access(thread);
   if (!access) return;
   const schema::Marker row = new_row(MarkerStyle::kInstant, thread->nested.size());

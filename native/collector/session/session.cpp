@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "capture/capture.h"
+#include "capture/stranded.h"
 #include "context/launch_context.h"
 #include "hsa/tables.h"
 #include "session/bad_settings.h"
@@ -99,7 +100,8 @@ void start_locked(State& state, const Settings& settings) {
   if (state.running) throw std::runtime_error("it is already being recorded");
   if (exiting()) throw std::runtime_error("it is exiting");
   const capture::Options options{settings.text("OUTPUT"), settings.text("SPOOL"),
-                                 settings.number("RING"), settings.number("BUFFER")};
+                                 settings.number("RING"), settings.number("BUFFER"),
+                                 []() noexcept { return !context::wanted(~Categories{0}); }};
   if (options.directory.empty()) throw std::invalid_argument("WAVESPAN_OUTPUT names no folder");
   const Categories categories = parse_categories(settings.list("TRACE"));
   const Window window = orphaned ? state.window : window_from_now(settings);
@@ -289,20 +291,32 @@ void activate_once() noexcept {
   });
 }
 
+// Returns whether to try again at a later marker.
+bool start_in_worker(State& state) {
+  const auto& request = forever<Request>();
+  if (state.running || request.dormant || (request.categories & category::kMarker) == 0)
+    return false;
+  if (boot_ns() >= state.window.duration_ends) return false;
+  if (state.next_try != kNever && boot_ns() < state.next_try) return true;
+  if (boot_ns() >= state.window.delay_ends) state.window.delay_ends = kNever;
+  start_locked(state, request.settings.with("TRACE", "marker"));
+  state.next_try = state.running ? kNever : boot_ns() + kNsPerSecond;
+  if (!state.running) return true;
+  capture::set_property("forked_worker", "1");
+  watch_lifetime();
+  return false;
+}
+
 void activate_orphan() noexcept {
-  guarded([] {
+  bool tries_again = false;
+  guarded([&] {
     const auto lock = try_lock_state();
-    const auto& request = forever<Request>();
     auto& state = forever<State>();
-    if (!lock || state.running || request.dormant) return;
-    if ((request.categories & category::kMarker) == 0) return;
-    if (boot_ns() >= state.window.duration_ends) return;
-    if (boot_ns() >= state.window.delay_ends) state.window.delay_ends = kNever;
-    start_locked(state, request.settings.with("TRACE", "marker"));
-    capture::set_property("forked_worker", "1");
-    watch_lifetime();
+    tries_again = lock && start_in_worker(state);
+    capture::stranded::set(tries_again && !state.window.paused &&
+                           state.window.delay_ends == kNever);
   });
-  detail::awaits_marker = false;
+  detail::awaits_marker = tries_again;
 }
 
 }  // namespace

@@ -99,7 +99,7 @@ def test_the_collector_accepts_it(protocol, otel_collector, otlp_env):
     assert (report.failure, report.notes) == (None, [])
     assert [line.split(" to ")[0] for line in report.sent] == [
         "sent 2,103 spans",
-        "sent 8 data points",
+        "sent 9 data points",
     ]
 
 

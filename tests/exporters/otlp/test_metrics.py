@@ -1,7 +1,13 @@
 """Metrics, profiles, and the files that hold them."""
 
+import json
+import random
+import uuid
+
 import numpy as np
 import pytest
+from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_DELTA
+from opentelemetry.semconv._incubating.metrics import hw_metrics
 
 from support.otlp import (
     BOOT,
@@ -16,15 +22,18 @@ from support.otlp import (
 )
 from wavespan.exporters import format_of
 from wavespan.exporters.options import ExportOptions
-from wavespan.exporters.otlp.converter import Converter, Outlet, Progress
-from wavespan.exporters.otlp.kernel_metrics import KernelMetrics
+from wavespan.exporters.otlp.converter import Converter, Outlet
 from wavespan.exporters.otlp.options import Policy, SendOptions, Signal
+from wavespan.exporters.otlp.run_spans import RunState
 from wavespan.exporters.otlp.syntax import JSON, PROTOBUF
+from wavespan.schemas.arrow import batch_of
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.pulse import Pulse
 from wavespan.schemas.records.driver import Metric, Telemetry
-from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.gpu import Dispatch, Unfinished
+from wavespan.schemas.records.host import Marker, MarkerStyle
 from wavespan.schemas.records.identity import Location
-from wavespan.schemas.records.memory import Allocation
+from wavespan.schemas.records.memory import Allocation, Scratch
 from wavespan.schemas.records.sampling import PcSample, StallReason
 
 SECOND = 10**9
@@ -96,10 +105,157 @@ def test_delta_points_add_up(monkeypatch):
     assert sum(p.message.as_double for p in points_of(bodies, "wavespan.gpu.busy.time")) == 7
 
 
+class LiveProcess:
+    """Converts stretches and pulses as the live sender does. Times are seconds from a round one."""
+
+    ORIGIN = BOOT + (-UNIX) % (10 * SECOND)
+
+    def __init__(self, run=None):
+        self.requests = []
+        outlets = {Signal.METRICS: Outlet(PROTOBUF, self.requests.append)}
+        self.converter = Converter(Policy.of(SendOptions(metrics_only=True)), outlets)
+        self.progress = self.converter.begin(run or RunState(), is_live=True)
+
+    def poll(self, now, finished=(), in_flight=(), lost=0, is_behind=False):
+        """Kernels are (id, queue, start, end)."""
+
+        def rows(kind, kernels):
+            return [
+                kind(self.at(start), self.at(end), number, kernel=1, queue=queue)
+                for number, queue, start, end in kernels
+            ]
+
+        builder = process_builder()
+        builder.catalogue.count_loss("buffer_full", lost)
+        for row in rows(Dispatch, finished):
+            builder.append(row)
+        pulse = Pulse(self.at(now), batch_of(Unfinished, rows(Unfinished, in_flight)), is_behind)
+        process = builder.finish()
+        self.converter.add(process, self.progress, pulse)
+        self.converter.tick(process, self.progress, pulse)
+
+    def at(self, seconds):
+        return self.ORIGIN + round(seconds * SECOND)
+
+    def points(self, name):
+        self.converter.flush()
+        return points_of([bytes(each.body) for each in self.requests], name)
+
+    def values(self, name, gpu="0000:0c:00.0"):
+        return {
+            (point.time_unix_nano - UNIX + BOOT - self.ORIGIN) / SECOND: value
+            for point in (each.message for each in self.points(name) if each["hw.id"] == gpu)
+            for value in [getattr(point, point.WhichOneof("value"))]
+        }
+
+
+def test_a_queue_of_healthy_kernels_does_not_age_but_one_that_is_overtaken_does():
+    live = LiveProcess()
+    live.poll(0, in_flight=[(1, 1, 0, 0), (2, 1, 0, 0), (3, 1, 0, 0), (4, 3, 0, 0)])
+    live.poll(10, [(1, 1, 0, 9), (5, 3, 1, 8)], [(2, 1, 0, 0), (3, 1, 0, 0), (4, 3, 0, 0)])
+    assert live.values("wavespan.kernel.in_flight") == {0: 3, 10: 2}
+    assert live.values("wavespan.kernel.oldest_age") == {0: 0, 10: 1}
+    assert live.values("wavespan.kernel.oldest_age", "0000:22:00.0") == {0: 0, 10: 10}
+
+
+def test_a_long_kernel_is_busy_in_each_interval_and_counted_once():
+    live = LiveProcess()
+    live.poll(0)
+    live.poll(10.2, [(1, 1, 1, 2), (3, 2, 7, 8)], [(2, 1, 6, 6)])
+    live.poll(20.2, in_flight=[(2, 1, 6, 6)])
+    live.poll(30.2, [(2, 1, 6, 23)])
+    live.poll(40.2)
+    assert live.values("wavespan.gpu.busy") == {10: 0.5, 20: 1, 30: 0.3, 40: 0}
+    assert live.values("wavespan.gpu.busy.time") == {10: 2, 20: 2, 30: 18, 40: 18}
+    assert set(live.values("wavespan.gpu.busy", "0000:22:00.0").values()) == {0}
+
+
+def test_unread_records_are_not_idle_time():
+    live = LiveProcess()
+    live.poll(0)
+    live.poll(25, [(1, 1, 0, 5)], is_behind=True)
+    live.poll(31, [(2, 1, 12, 14), (3, 1, 20, 30)])
+    assert live.values("wavespan.gpu.busy") == {10: 0.5, 20: 0.2, 30: 1}
+    assert list(live.values("wavespan.kernel.in_flight")) == [0, 25, 31]
+
+
+def test_delta_losses_add_up_across_a_restart(monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta")
+    first = LiveProcess()
+    first.poll(0, lost=5)
+    first.poll(10, [(1, 1, 1, 2)], lost=7)
+    second = LiveProcess(RunState.restored(json.loads(json.dumps(first.progress.run.saved()))))
+    second.poll(20, lost=8)
+    points = [p.message for each in (first, second) for p in each.points("wavespan.losses")]
+    assert [point.as_int for point in points] == [5, 2, 1]
+    assert points[1].start_time_unix_nano == points[0].time_unix_nano
+    sums = [
+        metric.sum.aggregation_temporality
+        for request in first.requests
+        for group in parse("metrics", bytes(request.body)).resource_metrics
+        for metric in group.scope_metrics[0].metrics
+        if metric.sum.is_monotonic
+    ]
+    assert set(sums) == {AGGREGATION_TEMPORALITY_DELTA}
+
+
+@pytest.mark.parametrize("syntax", [PROTOBUF, JSON])
+def test_an_exemplar_is_the_longest_span_that_was_sent(syntax, monkeypatch):
+    ids = np.arange(1, 201)
+    builder = add_kernels(process_builder(), 200, end=BOOT + 1001 * ids, parent_span=1)
+    builder = add_kernels(builder, 200, 201, end=BOOT + 2000 * (ids + 200), trace_low=9)
+    trace = trace_of(builder)
+    requests, _ = convert(trace, syntax, min_span_ns=1)
+    spans = [span.message for span in spans_of(requests["traces"], "kernel")]
+    longest = max(spans, key=lambda span: span.end_time_unix_nano - span.start_time_unix_nano)
+    points = points_of(requests["metrics"], "wavespan.kernel.duration")
+    best = max((e for p in points for e in p.message.exemplars), key=lambda e: e.as_double)
+    assert (len(spans), best.as_double) == (200, 200e-9)  # the longer ones were not sampled
+    assert (best.trace_id, best.span_id) == (longest.trace_id, longest.span_id)
+    monkeypatch.setenv("OTEL_METRICS_EXEMPLAR_FILTER", "always_off")
+    points = points_of(convert(trace, min_span_ns=1)[0]["metrics"], "wavespan.kernel.duration")
+    assert [len(point.message.exemplars) for point in points] == [0, 0]
+
+
+def test_ranges_with_endless_texts_have_few_series():
+    builder, rng = process_builder(), random.Random(1)
+    texts = [f"request {uuid.UUID(int=rng.getrandbits(128))}" for _ in range(500)] + ["decode"]
+    texts += ["".join(rng.choices("xyz", k=20)) for _ in range(500)]
+    start = BOOT + np.arange(len(texts))
+    builder.add(Marker, len(texts), start=start, end=start + SECOND, text=texts)
+    builder.append(Marker(BOOT, BOOT, text="mark", style=MarkerStyle.INSTANT))
+    builder.append(Marker(BOOT, BOOT + 1, text="open", unfinished=1))
+    bodies = convert(trace_of(builder), metrics_only=True)[0]["metrics"]
+    points = points_of(bodies, "wavespan.range.duration")
+    counts = {point["wavespan.range"]: point.message.count for point in points}
+    assert (len(points), sum(counts.values())) == (201, 1001)
+    assert (counts["request *"], counts["decode"], counts[None]) == (400, 1, 402)
+
+
+def test_only_the_conventions_names_begin_with_hw_but_the_released_ones_stay():
+    builder = process_builder()
+    for metric in set(Metric) - {Metric.UNKNOWN}:
+        builder.append(Telemetry(BOOT + metric, 1.0, 1, metric))
+    for kind in (Allocation, Scratch):
+        builder.add(kind, 1, start=BOOT, end=BOOT, agent=1, in_use=1)
+    names = {
+        metric.name
+        for body in convert(trace_of(builder))[0]["metrics"]
+        for group in parse("metrics", body).resource_metrics
+        for metric in group.scope_metrics[0].metrics
+    }
+    defined = {name for name in vars(hw_metrics).values() if isinstance(name, str)}
+    released = {name for name in names - defined if name.startswith("hw.")}
+    own = {"frequency", "power.limit", "gtt.usage", "gtt.limit"}
+    own |= {"memory.busy", "memory.allocated", "memory.scratch"}
+    assert {name.removeprefix("hw.").removeprefix("gpu.") for name in released} == own
+    assert names - defined - released == {f"wavespan.gpu.{name}" for name in own}
+
+
 def test_a_long_kernel_that_arrives_late_is_busy_once():
     policy, requests = Policy.of(SendOptions(metrics_only=True)), []
     converter = Converter(policy, {Signal.METRICS: Outlet(PROTOBUF, requests.append)})
-    progress = Progress(KernelMetrics(policy))
+    progress = converter.begin(RunState())
     converter.add(add_kernels(process_builder(), 10, queue=1).finish(), progress)
     late = add_kernels(process_builder(), 1, start=BOOT + 1000, end=BOOT + 21_000, queue=2).finish()
     converter.add(late, progress)

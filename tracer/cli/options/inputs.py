@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 _RANKS = re.compile(r"(\d{1,6})(?:-(\d{1,6}))?")
+# Jaeger leaves out leading zeros, and logs often have the whole `traceparent`.
+_TRACE_ID = re.compile(r"(?i)(?:0x|00-)?(?P<id>[0-9a-f]{1,32})(?:-[0-9a-f]{16}-[0-9a-f]{2})?")
 
 
 def _categories(_ctx: click.Context, _param: click.Parameter, values: list[str]) -> tuple[str, ...]:
@@ -42,6 +44,17 @@ def _ranks(_ctx: click.Context, _param: click.Parameter, values: list[str]) -> t
             raise click.BadParameter(f"{word!r} is not a rank or a range, such as 0 or 4-7.")
         ranks += range(int(found[1]), int(found[2] or found[1]) + 1)
     return tuple(ranks)
+
+
+def _trace_id(_ctx: click.Context, _param: click.Parameter, value: str | None) -> int | None:
+    if value is None:
+        return None
+    found = _TRACE_ID.fullmatch(value.strip())
+    if not found or not int(found["id"], 16):
+        raise click.BadParameter(
+            f"{value!r} is not a trace id. Give its 32 hex digits, as your back end shows them."
+        )
+    return int(found["id"], 16)
 
 
 def _anchor(ctx: click.Context, param: click.Parameter, value: str | None) -> Anchor:
@@ -69,6 +82,12 @@ _with_options = stacked(
         "--marker",
         metavar="TEXT",
         help="Keep what happened, or was launched, inside the ranges with this text.",
+    ),
+    click.option(
+        "--trace-id",
+        metavar="HEX",
+        callback=_trace_id,
+        help="Keep the request with this OpenTelemetry trace id, and what else ran meanwhile.",
     ),
     click.option(
         "--category",

@@ -20,7 +20,7 @@ _SLACK_NS = 1_000_000  # by which a sample's time may miss its dispatch
 _Attributes = Mapping[str, pa.Array]
 
 
-def _with_attributes(
+def with_attributes(
     process: ProcessTrace,
     kinds: tuple[type[Record], ...],
     attributes_of: Callable[[pa.RecordBatch], _Attributes],
@@ -59,21 +59,19 @@ def _owners(
         yield batch, rows, ids[rows] == owners
 
 
-def with_sample_attributes(process: ProcessTrace) -> ProcessTrace:
+def count_stalls(counts: Array, rows: Array, samples: pa.RecordBatch, chosen: Array) -> None:
+    """Add the chosen samples to their rows of `counts`, whose columns are the stall reasons."""
+    reasons = column(samples, "stall_reason")[chosen]
+    np.add.at(counts, (rows, np.where(reasons < len(StallReason), reasons, StallReason.OTHER)), 1)
+
+
+def with_stall_counts(
+    process: ProcessTrace, counts_of: Callable[[pa.RecordBatch], Array]
+) -> ProcessTrace:
     """Each dispatch's number of PC samples, and their commonest stall reason."""
 
     def attributes_of(batch: pa.RecordBatch) -> _Attributes:
-        counts = np.zeros((batch.num_rows, len(StallReason)), np.int64)
-        first, last = int(column(batch, "start")[0]), int(column(batch, "end").max())
-        window = Window(first - _SLACK_NS, last + _SLACK_NS)
-        found = process.batches(PcSample, ["dispatch", "stall_reason"], window)
-        for samples, rows, owned in _owners(batch, found):
-            ours, reasons = (
-                owned & (column(samples, "dispatch") > 0),
-                column(samples, "stall_reason"),
-            )
-            known = np.where(reasons < len(StallReason), reasons, StallReason.OTHER)
-            np.add.at(counts, (rows[ours], known[ours]), 1)
+        counts = counts_of(batch)
         totals, stalls = counts.sum(axis=1), counts[:, 1:]
         labels = texts_to_arrow([reason.label for reason in StallReason][1:])
         return {
@@ -81,8 +79,23 @@ def with_sample_attributes(process: ProcessTrace) -> ProcessTrace:
             "stall_reason": labels.take(nullable(stalls.argmax(axis=1), stalls.sum(axis=1) > 0)),
         }
 
-    kinds = (Dispatch, Unfinished) if PcSample in process.events else ()
-    return _with_attributes(process, kinds, attributes_of)
+    return with_attributes(process, (Dispatch, Unfinished), attributes_of)
+
+
+def with_sample_attributes(process: ProcessTrace) -> ProcessTrace:
+    """`with_stall_counts`, from the process's own samples."""
+
+    def counts_of(batch: pa.RecordBatch) -> Array:
+        counts = np.zeros((batch.num_rows, len(StallReason)), np.int64)
+        first, last = int(column(batch, "start")[0]), int(column(batch, "end").max())
+        window = Window(first - _SLACK_NS, last + _SLACK_NS)
+        found = process.batches(PcSample, ["dispatch", "stall_reason"], window)
+        for samples, rows, owned in _owners(batch, found):
+            ours = owned & (column(samples, "dispatch") > 0)
+            count_stalls(counts, rows[ours], samples, ours)
+        return counts
+
+    return with_stall_counts(process, counts_of) if PcSample in process.events else process
 
 
 def with_counter_attributes(process: ProcessTrace) -> ProcessTrace:
@@ -112,6 +125,6 @@ def with_counter_attributes(process: ProcessTrace) -> ProcessTrace:
         return {name: nullable(sums[row], present[row]) for row, name in enumerate(names)}
 
     kinds = (Dispatch, Untimed) if CounterValue in process.events else ()
-    return _with_attributes(
+    return with_attributes(
         process, kinds, attributes_of, lambda: max(_MOST_CELLS // max(len(counters()), 1), 1)
     )

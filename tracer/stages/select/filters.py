@@ -19,6 +19,7 @@ from wavespan.schemas.streams.intervals import Intervals
 from wavespan.schemas.streams.lookup import by_id
 from wavespan.schemas.streams.ordering import window_of
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Trace, Window, enclosing
+from wavespan.stages.select.request import find_request, with_request_marked
 from wavespan.stages.select.selection import Selection
 
 _Kinds = dict[type[Record], Events]
@@ -206,12 +207,18 @@ def select(trace: Trace, selection: Selection) -> Trace:
     """Apply the filters. Times count from the whole input's ends, whatever else is left out."""
     whole = trace
     window = _chosen_window(trace, selection)
+    request = find_request(trace, selection.trace_id) if selection.trace_id else None
     if selection.ranks:
         trace = _by_rank(trace, selection.ranks)
     if selection.marker is not None:
         trace = _by_marker(trace, selection.marker)
     if window:
         trace = trace.mapped(lambda process: within(process, window))
+    if request:
+        trace = trace.mapped(
+            lambda process: with_request_marked(within(process, request.window), request.trace_id)
+        )
+        trace.input_notes.append(request.note)
     if selection.categories:
         # Without its pauses, the time between a process's kernels would look idle.
         kept = (*selection.categories, *(["unrecorded"] * ("kernel" in selection.categories)))

@@ -1,6 +1,6 @@
 """What the user asks to see of an input. Importing this loads nothing heavy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Anchor = int | Literal["now"] | None
@@ -20,3 +20,5 @@ class Selection:
     categories: tuple[str, ...] = ()
     ranks: tuple[int, ...] = ()
     anchor: Anchor = None  # for inputs without a wall clock
+    # Not in the repr, by which `batch` knows what earlier releases have sent.
+    trace_id: int | None = field(default=None, repr=False)
