@@ -63,8 +63,9 @@ bench: build
 	@python benchmarks/run.py $(ARGS)
 
 DURATION ?= 600
+SOAKS ?= service visits
 soak: build
-	python tests/soak/soak.py $(DURATION)
+	@for each in $(SOAKS); do python tests/soak/$$each.py $(DURATION); done
 
 fuzz: build
 	python tests/fuzz/fuzz.py $(DURATION) $(ARGS)

@@ -196,6 +196,7 @@ class FaultyReceiver:
     on_accepted: Callable[[str, list[Any]], object]  # takes the signal, and its spans or metrics
     url: str = ""
     spans: Counter[str] = field(default_factory=Counter)  # accepted, by name
+    refused: Counter[str] = field(default_factory=Counter)  # spans that may not come again, by name
     points: Counter[str] = field(default_factory=Counter)  # accepted, by their metric's name
     answers: Counter[tuple[str, int]] = field(default_factory=Counter)  # by signal and status
     lock: threading.Lock = field(default_factory=threading.Lock)  # hold it to iterate over those
@@ -214,10 +215,12 @@ class FaultyReceiver:
         with self.lock:
             fault = self.script(name)
             self.answers[name, fault.status] += 1
+            items = _items(name, _SIGNALS[name][0].FromString(body))
+            cut = round(len(items) * fault.rejected_share) if fault.status == 200 else len(items)
+            if name == "traces" and fault in COSTLY_FAULTS:
+                self.refused.update(span.name for span in items[:cut])
             if fault.status != 200:
                 return fault, b""
-            items = _items(name, _SIGNALS[name][0].FromString(body))
-            cut = round(len(items) * fault.rejected_share)
             self.on_accepted(name, items[cut:])
             if name == "traces":
                 self.spans.update(span.name for span in items[cut:])

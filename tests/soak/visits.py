@@ -2,35 +2,20 @@
 
 Two programs with eight launching threads each run side by side on the virtual GPU. `record` covers
 one throughout. The other is dormant, and `attach` visits it again and again.
-Usage: make soak DURATION=600
 """
 
 import shutil
 import sys
 import tempfile
 import time
-from pathlib import Path
-from statistics import median
+
+from growth import growth, usage
 
 from support.gpu import VirtualGpu
 from support.puppet import Puppet, attach, detach, kernels_of
-from wavespan.launch.processes import status_of
 from wavespan.pipeline import gather
 
 PER_THREAD = 5000
-#: Allocators settle within this; a leak of a byte per kernel passes it in ten minutes.
-GROWTH_MB = 8
-
-
-def usage(pid):
-    """The MB of a process's own memory, and its descriptors, threads and mappings."""
-    status = status_of(pid)
-    return {
-        "MB": int(status["RssAnon"][0]) / 1024,
-        "descriptors": len(list(Path(f"/proc/{pid}/fd").iterdir())),
-        "threads": int(status["Threads"][0]),
-        "mappings": len(Path(f"/proc/{pid}/maps").read_text().splitlines()),
-    }
 
 
 def recorded_in(folder):
@@ -59,21 +44,6 @@ def visit(gpu, puppet, folder):
     assert 0 < racing <= launched, (racing, launched)
     shutil.rmtree(folder)
     return exact + racing
-
-
-def growth(samples):
-    """Print each figure in the second and the last quarter. Returns those that grew."""
-    quarter = max(len(samples) // 4, 1)
-    allowed = {"MB": GROWTH_MB, "descriptors": 2, "threads": 2, "mappings": 64}
-    grown = []
-    for name in samples[0]:
-        for figure, slack in allowed.items():
-            values = [sample[name][figure] for sample in samples]
-            early, late = median(values[quarter : 2 * quarter]), median(values[-quarter:])
-            print(f"{name:<18}{figure:<12}{early:8.1f} ->{late:8.1f}")
-            if late > early + slack:
-                grown.append(f"{figure} of the {name}")
-    return grown
 
 
 def main(seconds):
