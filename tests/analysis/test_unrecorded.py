@@ -82,6 +82,18 @@ def test_a_kernel_belongs_to_the_stretch_of_its_launch():
     assert use(summarise(trace_of(run))) == (40, 30, [20, 10])
 
 
+@pytest.mark.parametrize(
+    ("reason", "gaps_ms"), [("disk_full", [49, 1]), ("text_shortened", [947, 49, 1])]
+)
+def test_the_hole_that_dropped_kernels_leave_is_not_idle(reason, gaps_ms):
+    run, ms = Sketch(), 10**6
+    run.catalogue.count_loss(reason, 500, 51 * ms, 990 * ms)
+    for start in (0, 50, 52, 1000):
+        run.kernel(1 + start * ms, 1 + (start + 1) * ms)
+    gaps = [gap * ms for gap in gaps_ms]
+    assert use(summarise(trace_of(run))) == (4 * ms, sum(gaps), gaps)
+
+
 def test_a_shared_gpu_is_known_while_either_process_is_recorded():
     paused, other = Sketch("pci", pid=1), Sketch("pci", pid=2)
     paused.append(Unrecorded(120, 890))

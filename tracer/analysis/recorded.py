@@ -1,9 +1,12 @@
 """When a process's kernels were being recorded. At other times, its GPUs may have been busy."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from wavespan.schemas import losses
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.pauses import Unrecorded
@@ -11,6 +14,36 @@ from wavespan.schemas.streams.intervals import Intervals, groups
 from wavespan.schemas.streams.keyed_table import KeyedTable
 from wavespan.schemas.streams.lookup import agent_of_queue
 from wavespan.schemas.trace import ProcessTrace
+
+_DROP_KERNELS = (
+    *(losses.BUFFER_FULL, losses.CAPTURE_STALLED, losses.CAPTURE_UNWRITABLE, losses.DISK_FULL),
+    *(losses.FILE_SIZE_LIMIT, losses.NO_ADDRESS_SPACE, losses.NO_DESCRIPTOR),
+    *(losses.DISPATCH_NOT_TIMED, losses.PACKET_NOT_TRACED),
+)
+# A loss has only its first and last time, and a shortage lasts at least a sweep or two.
+_SHORTEST_HOLE_NS = 10_000_000
+
+
+class Watch(NamedTuple):
+    """When a GPU's kernels were being recorded, and when some were being dropped."""
+
+    recorded: Intervals
+    lossy: Intervals
+
+    @classmethod
+    def of_all(cls, watches: Sequence["Watch"]) -> "Watch":
+        """Of a GPU that several processes share."""
+        return cls(*map(Intervals.union, zip(*watches, strict=True)))
+
+    def known(self, firsts: Array, lengths: Array) -> Array:
+        """The lengths of these gaps between kernels, with 0 where kernels may be missing."""
+        lasts = firsts + lengths
+        if len(self.recorded.starts) > 1:
+            begun = np.searchsorted(self.recorded.starts, firsts, "right")
+            lengths = lengths * (begun > np.searchsorted(self.recorded.ends, lasts, "left"))
+        if self.lossy.window:
+            lengths = lengths * ~(self.lossy.touch(firsts, lasts) & (lengths >= _SHORTEST_HOLE_NS))
+        return lengths
 
 
 def _hulls(stretches: Array, starts: Array, ends: Array) -> Array:
@@ -40,11 +73,20 @@ def _between_pauses(process: ProcessTrace) -> dict[int, Intervals]:
     }
 
 
-def recorded_stretches(process: ProcessTrace) -> dict[int, Intervals]:
-    """For each agent that ran its kernels, the stretches in which none went unrecorded."""
+def _recorded_stretches(process: ProcessTrace) -> dict[int, Intervals]:
     if Dispatch not in process.events or not process.window:
         return {}
     if Unrecorded in process.events:
         return _between_pauses(process)
     whole = Intervals(*np.array([process.window]).T)
     return dict.fromkeys(agent_of_queue(process.catalogue).tolist(), whole)
+
+
+def watches(process: ProcessTrace) -> dict[int, Watch]:
+    """For each agent that ran its kernels."""
+    lossy = Intervals.union(
+        (np.array([loss.start]), np.array([loss.end]))
+        for loss in process.catalogue.losses.values()
+        if loss.reason in _DROP_KERNELS and loss.start
+    )
+    return {agent: Watch(each, lossy) for agent, each in _recorded_stretches(process).items()}

@@ -11,10 +11,10 @@ from wavespan.analysis.base import Survey
 from wavespan.analysis.columns import Column, Row
 from wavespan.analysis.devices import Devices
 from wavespan.analysis.kernels import COMMUNICATION, COMPUTE, COPYING, with_purpose
-from wavespan.analysis.recorded import recorded_stretches
+from wavespan.analysis.recorded import Watch, watches
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.records.gpu import Dispatch, Untimed
-from wavespan.schemas.streams.intervals import Intervals, groups
+from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.lookup import agent_of_queue
 
 GAPS_KEPT = 10
@@ -39,11 +39,8 @@ class _Coverage:
     idle: int = 0
     reach: int = 0
 
-    def add(self, starts: Array, ends: Array, recorded: Intervals | None = None) -> Array:
-        """Take in spans, and return the idle time before each.
-
-        Of a pause that reaches out of the `recorded` stretches, nothing is known.
-        """
+    def add(self, starts: Array, ends: Array, watch: Watch | None = None) -> Array:
+        """Take in spans, and return the time before each that is known to be idle."""
         if not len(starts):
             return starts
         if not self.spans:
@@ -53,9 +50,8 @@ class _Coverage:
         self.covered += int(reach[-1]) - self.reach - int(pauses.sum())
         self.reach = int(reach[-1])
         self.spans += len(starts)
-        if recorded is not None and len(recorded.starts) > 1:
-            begun = np.searchsorted(recorded.starts, reach[:-1], "right")
-            pauses *= begun > np.searchsorted(recorded.ends, starts, "left")
+        if watch:
+            pauses = watch.known(reach[:-1], pauses)
         self.idle += int(pauses.sum())
         return np.asarray(pauses)
 
@@ -104,12 +100,12 @@ class Utilisation:
         self._device_of_queue = [
             devices.of_agents(each)[agent_of_queue(each.catalogue)] for each in self._processes
         ]
-        self._recorded = [recorded_stretches(each) for each in self._processes]
-        stretches: dict[int, list[Intervals]] = defaultdict(list)
-        for process, of_agents in zip(self._processes, self._recorded, strict=True):
-            for agent, recorded in of_agents.items():
-                stretches[int(devices.of_agents(process)[agent])].append(recorded)
-        self._watched = {device: Intervals.union(parts) for device, parts in stretches.items()}
+        self._watches = [watches(each) for each in self._processes]
+        of_device: dict[int, list[Watch]] = defaultdict(list)
+        for process, of_agents in zip(self._processes, self._watches, strict=True):
+            for agent, watch in of_agents.items():
+                of_device[int(devices.of_agents(process)[agent])].append(watch)
+        self._watched = {device: Watch.of_all(parts) for device, parts in of_device.items()}
         self.uses: dict[int, dict[str, _Coverage]] = defaultdict(lambda: defaultdict(_Coverage))
         self.queues: dict[tuple[int, int], _Coverage] = defaultdict(_Coverage)  # by process and id
         self.gaps: list[Gap] = []  # the longest first
@@ -142,9 +138,9 @@ class Utilisation:
         for batch, purposes in with_purpose(self._processes[index], *names):
             columns = {name: column(batch, name) for name in ("start", "end", "kernel", *names)}
             for queue, rows in groups(queues := columns.pop("queue")):
-                recorded = self._recorded[index].get(int(agent_of[queue]))
+                watch = self._watches[index].get(int(agent_of[queue]))
                 spans = columns["start"][rows], columns["end"][rows]
-                self.queues[index, queue].add(*spans, recorded)
+                self.queues[index, queue].add(*spans, watch)
             yield columns | {
                 "device": self._device_of_queue[index][queues],
                 "process": np.full(len(queues), index, np.int32),
