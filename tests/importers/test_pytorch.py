@@ -99,3 +99,53 @@ def test_each_category(read):
 def test_an_unescaped_quote_costs_one_event(read):
     trace = read(kernel(), event("user_annotation", "QUOTE"), kernel(), damage=("QUOTE", 'a"b'))
     assert (len(records(trace, Dispatch)), trace.losses) == (2, {"malformed_record": 1})
+
+
+def rank_events(rank):
+    """Each rank has the same ids, and a kernel of its own length."""
+    own = {"pid": 4000 + rank, "tid": 4000 + rank}
+    return [
+        event("cuda_runtime", "hipLaunchKernel", {"correlation": 1}, **own),
+        kernel(1, device=rank) | {"pid": rank, "dur": 300 + rank},
+        {"ph": "M", "name": "thread_name", "args": {"name": f"main {rank}"}, **own},
+    ]
+
+
+def as_sglang_merges(labels):
+    return [
+        each | {"pid": f"[{label}] {each['pid']}"}
+        for rank, label in enumerate(labels)
+        for each in rank_events(rank)
+    ]
+
+
+def as_tracelens_fuses(ranks):
+    events = []
+    for rank in range(ranks):
+        for each in rank_events(rank):
+            args = each["args"] | {"rank": rank, "pid_raw": each["pid"]}
+            if "correlation" in args:
+                args |= {"correlation": 1 + 100 * rank, "correlation_raw": 1}
+            events.append(each | {"pid": each["pid"] + 100_000 * rank, "args": args})
+    return [*events, {"ph": "M", "name": "process_name", "pid": 0, "args": {"name": "RANK 0"}}]
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        as_sglang_merges(["TP00", "TP01", "TP02", "TP03"]),
+        as_sglang_merges(["TP00-PP00", "TP01-PP00", "TP00-PP01", "TP01-PP01"]),
+        as_sglang_merges(["TP00-DP00-EP00", "TP01-DP00-EP01", "TP02-DP01-EP02", "TP03-DP01-EP03"]),
+        as_sglang_merges(["TP00-DP00", "TP01-DP00", "TP00-DP01", "TP01-DP01"]),
+        as_tracelens_fuses(4),
+    ],
+    ids=["tensor", "pipeline", "groups", "replicas", "fused"],
+)
+def test_a_merged_trace_has_a_process_for_each_rank(read, events):
+    trace = read(*events, distributedInfo={"rank": 0})
+    catalogues = [process.catalogue for process in trace.processes]
+    found = [(c.process.rank, c.process.pid, c.threads[c.process.pid].name) for c in catalogues]
+    assert found == [(rank, 4000 + rank, f"main {rank}") for rank in range(4)]
+    kernels = [(k.end - k.start, k.thread, k.queue.agent.index) for k in records(trace, Dispatch)]
+    assert kernels == [(1000 * (300 + rank), 4000 + rank, rank) for rank in range(4)]
+    assert trace.losses == {}

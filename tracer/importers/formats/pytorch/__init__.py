@@ -9,6 +9,7 @@ from typing import Any
 from wavespan.importers.amd.functions import takes_grid_in_items
 from wavespan.importers.builder import ImportBuilder, trace_of
 from wavespan.importers.disk_map import DiskMap
+from wavespan.importers.formats.pytorch.ranks import Owner, label_and_pid, ranks_of
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.json_stream import JsonStream, object_start, walk
 from wavespan.importers.readers.values import (
@@ -90,9 +91,9 @@ def _detail(arguments: Fields) -> str:
 
 
 class _KinetoTrace:
-    def __init__(self, spill: Spill) -> None:
+    def __init__(self, spill: Spill, metadata: Fields) -> None:
         self.process = ImportBuilder(Process(source="pytorch"), spill)
-        self._metadata: dict[str, Any] = {}
+        self._metadata = metadata
         self._process_names: dict[int, str] = {}
         self._thread_names: dict[tuple[int, int], str] = {}
         self._launches_in_items = DiskMap()  # Kineto writes calls before their kernels
@@ -107,14 +108,7 @@ class _KinetoTrace:
             "user_annotation": self._add_marker,
         }
 
-    def read(self, stream: JsonStream) -> None:
-        for key in stream.members():
-            if key == "traceEvents":
-                self.process.add_each(stream.values(_EVENT_START), self._add_event)
-            elif key in _METADATA:  # the rest is the user's own, and may hold secrets
-                self._metadata[key] = stream.value()
-
-    def _add_event(self, event: Fields) -> None:
+    def add_event(self, event: Fields) -> None:
         phase, category = event.get("ph"), text(event.get("cat")).lower()
         if phase == "X" and category in self._adders:
             start = scaled(event["ts"], 3)
@@ -263,7 +257,32 @@ def _size(arguments: Fields) -> int:
 
 
 def read(file: InputFile, spill: Spill) -> Trace:
-    """Read the file as one process."""
-    kineto = _KinetoTrace(spill)
-    broken = walk(file, kineto.read)
-    return trace_of(file, [kineto.finish()], broken)
+    """Read the file as one process, or as one for each rank that was merged into it."""
+    metadata: dict[str, Any] = {}
+    parts: dict[Owner, _KinetoTrace] = {None: _KinetoTrace(spill, metadata)}
+
+    def add_event(event: dict[str, Any]) -> None:
+        arguments = fields(event.get("args"))
+        owner: Owner
+        owner, event["pid"] = label_and_pid(arguments.get("pid_raw", event.get("pid")))
+        if owner is None and "rank" in arguments:
+            owner = small(arguments["rank"])
+        if owner not in parts:
+            parts[owner] = _KinetoTrace(spill, metadata)
+        parts[owner].add_event(event)
+
+    def visit(stream: JsonStream) -> None:
+        for key in stream.members():
+            if key == "traceEvents":
+                parts[None].process.add_each(stream.values(_EVENT_START), add_event)
+            elif key in _METADATA:  # the rest is the user's own, and may hold secrets
+                metadata[key] = stream.value()
+
+    broken = walk(file, visit)
+    processes = {owner: part.finish() for owner, part in parts.items()}
+    for owner, rank in ranks_of(processes).items():
+        processes[owner].catalogue.process.rank = rank
+    unowned = processes[None].catalogue
+    if len(processes) > 1 and not (unowned.process.pid or unowned.agents or unowned.losses):
+        del processes[None]
+    return trace_of(file, processes.values(), broken)
