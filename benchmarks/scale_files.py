@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -15,6 +16,10 @@ Event = dict[str, Any]
 _PERIOD_NS = 1000 * 10**9  # longer than any of the runs
 _ID_STEP = 10**6  # above any id in them
 _PLACE = "the repeated events"
+_COMPACT = (",", ":")  # as rocprofv3 writes
+_MOVED_NUMBER = re.compile(
+    r'(?:(?<="ts": )|(?<="id": )|(?<="correlation": )|(?<="External id": ))(\d+)'
+)
 
 
 def _repeats(dispatches: int, each: int) -> range:
@@ -46,11 +51,11 @@ def _read_json(run: Path) -> Any:
 
 def _write_json(path: Path, document: Any, pieces: Iterator[list[Event]]) -> None:
     """Write the document, with the events of `pieces` where it has `_PLACE`."""
-    before, after = json.dumps(document).split(json.dumps(_PLACE))
+    before, after = json.dumps(document, separators=_COMPACT).split(json.dumps(_PLACE))
     with path.open("w") as file:
         file.write(before)
         for number, events in enumerate(pieces):
-            file.write("," * bool(number) + json.dumps(events)[1:-1])
+            file.write("," * bool(number) + json.dumps(events, separators=_COMPACT)[1:-1])
         file.write(after)
 
 
@@ -78,22 +83,18 @@ def rocprofv3_json(run: Path, folder: Path, dispatches: int) -> None:
 
 
 def pytorch(run: Path, folder: Path, dispatches: int) -> None:
-    """Repeats the kernels and the HIP calls, and keeps the other events once."""
-
-    def move(event: Event) -> None:
-        event["ts"] += 10**6  # µs; the run takes 0.1 s
-        event["args"]["correlation"] += _ID_STEP
-
-    document = _read_json(run)
-    events: list[Event] = []
-    others: list[Event] = []
-    for event in document["traceEvents"]:
-        (events if event.get("cat") in ("kernel", "cuda_runtime") else others).append(event)
-    document["traceEvents"] = [*others, _PLACE]
-    kernels = sum(event["cat"] == "kernel" for event in events)
-    _write_json(
-        folder / "trace.json", document, _again(events, move, _repeats(dispatches, kernels))
-    )
+    """Repeats all events, in Kineto's own text. Ids and times (µs; a run takes 0.1 s) move alike."""
+    with gzip.open(next(run.glob("*.json.gz")), "rt") as source:
+        before, opening, rest = source.read().partition('"traceEvents": [')
+    events, closing, after = rest.rpartition("]")
+    pieces = _MOVED_NUMBER.split(events.rstrip())
+    numbers = list(map(int, pieces[1::2]))
+    with (folder / "trace.json").open("w") as file:
+        file.write(before + opening)
+        for repeat in _repeats(dispatches, events.count('"cat": "kernel"')):
+            pieces[1::2] = (str(number + repeat * _ID_STEP) for number in numbers)
+            file.write("," * bool(repeat) + "".join(pieces))
+        file.write(closing + after)
 
 
 def rpd(run: Path, folder: Path, dispatches: int) -> None:
@@ -102,7 +103,7 @@ def rpd(run: Path, folder: Path, dispatches: int) -> None:
     path = shutil.copyfile(min(run.glob("*.rpd")), folder / "trace.rpd")
     with closing(sqlite3.connect(path)) as database, database:
         (each,) = database.execute("SELECT count(*) FROM rocpd_kernelapi").fetchone()
-        for name in ("op", "api", "api_ops", "kernelapi", "copyapi"):
+        for name in ("op", "api", "api_ops", "kernelapi", "copyapi", "monitor"):
             table = f"rocpd_{name}"
             columns = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
             values = ", ".join(

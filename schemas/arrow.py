@@ -1,6 +1,7 @@
 """Record kinds as Arrow batches, and their columns as NumPy arrays."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -47,6 +48,13 @@ def defaults_of(kind: type[Record]) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(kind)}
 
 
+@functools.cache
+def highest_of(kind: Any, name: str) -> int:
+    """The highest value of a kind's integer field, up to that of a signed 64-bit number."""
+    dtype = _NUMPY_OF_ARROW[schema_of(kind).field(name).type]
+    return min(int(np.iinfo(dtype).max), (1 << 63) - 1)
+
+
 def to_arrow(values: Array) -> pa.Array:
     """Wrap numbers without copying. Unlike `pyarrow.array`, this never imports pandas (0.3 s)."""
     values = np.ascontiguousarray(values)
@@ -75,6 +83,11 @@ def texts_to_arrow(texts: Sequence[str | bytes], arrow_type: pa.DataType = None)
     np.cumsum([len(text) for text in encoded], out=offsets[1:])
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(arrow_type or pa.string(), len(encoded), buffers)
+
+
+def is_numeric(values: pa.Array) -> bool:
+    """Whether `column` can give it."""
+    return values.type in _NUMPY_OF_ARROW and not values.null_count
 
 
 def column(batch: pa.RecordBatch, name: str) -> Array:

@@ -88,12 +88,16 @@ class ProcessBuilder:
         if sum(waiting.num_rows for waiting in self._batches[kind]) >= BATCH_ROWS:
             self._spill_batches(kind)
 
-    def finish(self) -> ProcessTrace:
-        """The trace of all that was added."""
+    def flush(self) -> None:
+        """Move all rows to disk, so that memory does not grow with a file's processes."""
         for kind in list(self._appended):
             self._add_appended(kind)
         for kind in list(self._batches):
             self._spill_batches(kind)
+
+    def finish(self) -> ProcessTrace:
+        """The trace of all that was added."""
+        self.flush()
         events = {
             kind: events_of(chunks, schema_of(kind).names) for kind, chunks in self._chunks.items()
         }

@@ -21,6 +21,9 @@ constexpr std::size_t kLeafOverhead = 35;  // a payload that leaves less of a pa
 // Bytes of a value, by serial type. From 12 on, types are texts and blobs.
 constexpr std::array<std::uint8_t, 12> kValueBytes{0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0};
 
+constexpr std::uint64_t kEmptyText = 13;
+constexpr std::uint64_t kMostHexDigits = 15;  // so that the number is never negative
+
 // Big-endian numbers within bounds. Reading past them gives zeros, and makes `sound` false.
 class Bytes {
  public:
@@ -57,6 +60,19 @@ class Bytes {
   std::size_t at_;
   std::size_t end_;
 };
+
+bool read_hex(Bytes& text, std::uint64_t size, std::int64_t& number) {
+  if (size < 3 || size > 2 + kMostHexDigits || text.byte() != '0' || text.byte() != 'x')
+    return false;
+  number = 0;
+  for (std::uint64_t index = 2; index < size; ++index) {
+    const std::uint8_t digit = text.byte();
+    const bool is_letter = digit >= 'a' && digit <= 'f';
+    if (!is_letter && (digit < '0' || digit > '9')) return false;
+    number = number * 16 + (is_letter ? digit - 'a' + 10 : digit - '0');
+  }
+  return true;
+}
 
 class TableReader {
  public:
@@ -131,10 +147,15 @@ class TableReader {
         values.skip(size);
         continue;
       }
-      if (type == 7 || type > 9) return false;  // a real, a text or a blob
+      const bool is_handle = column < 64 && (request_.handles >> column & 1) != 0;
       ++column;
       out += request_.capacity;
-      if (size) {
+      if (type == kEmptyText) {
+        *out = is_handle ? request_.null_value : 0;
+      } else if (type == 7 || type > 9) {  // a real, a text or a blob
+        const bool is_text = type > kEmptyText && type % 2 == 1;
+        if (!is_handle || !is_text || !read_hex(values, size, *out)) return false;
+      } else if (size) {
         const std::uint64_t sign = std::uint64_t{1} << (8 * size - 1);
         *out = static_cast<std::int64_t>((values.fixed(size) ^ sign) - sign);
       } else {

@@ -10,11 +10,13 @@ typedef struct {
   int64_t last_rowid;
   uint32_t column_count;
   const uint32_t* places;  // of the columns in the table, rising
+  uint64_t handles;        // a bit for each column that may hold numbers as texts, such as `0x1f`
   int64_t null_value;
   uint64_t capacity;  // rows
   int64_t* values;    // `capacity` rowids, and then as many values of each column
 } WsSqliteRead;
 
 // Returns the number of rows, or -1 for what only SQLite itself should judge: damage, a value that
-// is neither an integer nor NULL, a row that lacks a column or overflows its page, too many rows.
+// is no integer, handle or NULL, a row that lacks a column or overflows its page, too many rows.
+// An empty text is 0, as SQLite casts it, or NULL among handles.
 int64_t ws_sqlite_read(const WsSqliteRead* request);

@@ -1,33 +1,83 @@
-"""A lookup table that may be larger than memory: the build side of a join."""
+"""Lookup tables that may be larger than memory: the build side of a join."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from ..arrow import Array, column, take, to_arrow
-from .ordering import in_start_order, spilled
-from .spill import Spill
+from ..arrow import Array, column, texts_to_arrow, to_arrow
+from ..trace import Window
+from .backlog import Backlog, concatenated, rows_in
+from .intervals import groups
+from .ordering import BATCH_ROWS, Chunk, in_start_order
+from .spill import Columns, Spill, StoredBatch, StoredColumns
 
-Columns = dict[str, Array]
+__all__ = ["Columns", "KeyedTable", "TextTable"]
 
 _KEY = "start"  # the name that `ordering` sorts by
 _CACHED_PAGES = 6
+_HELD_BACK = 1 << 12  # rows that wait for the next page, so that keys may come a little late
 
 
 def _signed(keys: Array) -> Array:
     return keys.astype(np.int64, copy=False)
 
 
-def _batch(columns: Mapping[str, Array]) -> pa.RecordBatch:
+def _rows(columns: Mapping[str, Array], rows: Array | slice) -> Columns:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def _by_key(columns: Columns) -> Columns:
+    """Sorted, with the first row of each key."""
+    keys = columns[_KEY]
+    if (keys[1:] > keys[:-1]).all():
+        return columns
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    return _rows(columns, order[np.append(True, ordered[1:] != ordered[:-1])])
+
+
+def _sorted_runs(parts: Iterable[Columns]) -> Iterator[Columns]:
+    held: list[Columns] = []
+    count = 0
+    for part in parts:
+        held.append(part)
+        count += rows_in(part)
+        if count >= BATCH_ROWS:
+            run = _by_key(concatenated(held))
+            if rows_in(run) > _HELD_BACK:
+                yield _rows(run, slice(-_HELD_BACK))
+            held = [_rows(run, slice(-_HELD_BACK, None))]
+            count = rows_in(held[0])
+    if count:
+        yield _by_key(concatenated(held))
+
+
+def _as_batch(page: StoredColumns, _names: Sequence[str] | None) -> pa.RecordBatch:
+    columns = page.load()
     return pa.RecordBatch.from_arrays(list(map(to_arrow, columns.values())), names=list(columns))
+
+
+def _merged(runs: list[tuple[Window, StoredColumns]]) -> Iterator[Columns]:
+    last = None
+    chunks = (Chunk(keys, page.rows, partial(_as_batch, page)) for keys, page in runs)
+    for batch in in_start_order(chunks):
+        keys = column(batch, _KEY)
+        new = np.append(keys[0] != last, keys[1:] != keys[:-1])
+        last = keys[-1]
+        if new.any():
+            yield {name: column(batch, name)[new] for name in batch.schema.names}
 
 
 def _places_among_equals(keys: Array) -> Array:
     """For each key, how many equal ones come before it."""
     order = np.argsort(keys, kind="stable")
-    ordered, places = keys[order], np.empty(len(keys), np.int64)
-    places[order] = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
+    ordered, counted = keys[order], np.arange(len(keys))
+    firsts = np.maximum.accumulate(counted * np.append(True, ordered[1:] != ordered[:-1]))
+    places = np.empty(len(keys), np.int64)
+    places[order] = counted - firsts
     return places
 
 
@@ -40,39 +90,36 @@ class KeyedTable:
 
     def __init__(self, parts: Iterable[tuple[Array, Mapping[str, Array]]]) -> None:
         self._spill = Spill()
-        self._loads: list[Callable[[], pa.RecordBatch]] = []
         self._cached: dict[int, Columns] = {}  # the most recently used last
         self._changed: set[int] = set()
         self._types: dict[str, np.dtype[np.generic]] = {}
-        chunks = []
-        for keys, values in parts:
-            self._types = {name: array.dtype for name, array in values.items()}
-            chunks += spilled(_batch({_KEY: _signed(keys), **values}), self._spill)
-        firsts, last = [], None
-        for batch in in_start_order(chunks):
-            keys = column(batch, _KEY)
-            new = np.concatenate([[keys[0] != last], keys[1:] != keys[:-1]])
-            last = keys[-1]
-            if new.any():
-                firsts.append(keys[new.argmax()])
-                self._loads.append(self._spill.put(take(batch, new)))
-        self._firsts = np.array(firsts, np.int64)
+        runs = self._stored(_sorted_runs(self._keyed(*part) for part in parts))
+        if any(before.last >= after.first for (before, _), (after, _) in itertools.pairwise(runs)):
+            runs = self._stored(_merged(runs))
+        self._pages = [page for _, page in runs]
+        self._firsts = np.array([keys.first for keys, _ in runs], np.int64)
+
+    def _keyed(self, keys: Array, values: Mapping[str, Array]) -> Columns:
+        self._types = {name: array.dtype for name, array in values.items()}
+        return {_KEY: _signed(keys), **values}
+
+    def _stored(self, runs: Iterable[Columns]) -> list[tuple[Window, StoredColumns]]:
+        return [
+            (Window(int(run[_KEY][0]), int(run[_KEY][-1])), self._spill.put_columns(run))
+            for run in runs
+        ]
 
     def __bool__(self) -> bool:
-        return bool(self._loads)
+        return bool(self._pages)
 
     def _page(self, number: int) -> Columns:
-        page = self._cached.pop(number, None)
-        if page is None:
-            batch = self._loads[number]()
-            page = {name: column(batch, name) for name in batch.schema.names}
-        self._cached[number] = page
+        page = self._cached[number] = self._cached.pop(number, None) or self._pages[number].load()
         if len(self._cached) > _CACHED_PAGES:
             oldest = next(iter(self._cached))
             evicted = self._cached.pop(oldest)
             if oldest in self._changed:
                 self._changed.remove(oldest)
-                self._loads[oldest] = self._spill.put(_batch(evicted))
+                self._pages[oldest] = self._spill.put_columns(evicted)
         return page
 
     def _locate(self, keys: Array, exact: bool) -> Iterator[tuple[int, Columns, Array, Array]]:
@@ -119,5 +166,33 @@ class KeyedTable:
 
     def pages(self) -> Iterator[Columns]:
         """All values, by key."""
-        for number in range(len(self._loads)):
+        for number in range(len(self._pages)):
             yield {name: self._page(number)[name] for name in self._types}
+
+
+class TextTable:
+    """Texts by an integer key, on disk. All are added before any is looked up."""
+
+    def __init__(self, spill: Spill) -> None:
+        self._spill = spill
+        self._pages: list[StoredBatch] = []
+        self._places = Backlog(spill)
+        self._index: KeyedTable | None = None
+
+    def add(self, keys: Array, texts: Sequence[str]) -> None:
+        """Add a page of texts."""
+        page = np.full(len(keys), len(self._pages))
+        self._places.add({"key": keys, "page": page, "row": np.arange(len(keys))})
+        batch = pa.RecordBatch.from_arrays([texts_to_arrow(texts)], names=["text"])
+        self._pages.append(self._spill.put(batch))
+
+    def lookup(self, keys: Array, defaults: Sequence[str]) -> list[str]:
+        """Each key's text, or else its default."""
+        if self._index is None:
+            self._index = KeyedTable((places.pop("key"), places) for places in self._places)
+        found, places = self._index.lookup(keys)
+        texts, asked = np.array(defaults, object), np.flatnonzero(found)
+        for page, rows in groups(places["page"][asked]) if len(asked) else ():
+            stored = self._pages[page].load().column("text")
+            texts[asked[rows]] = stored.take(to_arrow(places["row"][asked[rows]])).to_pylist()
+        return list(texts)

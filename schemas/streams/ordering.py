@@ -4,6 +4,7 @@ Input comes as chunks that know their earliest start. They are loaded in that or
 released once no unloaded chunk can start at or before it.
 """
 
+import functools
 import heapq
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -57,12 +58,8 @@ def _slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
 
 def spilled(batch: pa.RecordBatch, spill: Spill, piece_rows: int = BATCH_ROWS) -> list[Chunk]:
     """Move a batch to disk, as sorted chunks."""
-
-    def chunk(piece: pa.RecordBatch) -> Chunk:
-        load = spill.put(piece)
-        return Chunk(window_of(piece), piece.num_rows, lambda _columns: load())
-
-    return [chunk(piece) for piece in _slices(sort_batch(batch), piece_rows)]
+    pieces = _slices(sort_batch(batch), piece_rows)
+    return [Chunk(window_of(piece), piece.num_rows, spill.put(piece).load) for piece in pieces]
 
 
 def _cut(
@@ -109,19 +106,21 @@ def in_start_order(
             held = [_merged(held)]
 
 
+def _read(
+    chunks: Sequence[Chunk], fields: Sequence[str], request: Request
+) -> Iterator[pa.RecordBatch]:
+    asked, window = request.plus("start", "end").columns, request.window
+    columns = None if asked is None else [name for name in fields if name in asked]
+    wanted = (
+        chunk
+        for chunk in chunks
+        if not window or (chunk.window.last >= window.first and chunk.window.first <= window.last)
+    )
+    return in_start_order(wanted, columns)
+
+
 def events_of(chunks: Sequence[Chunk], fields: Sequence[str]) -> Events:
     """The chunks of a kind with these fields, as a trace's events."""
-
-    def read(request: Request) -> Iterator[pa.RecordBatch]:
-        asked, window = request.plus("start", "end").columns, request.window
-        columns = None if asked is None else [name for name in fields if name in asked]
-        wanted = (
-            chunk
-            for chunk in chunks
-            if not window
-            or (chunk.window.last >= window.first and chunk.window.first <= window.last)
-        )
-        return in_start_order(wanted, columns)
-
     timed = [chunk.window for chunk in chunks if chunk.window.first]
+    read = functools.partial(_read, chunks, fields)  # unlike a closure, it can be pickled
     return Events(read, sum(chunk.rows for chunk in chunks), enclosing(timed))

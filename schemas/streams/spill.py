@@ -3,44 +3,139 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from ..arrow import Array, column, is_numeric, to_arrow
 from ..errors import OutputError
+
+Columns = dict[str, Array]
+
+_FEW_ROWS = 1 << 12  # up to here, handling each column by itself costs more than it saves
+_NARROW_TYPES = [np.dtype(name) for name in ("u1", "u2", "u4")]
+
+
+class _Extent(NamedTuple):
+    offset: int
+    size: int
+
+
+class _StoredNumbers(NamedTuple):
+    """A column as its distances from `base`. Most need few bytes for that, and many none."""
+
+    dtype: np.dtype[Any]
+    base: int
+    narrow: np.dtype[Any]
+    extent: _Extent
 
 
 class Spill:
     """Holds batches until nothing refers to them. Many processes' builders can share one."""
 
-    def __init__(self) -> None:
-        self._descriptor: int | None = None
+    def __init__(self, descriptor: int | None = None) -> None:
+        self._descriptor = descriptor  # of an empty file, if it is given
         self._size = 0
 
-    def _open(self) -> int:
+    def fileno(self) -> int:
+        """The file's descriptor."""
         if self._descriptor is None:
             with tempfile.TemporaryFile(prefix="wavespan-") as file:
                 self._descriptor = os.dup(file.fileno())
             weakref.finalize(self, os.close, self._descriptor)
         return self._descriptor
 
-    def put(self, batch: pa.RecordBatch) -> Callable[[], pa.RecordBatch]:
-        """Store a batch, and return the function that reads it back."""
-        message, schema = batch.serialize(), batch.schema
-        data = memoryview(pa.compress(message, "lz4", asbytes=True))
-        offset, length, size = self._size, len(data), message.size
+    def put(self, batch: pa.RecordBatch) -> "StoredBatch":
+        """Store a batch."""
+        by_itself = batch.schema.names if batch.num_rows > _FEW_ROWS else []
+        numeric = [name for name in by_itself if is_numeric(batch.column(name))]
+        numbers = self.put_columns({name: column(batch, name) for name in numeric})
+        rest = batch.drop_columns(numeric)
+        message = rest.serialize()
+        extent = self._write(pa.compress(message, "lz4"))
+        return StoredBatch(batch.schema, numbers, rest.schema, extent, message.size)
+
+    def put_columns(self, columns: Mapping[str, Array]) -> "StoredColumns":
+        """Store arrays of one length."""
+        rows = len(next(iter(columns.values()), ()))
+        return StoredColumns(self, rows, {n: self._put_numbers(v) for n, v in columns.items()})
+
+    def read(self, extent: _Extent) -> bytes:
+        """What was written there."""
+        return os.pread(self.fileno(), extent.size, extent.offset)
+
+    def _put_numbers(self, values: Array) -> _StoredNumbers:
+        if values.dtype.kind in "iu" and len(values):
+            low = int(values.min())
+            reach = int(values.max()) - low
+            if not reach:
+                return _StoredNumbers(values.dtype, low, values.dtype, _Extent(0, 0))
+            for narrow in _NARROW_TYPES:
+                if narrow.itemsize < values.itemsize and not reach >> 8 * narrow.itemsize:
+                    distances = values.astype(narrow)  # which wraps, as the subtraction does
+                    distances -= narrow.type(low % (1 << 8 * narrow.itemsize))
+                    return _StoredNumbers(values.dtype, low, narrow, self._write(distances))
+        extent = self._write(np.ascontiguousarray(values))
+        return _StoredNumbers(values.dtype, 0, values.dtype, extent)
+
+    def _write(self, buffer: Any) -> _Extent:
+        data = memoryview(buffer).cast("B")
+        extent = _Extent(self._size, len(data))
         try:
             while data:
-                data = data[os.pwrite(self._open(), data, offset + length - len(data)) :]
+                written = os.pwrite(self.fileno(), data, self._size)
+                data, self._size = data[written:], self._size + written
         except OSError as error:
             raise OutputError(
                 f"cannot write temporary data in {tempfile.gettempdir()}: {error.strerror}. "
                 "Set TMPDIR to a folder with more room."
             ) from error
-        self._size += length
+        return extent
 
-        def load() -> pa.RecordBatch:
-            stored = os.pread(self._open(), length, offset)
-            return pa.ipc.read_record_batch(pa.decompress(stored, size, "lz4"), schema)
 
-        return load
+@dataclass(frozen=True, slots=True)
+class StoredColumns:
+    """Arrays in a spill."""
+
+    spill: Spill
+    rows: int
+    columns: dict[str, _StoredNumbers]
+
+    def load(self, names: Collection[str] | None = None) -> Columns:
+        """All of them, or those with these names. They must not be written to."""
+        wanted = (name for name in self.columns if names is None or name in names)
+        return {name: self._array(self.columns[name]) for name in wanted}
+
+    def _array(self, stored: _StoredNumbers) -> Array:
+        if not stored.extent.size:
+            return np.full(self.rows, stored.base, stored.dtype)
+        values = np.frombuffer(self.spill.read(stored.extent), stored.narrow)
+        values = values.astype(stored.dtype, copy=False)
+        if stored.base:
+            values += stored.dtype.type(stored.base)
+        return values
+
+
+@dataclass(frozen=True, slots=True)
+class StoredBatch:
+    """A batch in a spill: its numbers column by column, and the rest as one compressed message."""
+
+    schema: pa.Schema
+    numbers: StoredColumns
+    rest: pa.Schema
+    extent: _Extent
+    size: int  # of the message
+
+    def load(self, names: Collection[str] | None = None) -> pa.RecordBatch:
+        """The batch, with at least the columns of these names."""
+        message = pa.decompress(self.numbers.spill.read(self.extent), self.size, "lz4")
+        rest = pa.ipc.read_record_batch(message, self.rest)
+        if not self.numbers.columns:
+            return rest
+        arrays = {name: to_arrow(values) for name, values in self.numbers.load(names).items()}
+        arrays |= dict(zip(self.rest.names, rest.columns, strict=True))
+        order = [name for name in self.schema.names if name in arrays]
+        return pa.RecordBatch.from_arrays([arrays[name] for name in order], names=order)

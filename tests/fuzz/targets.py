@@ -229,7 +229,10 @@ def _sample_database(page_bytes):
     with tempfile.NamedTemporaryFile() as file:
         with contextlib.closing(sqlite3.connect(file.name)) as database, database:
             database.executescript(f"PRAGMA page_size = {page_bytes}; CREATE TABLE t (a, b, c, d)")
-            rows = [(n, "é" * (n % 40), -(3 ** (n % 39)), None) for n in range(2000)]
+            rows = [
+                (n, "é" * (n % 40), -(3 ** (n % 39)), hex(n**5) if n % 3 else None)
+                for n in range(2000)
+            ]
             database.executemany("INSERT INTO t VALUES (?, ?, ?, ?)", rows)
         return file.read()
 
@@ -248,9 +251,20 @@ def pages(dice, folder):
             ffi.new("uint32_t[]", places),
             ffi.new("int64_t[]", room * (len(places) + 1)),
         )
-        reader = library("sqlite")
+        reader, handles = library("sqlite"), dice.randrange(8)
         with path.open("rb") as file:
-            request = (file.fileno(), 2, first, 2**63 - 1, len(places), order, 0, room, values)
+            request = (
+                file.fileno(),
+                2,
+                first,
+                2**63 - 1,
+                len(places),
+                order,
+                handles,
+                0,
+                room,
+                values,
+            )
             assert -1 <= reader.ws_sqlite_read(ffi.new("WsSqliteRead*", request)) <= room
 
 

@@ -1,7 +1,7 @@
 """Builds a process from another profiler's records, in columns or one by one."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from wavespan.importers.amd.kernel_names import kernel_named
 from wavespan.importers.readers.column_batch import ColumnBatch
+from wavespan.importers.readers.flaws import Flaws
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.importers.readers.values import MALFORMED, small
 from wavespan.schemas.arrow import NUMPY_TYPES, Array, with_column
@@ -17,6 +18,7 @@ from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Field, Record, fields_of
 from wavespan.schemas.losses import (
     DAMAGED_FILE,
+    IMPOSSIBLE_TIME,
     IMPOSSIBLE_VALUE,
     MALFORMED_RECORD,
     UNSUPPORTED_RECORD,
@@ -38,6 +40,7 @@ class ImportBuilder(ProcessBuilder):
 
     def __init__(self, process: Process, spill: Spill) -> None:
         super().__init__(process, spill)
+        self.unsupported: set[str] = set()  # the sorts of records that notes name
         self._numbered: Counter[type[Record]] = Counter()
 
     def next_ids(self, kind: type[Record], count: int) -> Array:
@@ -87,6 +90,7 @@ class ImportBuilder(ProcessBuilder):
         if count:
             self.catalogue.count_loss(UNSUPPORTED_RECORD, count)
             if len(self.catalogue.notes) < 20:
+                self.unsupported.add(what[:60])
                 self.catalogue.note(f"Records of the sort {what[:60]!r} are not imported.")
 
     def fitting(self, kind: type[Record], batch: ColumnBatch) -> ColumnBatch:
@@ -110,20 +114,36 @@ class ImportBuilder(ProcessBuilder):
             self.add(kind, kept.count, **columns | constants)
 
 
+def _why_empty(trace: Trace, unsupported: Sequence[str], flaws: Flaws) -> str:
+    if count := sum(trace.losses.get(loss, 0) for loss in (MALFORMED_RECORD, IMPOSSIBLE_TIME)):
+        advice = "Use the file as the profiler wrote it."
+        return " ".join(
+            [f"none of its {count} records has sound times and ids.", *flaws.notes(), advice]
+        )
+    if unsupported:
+        return (
+            f"it has only records that wavespan cannot read: {', '.join(map(repr, unsupported))}. "
+            "Read it with the profiler's own tools."
+        )
+    return ""
+
+
 def trace_of(
-    file: InputFile, processes: Iterable[ImportBuilder], broken: InputError | None = None
+    file: InputFile, processes: Iterable[ImportBuilder], flaws: Flaws | None = None
 ) -> Trace:
-    """A file's trace. If the file `broken` off, what came before is kept, if there is any."""
-    trace = Trace([process.finish() for process in processes])
+    """A file's trace. If it broke off, what came before is kept.
+
+    It is an error if the file has records, but none that could be read.
+    """
+    builders, flaws = list(processes), flaws or Flaws(str(file.path))
+    trace = Trace([each.finish() for each in builders], flaws.notes(), flaws.losses.copy())
     if not any(process.events for process in trace.processes):
-        if broken:
-            raise broken
-        if count := trace.losses.get(MALFORMED_RECORD):
-            raise InputError(
-                f"{file.path}: none of its {count} records has sound times and ids. "
-                "Use the file as the profiler wrote it."
-            )
-    if broken:
-        trace.input_notes.append(f"Read in part: {broken}")
+        if flaws.broken:
+            raise flaws.broken
+        unsupported = sorted({sort for each in builders for sort in each.unsupported})
+        if cause := _why_empty(trace, unsupported, flaws):
+            raise InputError(f"{file.path}: {cause}")
+    if flaws.broken:
+        trace.input_notes.append(f"Read in part: {flaws.broken}")
         trace.input_losses[DAMAGED_FILE] += 1
     return trace

@@ -1,6 +1,6 @@
 """Some rows of an input as arrays: what readers give and the builder takes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,28 +37,48 @@ class ColumnBatch:
         self.arrays[name] = numbers
         self.texts.pop(name, None)
 
+    def set_texts(self, name: str, cells: Sequence[str]) -> None:
+        """Add a text column."""
+        places = {text: place for place, text in enumerate(dict.fromkeys(cells))}
+        self.arrays[name] = np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
+        self.texts[name] = list(places)
+
     def where(self, mask: Array) -> "ColumnBatch":
         """A new batch of the rows for which the mask is true."""
         rows = slice(None) if mask.all() else np.flatnonzero(mask)
         arrays = {name: array[rows] for name, array in self.arrays.items()}
         return ColumnBatch(arrays, dict(self.texts))
 
-    def _distinct(self, names: tuple[str, ...]) -> tuple[dict[int, tuple[Any, ...]], Array]:
-        """The columns' combinations by a code, in the order of appearance, and each row's code."""
-        if not self.count:
-            return {}, np.zeros(0, np.int64)
+    def _coded(self, names: tuple[str, ...]) -> tuple[Array, Array]:
+        """A code for each row's combination of the columns, and each code's first row."""
         codes, bound = _codes(self[names[0]])
         for own, size in (_codes(self[name]) for name in names[1:]):
             if size > 1:
                 codes, bound = _codes(codes * size + own)
         first_rows = np.full(bound, self.count)
         np.minimum.at(first_rows, codes, np.arange(self.count))
+        return codes, first_rows
+
+    def first_rows(self, *names: str) -> Array:
+        """For each row, the first that is equal in these columns. There must be rows."""
+        codes, first_rows = self._coded(names)
+        return first_rows.take(codes)
+
+    def _distinct(self, names: tuple[str, ...]) -> tuple[dict[int, tuple[Any, ...]], Array]:
+        """The columns' combinations by a code, in the order of appearance, and each row's code."""
+        if not self.count:
+            return {}, np.zeros(0, np.int64)
+        codes, first_rows = self._coded(names)
         firsts = np.sort(first_rows[first_rows < self.count])
         columns = []
         for name in names:
             cells = self[name][firsts].tolist()
             columns.append([self.texts[name][at] for at in cells] if name in self.texts else cells)
         return dict(zip(codes[firsts].tolist(), zip(*columns, strict=True), strict=True)), codes
+
+    def distinct(self, *names: str) -> list[tuple[Any, ...]]:
+        """The columns' combinations, in the order of appearance."""
+        return list(self._distinct(names)[0].values())
 
     def map(self, function: Callable[..., int], *names: str) -> Array:
         """Each row's result. The function is called once for each combination of the columns."""

@@ -21,7 +21,12 @@ class _LimitedGzip(gzip.GzipFile):
     """Refuses, as soon as it shows, data that expands as no trace does."""
 
     def read(self, size: int | None = -1) -> bytes:
-        data = super().read(-1 if size is None else size)
+        return self._checked(super().read(-1 if size is None else size))
+
+    def read1(self, size: int = -1) -> bytes:
+        return self._checked(super().read1(size))
+
+    def _checked(self, data: bytes) -> bytes:
         if self.myfileobj and self.tell() > max(
             FREE_EXPANSION_BYTES, MOST_EXPANSION * self.myfileobj.tell()
         ):

@@ -27,8 +27,8 @@ def integer(value: Any, default: int = 0) -> int:
         return default
     if value is None or value == "":
         return default
-    if isinstance(value, str) and value.startswith("0x"):
-        return int(value, 16)
+    if isinstance(value, str) and (value.startswith("0x") or value.isdecimal()):
+        return int(value, 10 if value.isdecimal() else 16)
     return scaled(value, 0)
 
 

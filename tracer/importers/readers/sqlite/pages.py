@@ -4,7 +4,7 @@ Whatever it declines is left to SQLite.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +27,15 @@ class StoredColumn(NamedTuple):
 class PageReader:
     """Reads one table's columns, and those that it refers to by id."""
 
-    def __init__(self, database: Database, table: str, columns: Iterable[StoredColumn]) -> None:
+    def __init__(
+        self,
+        database: Database,
+        table: str,
+        columns: Iterable[StoredColumn],
+        handles: Collection[StoredColumn] = (),
+    ) -> None:
         self._database = database
+        self._handles = {(column.table, column.name) for column in handles}
         self._names: dict[tuple[str, StoredColumn | None], set[str]] = defaultdict(set)
         self._names[table, None] = set()
         for column in columns:
@@ -88,9 +95,21 @@ class PageReader:
             return {}
         values = np.empty((len(wanted) + 1, most), np.int64)
         order = ffi.new("uint32_t[]", [places[name] for name in wanted])
+        handles = sum(1 << at for at, name in enumerate(wanted) if (table, name) in self._handles)
         output = ffi.from_buffer("int64_t[]", values.data)
         with path.open("rb", buffering=0) as file:
-            request = (file.fileno(), root, first, last, len(wanted), order, NULL, most, output)
+            request = (
+                file.fileno(),
+                root,
+                first,
+                last,
+                len(wanted),
+                order,
+                handles,
+                NULL,
+                most,
+                output,
+            )
             rows = library("sqlite").ws_sqlite_read(ffi.new("WsSqliteRead*", request))
         if rows <= 0:
             return {}

@@ -8,11 +8,13 @@ import numpy as np
 from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.sqlite.database import Database, quoted
 from wavespan.importers.readers.sqlite.pages import NULL, PageReader, StoredColumn
+from wavespan.importers.readers.values import MALFORMED, integer, text
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.streams.ordering import BATCH_ROWS
 
 MISSING = "NULL"
 _LAST_ROWID = (1 << 63) - 1
+_MOST_PARAMETERS = 999  # of a statement, before SQLite 3.32
 
 
 class TableAlias:
@@ -33,6 +35,26 @@ class TableAlias:
 def or_none(sql: str) -> str:
     """SQL that gives -1 for NULL, where 0 is a valid id."""
     return f"ifnull({sql}, -1)"
+
+
+def texts_by_id(database: Database, table: str, column: str, ids: Array) -> list[str]:
+    """The text of the row with each id; empty if there is none."""
+    distinct, texts = np.unique(ids).tolist(), {}
+    for first in range(
+        0, len(distinct) if {"id", column} <= {*database.columns(table)} else 0, _MOST_PARAMETERS
+    ):
+        some = distinct[first : first + _MOST_PARAMETERS]
+        select = f"SELECT id, {quoted(column)} FROM {quoted(table)} WHERE id IN ({','.join('?' * len(some))})"
+        texts |= {number: text(value) for number, value in database.execute(select, *some)}
+    return [texts.get(number, "") for number in ids.tolist()]
+
+
+def _handle(written: Any) -> int:
+    try:
+        number = integer(written, -1)
+    except MALFORMED:
+        return -1
+    return number if 0 <= number <= _LAST_ROWID else -1
 
 
 class Query:
@@ -80,20 +102,40 @@ class Query:
         selected = ", ".join(f"{sql} AS {quoted(name)}" for name, sql in expressions.items())
         return self._database.temporary(self._statement(selected) + " GROUP BY 1")
 
-    def rows(self, **expressions: str) -> Iterator[dict[str, Any]]:
+    def tuples(self, *expressions: str) -> Iterator[tuple[Any, ...]]:
         """Row by row, for records that hold text."""
-        if "rowid" in self.table:
-            for row in self._database.execute(self._statement(", ".join(expressions.values()))):
-                yield dict(zip(expressions, row, strict=True))
+        if "rowid" not in self.table:
+            return iter(())
+        return self._database.execute(self._statement(", ".join(expressions)))
+
+    def rows(self, **expressions: str) -> Iterator[dict[str, Any]]:
+        """The same, by names."""
+        rows = self.tuples(*expressions.values())
+        return (dict(zip(expressions, row, strict=True)) for row in rows)
 
     def columns(
-        self, integers: Mapping[str, str], reals: Mapping[str, str] | None = None
+        self,
+        integers: Mapping[str, str],
+        reals: Mapping[str, str] | None = None,
+        handles: Mapping[str, str] | None = None,
     ) -> Iterator[ColumnBatch]:
-        """Batch by batch, as int64 or float64. NULL is 0."""
-        ranges = list(self._ranges())
+        """Batch by batch, as int64 or float64. NULL is 0.
+
+        `handles` are numbers that may be written as text, such as `0x1f`. Anything else is -1.
+        """
+        ranges, handles = list(self._ranges()), handles or {}
         stored = {name: self._stored[sql] for name, sql in integers.items() if sql in self._stored}
+        as_text = {
+            n: self._stored[or_none(sql)] for n, sql in handles.items() if sql in self._stored
+        }
+        stored |= as_text
         direct = len(ranges) > 1 and not self._conditions
-        pages = PageReader(self._database, self._name, (column for column, _ in stored.values()))
+        pages = PageReader(
+            self._database,
+            self._name,
+            [column for column, _ in stored.values()],
+            [column for column, _ in as_text.values()],
+        )
         for first, last in ranges:
             found = pages.read(first, last, BATCH_ROWS) if direct else {}
             batch = {
@@ -110,8 +152,16 @@ class Query:
                 if len({len(values) for values in (batch | selected).values()}) > 1:
                     selected = self._select(integers, reals or {}, first, last)  # a join repeats
                 batch |= selected
+            for name in handles.keys() - batch.keys():
+                batch[name] = self._select_handles(handles[name], first, last)
             if len(next(iter(batch.values()))):
                 yield ColumnBatch(batch)
+
+    def _select_handles(self, sql: str, first: int, last: int) -> Array:
+        statement = self._statement(sql, "t.rowid BETWEEN ? AND ?")
+        written = self._database.execute(statement, first, last).fetchall()
+        numbers = {row: _handle(*row) for row in set(written)}
+        return np.fromiter(map(numbers.__getitem__, written), np.int64, len(written))
 
     def _select(
         self, integers: Mapping[str, str], reals: Mapping[str, str], first: int, last: int

@@ -1,18 +1,24 @@
 """A process as rocprofiler-sdk describes it: its agents and kernel symbols."""
 
 import bisect
+import contextlib
 import dataclasses
+import functools
 from collections import defaultdict
 from pathlib import PurePosixPath
 
 from wavespan.importers.amd.kernel_names import kernel_named, without_kd
 from wavespan.importers.amd.vocabulary import pci_address
 from wavespan.importers.builder import UNNAMED_KERNEL, ImportBuilder
-from wavespan.importers.readers.values import Fields, fields, integer, small, text
+from wavespan.importers.readers.values import MALFORMED, Fields, fields, integer, small, text
 from wavespan.schemas.records.identity import Agent, Device, Kernel, Process
 from wavespan.schemas.streams.spill import Spill
 
 _DEVICES = {1: Device.CPU, "CPU": Device.CPU, 2: Device.GPU, "GPU": Device.GPU}
+_SYMBOL_FIELDS = (
+    *("kernel_name", "arch_vgpr_count", "accum_vgpr_count", "sgpr_count"),
+    *("kernel_address", "code_object_id"),
+)
 
 
 def program_name(command: str) -> str:
@@ -32,8 +38,7 @@ class SdkBuilder(ImportBuilder):
 
     def __init__(self, process: Process, spill: Spill) -> None:
         super().__init__(process, spill)
-        self._symbols: dict[int, Kernel] = {}
-        self._entries: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._symbols: dict[int, tuple[Fields, str]] = {}
         self._code_objects: dict[int, tuple[int, int]] = {}  # agent number and load delta
 
     def describe_agent(self, number: int, agent: Fields) -> None:
@@ -62,22 +67,34 @@ class SdkBuilder(ImportBuilder):
 
     def describe_symbol(self, number: int, symbol: Fields, name: str) -> None:
         """Note a kernel symbol, which is to be shown as `name`."""
-        mangled = without_kd(text(symbol.get("kernel_name")))
-        kernel = kernel_named(
-            name or mangled or UNNAMED_KERNEL,
-            vgprs=small(symbol.get("arch_vgpr_count")),
-            agprs=small(symbol.get("accum_vgpr_count")),
-            sgprs=small(symbol.get("sgpr_count")),
-        )
-        self._symbols[number] = dataclasses.replace(kernel, symbol=mangled or kernel.symbol)
-        if address := integer(symbol.get("kernel_address")):
-            bisect.insort(self._entries[integer(symbol.get("code_object_id"))], (address, number))
+        self._symbols[number] = {key: symbol.get(key) for key in _SYMBOL_FIELDS}, name
 
     def symbol(self, number: int) -> int:
         """The id of the kernel that records know by this number."""
-        return self.id_of(Kernel, number) or self.intern(
-            number, self._symbols.get(number) or Kernel(name=f"(kernel {number})")
+        return self.id_of(Kernel, number) or self.intern(number, self._kernel(number))
+
+    def _kernel(self, number: int) -> Kernel:
+        if number not in self._symbols:
+            return Kernel(name=f"(kernel {number})")
+        symbol, name = self._symbols[number]
+        mangled = without_kd(text(symbol["kernel_name"]))
+        kernel = kernel_named(
+            name or mangled or UNNAMED_KERNEL,
+            vgprs=small(symbol["arch_vgpr_count"]),
+            agprs=small(symbol["accum_vgpr_count"]),
+            sgprs=small(symbol["sgpr_count"]),
         )
+        return dataclasses.replace(kernel, symbol=mangled or kernel.symbol)
+
+    @functools.cached_property
+    def _entries(self) -> dict[int, list[tuple[int, int]]]:
+        """Each code object's kernels, by their addresses."""
+        entries = defaultdict(list)
+        for number, (symbol, _) in self._symbols.items():
+            with contextlib.suppress(*MALFORMED):  # its samples then have no offset
+                if address := integer(symbol["kernel_address"]):
+                    bisect.insort(entries[integer(symbol["code_object_id"])], (address, number))
+        return entries
 
     def agent(self, number: int) -> int:
         """The id of a described agent, or 0."""

@@ -1,13 +1,27 @@
 """PC samples, from the fields that rocprofiler-sdk gives them."""
 
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
 from wavespan.importers.amd.vocabulary import frames_of, instruction_type_of, stall_reason_of
-from wavespan.importers.disk_map import DiskMap
 from wavespan.importers.formats.rocprof.sdk.builder import SdkBuilder
-from wavespan.importers.readers.values import Fields, integer, small, text
+from wavespan.importers.readers.column_batch import ColumnBatch
+from wavespan.importers.readers.flaws import Flaws
+from wavespan.importers.readers.record_block import ANY_64_BITS, RecordBlock, packed
+from wavespan.importers.readers.values import Fields, text
+from wavespan.schemas.arrow import Array, highest_of
 from wavespan.schemas.records.identity import Location
 from wavespan.schemas.records.sampling import InstructionType, PcSample, SamplingMethod, StallReason
+from wavespan.schemas.streams.keyed_table import KeyedTable
+from wavespan.schemas.streams.lookup import agent_of_queue
 
 _PLAIN_FIELDS = {
+    "dispatch": "dispatch_id",
+    "address": "code_object_offset",
     "workgroup_x": "workgroup_id_x",
     "workgroup_y": "workgroup_id_y",
     "workgroup_z": "workgroup_id_z",
@@ -25,73 +39,118 @@ _PLAIN_FIELDS = {
     "microengine": "hw_id_microengine_id",
     "active_waves": "wave_count",
 }
-# The bits of `arbiter_issued` and `arbiter_stalled`, lowest first.
-_PIPES = (
+_PIPES = (  # by their bits, lowest first
     *("misc", "exp", "flat", "lds", "vmem_tex", "scalar", "matrix", "valu"),
     *("lds_direct", "brmsg"),
 )
+_ARBITER_BITS = {
+    "arbiter_issued": [f"arb_state_issue_{pipe}" for pipe in _PIPES],
+    "arbiter_stalled": [f"arb_state_stall_{pipe}" for pipe in _PIPES],
+}
+ARBITER_FIELDS = tuple(itertools.chain(*_ARBITER_BITS.values()))
+_FIELDS = (
+    *_PLAIN_FIELDS.values(),
+    *ARBITER_FIELDS,
+    *("timestamp", "code_object_id", "exec_mask", "wave_issued", "inst_type", "stall_reason"),
+)
+_ROWS_AT_ONCE = 1 << 12
 
 
-def _pipes(record: Fields, prefix: str) -> int:
-    return sum(1 << bit for bit, pipe in enumerate(_PIPES) if record.get(prefix + pipe))
-
-
-def _add_stochastic_fields(sample: PcSample, record: Fields) -> None:
+def _choices(values: list[Any], count: int, named: Callable[[str], int]) -> Array:
     """JSON has the enumerations' names, and rocpd their numbers, which are also ours."""
-    sample.method = SamplingMethod.STOCHASTIC
-    sample.issued = int(bool(integer(record["wave_issued"])))
-    sample.arbiter_issued = _pipes(record, "arb_state_issue_")
-    sample.arbiter_stalled = _pipes(record, "arb_state_stall_")
-    kind, reason = record.get("inst_type"), record.get("stall_reason")
-    known = isinstance(kind, int) and 0 <= kind < len(InstructionType)
-    sample.instruction_type = (
-        InstructionType(small(kind)) if known else instruction_type_of(text(kind))
-    )
-    if not sample.issued:
-        known = isinstance(reason, int) and 0 <= reason < len(StallReason)
-        sample.stall_reason = StallReason(small(reason)) if known else stall_reason_of(text(reason))
+    keys = [each if type(each) is int and 0 <= each < count else text(each) for each in values]
+    ours = {key: key if isinstance(key, int) else named(key) for key in set(keys)}
+    return packed(list(map(ours.__getitem__, keys)))
 
 
 class SdkSamples:
-    """Adds a process's samples. Its dispatches must have been entered before."""
+    """Adds a process's samples, given the `kernel` and `queue` of its dispatches by their ids."""
 
-    def __init__(self, process: SdkBuilder) -> None:
+    def __init__(self, process: SdkBuilder, dispatches: KeyedTable) -> None:
         self._process = process
-        self.dispatches = DiskMap()  # kernel and queue, by dispatch id
+        self._dispatches = dispatches
 
-    def add(self, record: Fields) -> None:
-        """Add a sample whose fields have rocpd's names."""
-        process = self._process
-        address, dispatch = (
-            integer(record.get("code_object_offset")),
-            integer(record.get("dispatch_id")),
-        )
-        agent, holder, offset = process.code_at(integer(record.get("code_object_id")), address)
-        kernel, queue = self.dispatches.get(dispatch, (holder, 0))
-        if kernel != holder:  # in a function that the kernel called
-            offset = -1
-        key = kernel, record.get("code_object_id"), address
-        location = process.id_of(Location, key) or process.intern(
-            key,
-            Location(
-                kernel=kernel,
-                offset=offset if offset < 1 << 63 else -1,
-                instruction=text(record.get("instruction")),
-                frames=frames_of(text(record.get("comment"))),
-            ),
-        )
-        sample = PcSample(
-            start=integer(record["timestamp"]),
-            dispatch=dispatch,
-            address=address,
-            exec_mask=integer(record.get("exec_mask")) % (1 << 64),
-            location=location,
-            kernel=kernel,
-            agent=process.catalogue.queues[queue].agent if queue else agent,
-            queue=queue,
-        )
+    def add(
+        self,
+        block: RecordBlock[Any],
+        paths: Mapping[str, str],
+        code_of: Callable[[Any], tuple[Any, Any]],
+    ) -> None:
+        """`paths` has each field by rocpd's name. `code_of` gives an instruction and its comment."""
+        sound, (starts,) = block.having(paths["timestamp"])
+        if not (block := block.where(sound)):
+            return
+        batch = ColumnBatch({"start": starts})
         for ours, theirs in _PLAIN_FIELDS.items():
-            setattr(sample, ours, integer(record.get(theirs)))
-        if record.get("wave_issued") is not None:
-            _add_stochastic_fields(sample, record)
-        process.append(sample)
+            batch[ours] = block.numbers(paths[theirs], highest_of(PcSample, ours))
+        batch["exec_mask"] = block.numbers(paths["exec_mask"], ANY_64_BITS)
+        batch["object_id"] = block.numbers(paths["code_object_id"])
+        self._locate(batch, lambda row: code_of(block.records[row]))
+        issued = block.numbers(paths["wave_issued"], missing=-1)
+        if (stochastic := issued >= 0).any():
+            self._add_stochastic_fields(batch, block, paths, stochastic, issued > 0)
+        self._process.add_columns(PcSample, batch)
+
+    def add_rows(self, rows: Iterable[Fields]) -> None:
+        """Add samples that have rocpd's fields, with their `instruction` and `comment`."""
+        blank, rest = dict.fromkeys((*_FIELDS, "instruction", "comment")), iter(rows)
+        flaws = Flaws(f"The database of process {self._process.catalogue.process.pid}")
+        for first in itertools.count(0, _ROWS_AT_ONCE):
+            some = [
+                SimpleNamespace(**{**blank, **r}) for r in itertools.islice(rest, _ROWS_AT_ONCE)
+            ]
+            if not some:
+                break
+            block = RecordBlock(some, first + np.arange(len(some)), "gpu_pc_sample", flaws)
+            self.add(block, {key: key for key in _FIELDS}, lambda r: (r.instruction, r.comment))
+        for reason, count in flaws.losses.items():
+            self._process.catalogue.count_loss(reason, count)
+        self._process.catalogue.notes += flaws.notes()
+
+    def _locate(self, batch: ColumnBatch, code_of: Callable[[int], tuple[Any, Any]]) -> None:
+        """Add the location, the kernel, the queue and the agent."""
+        process, code = self._process, ("object_id", "address")
+        found, dispatches = self._dispatches.lookup(batch["dispatch"])
+        holders = batch.map(lambda *at: process.code_at(*at)[1], *code)
+        batch["kernel"] = np.where(found, dispatches.get("kernel", 0), holders)
+        batch["queue"] = np.where(found, dispatches.get("queue", 0), 0)
+        loaded_on = batch.map(lambda *at: process.code_at(*at)[0], *code)
+        batch["agent"] = np.where(
+            found, agent_of_queue(process.catalogue)[batch["queue"]], loaded_on
+        )
+
+        def location(row: int) -> int:
+            kernel, code_object, address = key = tuple(
+                int(batch[n][row]) for n in ("kernel", *code)
+            )
+            if known := process.id_of(Location, key):
+                return known
+            _, holder, offset = process.code_at(code_object, address)
+            if (
+                kernel != holder or offset >= 1 << 63
+            ):  # such as in a function that the kernel called
+                offset = -1
+            instruction, comment = map(text, code_of(row))
+            return process.intern(key, Location(0, kernel, offset, instruction, frames_of(comment)))
+
+        batch["location"] = batch.first_rows("kernel", *code)
+        batch.translate("location", location)
+
+    @staticmethod
+    def _add_stochastic_fields(
+        batch: ColumnBatch,
+        block: RecordBlock[Any],
+        paths: Mapping[str, str],
+        stochastic: Array,
+        issued: Array,
+    ) -> None:
+        batch["method"] = np.where(stochastic, SamplingMethod.STOCHASTIC, PcSample().method)
+        batch["issued"] = issued.astype(np.int64)
+        for name, bits in _ARBITER_BITS.items():
+            flags = np.array([block.numbers(paths[key]) != 0 for key in bits])
+            batch[name] = stochastic * ((1 << np.arange(len(bits))) @ flags)
+        kinds, reasons = block.values(paths["inst_type"]), block.values(paths["stall_reason"])
+        kind = _choices(kinds, len(InstructionType), instruction_type_of)
+        batch["instruction_type"] = stochastic * kind
+        reason = _choices(reasons, len(StallReason), stall_reason_of)
+        batch["stall_reason"] = (stochastic & ~issued) * reason

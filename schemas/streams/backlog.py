@@ -1,0 +1,50 @@
+"""Rows that wait on disk until all that they refer to has been read."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from ..arrow import Array
+from .ordering import BATCH_ROWS
+from .spill import Columns, Spill, StoredColumns
+
+
+def rows_in(columns: Mapping[str, Array]) -> int:
+    """The length that they all have."""
+    return len(next(iter(columns.values())))
+
+
+def concatenated(parts: Iterable[Mapping[str, Array]]) -> Columns:
+    """One or more parts with the same names, as one."""
+    first, *rest = parts
+    if not rest:
+        return dict(first)
+    return {name: np.concatenate([part[name] for part in (first, *rest)]) for name in first}
+
+
+class Backlog:
+    """Takes numeric columns a few rows at a time, and gives them back in whole batches."""
+
+    def __init__(self, spill: Spill) -> None:
+        self._spill = spill
+        self._held: list[Mapping[str, Array]] = []
+        self._held_rows = 0
+        self._stored: list[StoredColumns] = []
+
+    def add(self, columns: Mapping[str, Array]) -> None:
+        """Add rows."""
+        if rows := rows_in(columns):
+            self._held.append(columns)
+            self._held_rows += rows
+            if self._held_rows >= BATCH_ROWS // 2:
+                self.flush()
+
+    def flush(self) -> None:
+        """Hold nothing in memory."""
+        if self._held:
+            self._stored.append(self._spill.put_columns(concatenated(self._held)))
+            self._held, self._held_rows = [], 0
+
+    def __iter__(self) -> Iterator[Columns]:
+        self.flush()
+        return (stored.load() for stored in self._stored)

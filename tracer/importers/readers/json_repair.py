@@ -1,0 +1,87 @@
+"""Reads a JSON value around its invalid parts.
+
+Kineto pastes values into its output as they are. So a text may hold bare quotes or backslashes, a
+value may be missing, and a number may be `inf`.
+"""
+
+import decimal
+import itertools
+import json
+import re
+from typing import Any
+
+decode_at = json.JSONDecoder(parse_float=decimal.Decimal, strict=False).raw_decode
+"""The valid value at an index, and its end. Fractions become `Decimal`s, never floats."""
+
+_KEY = r'"[^"\n]{0,200}"\s*:'
+AFTER_MEMBER = re.compile(rf'\s*(?:,[\s,]*(?:["}}]|\Z)|}}|\Z|{_KEY})')
+"""What can follow the value of an object's member."""
+
+_MEMBER = re.compile(r'[\s,]*(?:}|"([^"\n]{0,200})"\s*:\s*)')
+_OBJECTS = re.compile(r"\[\s*{")
+_ELEMENT = re.compile(r"[\s,]*(\])?")
+_END = rf"(?=,\s*{_KEY}|}}\s*(?:[,\]}}]|\Z))"
+_TEXT_END, _OTHER_END = re.compile(rf'"\s*{_END}'), re.compile(_END)
+_MOST_ENDS = 100  # that are tried for one value
+
+
+class Repair:
+    """One attempt, on a text that holds the value. Its methods raise `ValueError` if they fail."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self.invalid: list[tuple[int, str]] = []  # where each invalid value begins, and its key
+
+    def member(self, at: int, key: str) -> tuple[Any, int]:
+        """A member's value and its end. Invalid text is taken as it stands, and all else as None."""
+        try:
+            value, end = decode_at(self._text, at)
+            if AFTER_MEMBER.match(self._text, end):
+                return value, end
+        except json.JSONDecodeError:
+            pass
+        if self._text.startswith("{", at):
+            return self.record(at)
+        if _OBJECTS.match(self._text, at):
+            return self._records(at + 1)
+        quoted = self._text.startswith('"', at)
+        end = self._end(at, _TEXT_END, at + 1) if quoted else self._end(at, _OTHER_END, at)
+        if "\0" in self._text[at:end]:  # a hole, behind which another record may go on
+            raise ValueError
+        self.invalid.append((at, key))
+        return self._text[at:end].rstrip()[1:-1] if quoted else None, end
+
+    def record(self, at: int) -> tuple[dict[str, Any], int]:
+        """An object, and its end."""
+        if not self._text.startswith("{", at):
+            raise ValueError
+        members: dict[str, Any] = {}
+        at += 1
+        # A key that comes twice shows that two records have run together.
+        while (found := _MEMBER.match(self._text, at)) and found[1] not in members:
+            if found[1] is None:
+                return members, found.end()
+            members[found[1]], at = self.member(found.end(), found[1])
+        raise ValueError
+
+    def _records(self, at: int) -> tuple[list[Any], int]:
+        elements = []
+        while (found := _ELEMENT.match(self._text, at)) and not found[1]:
+            element, at = self.record(found.end())
+            elements.append(element)
+        return elements, self._text.index("]", at) + 1
+
+    def _end(self, at: int, ending: re.Pattern[str], earliest: int) -> int:
+        """The first possible end. A value that is itself like JSON ends where its braces close."""
+        found = itertools.islice(ending.finditer(self._text, earliest), _MOST_ENDS)
+        first = None
+        for end in (match.end() for match in found):
+            if first is None:
+                first = end
+            elif "\n" in self._text[at:end].rstrip():
+                break
+            if self._text.count("{", at, end) <= self._text.count("}", at, end):
+                return end
+        if first is None:
+            raise ValueError
+        return first
