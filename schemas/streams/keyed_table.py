@@ -18,6 +18,7 @@ __all__ = ["Columns", "KeyedTable", "TextTable"]
 
 _KEY = "start"  # the name that `ordering` sorts by
 _CACHED_PAGES = 6
+_DENSE = 8  # entries of an index that are worth making for each key that is looked up
 _HELD_BACK = 1 << 12  # rows that wait for the next page, so that keys may come a little late
 
 
@@ -69,6 +70,18 @@ def _merged(runs: list[tuple[Window, StoredColumns]]) -> Iterator[Columns]:
         last = keys[-1]
         if new.any():
             yield {name: column(batch, name)[new] for name in batch.schema.names}
+
+
+def _rows_of(keys: Array, known: Array) -> Array:
+    """Each key's place among sorted ones, or -1. None is lower than their first."""
+    low, high = int(keys.min()), int(keys.max())
+    if high - low > _DENSE * len(keys):
+        rows = np.searchsorted(known, keys, "right") - 1
+        return np.where(known[rows] == keys, rows, -1)
+    first, last = np.searchsorted(known, low), np.searchsorted(known, high, "right")
+    places = np.full(high - low + 1, -1)  # ids mostly count up, and indexing beats searching
+    places[known[first:last] - low] = np.arange(first, last)
+    return places.take(keys - low)
 
 
 def _places_among_equals(keys: Array) -> Array:
@@ -128,11 +141,11 @@ class KeyedTable:
         numbers = np.searchsorted(self._firsts, keys, "right") - 1
         for number in np.flatnonzero(np.bincount(numbers + 1)[1:]).tolist():
             page, asked = self._page(number), np.flatnonzero(numbers == number)
-            rows = np.searchsorted(page[_KEY], keys[asked], "right") - 1
             if exact:
-                equal = page[_KEY][rows] == keys[asked]
-                asked, rows = asked[equal], rows[equal]
-            yield number, page, asked, rows
+                rows = _rows_of(keys[asked], page[_KEY])
+                yield number, page, asked[rows >= 0], rows[rows >= 0]
+            else:
+                yield number, page, asked, np.searchsorted(page[_KEY], keys[asked], "right") - 1
 
     def lookup(self, keys: Array, exact: bool = True) -> tuple[Array, Columns]:
         """Which keys are there, and their values, with 0 for the others.
@@ -144,7 +157,7 @@ class KeyedTable:
         for _, page, asked, rows in self._locate(keys, exact):
             found[asked] = True
             for name, array in values.items():
-                array[asked] = page[name][rows]
+                array[asked] = page[name].take(rows)
         return found, values
 
     def count(self, keys: Array, name: str) -> Array:

@@ -1,36 +1,21 @@
 """Reads all inputs, each with its importer. One bad file does not stop the others."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from wavespan.importers.discovery import Findings, discover, known_formats
 from wavespan.importers.readers.input_file import InputFile
-from wavespan.importers.registry import IMPORTERS, importer_named
+from wavespan.importers.registry import importer_named
+from wavespan.importers.tasks import ReadingTask, run_tasks
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.losses import UNREADABLE_FILE
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import FileSet, Trace
 
-_Outcome = FileSet | InputError
 
-
-def _attempt(importer: str, files: Sequence[InputFile], spill: Spill) -> _Outcome:
+def _sets_of(importer: str, files: Sequence[InputFile]) -> Iterable[Sequence[InputFile]]:
     module = importer_named(importer)
-    try:
-        if hasattr(module, "read_set"):
-            trace = module.read_set(files, spill)
-        else:
-            trace = module.read(files[0], spill)
-        converted = hasattr(module, "is_converted") and module.is_converted(files[0])
-    except InputError as error:
-        return error
-    return FileSet([file.path for file in files], trace, list(IMPORTERS).index(importer), converted)
-
-
-def _read_folder(importer: str, files: Sequence[InputFile], spill: Spill) -> Iterator[_Outcome]:
-    module = importer_named(importer)
-    sets = module.group(files) if hasattr(module, "group") else [[file] for file in files]
-    return (_attempt(importer, files, spill) for files in sets)
+    return module.group(files) if hasattr(module, "group") else [[file] for file in files]
 
 
 def _nothing_read(paths: Sequence[Path], found: Findings, failures: Sequence[str]) -> InputError:
@@ -54,11 +39,12 @@ def read_files(paths: Iterable[Path], spill: Spill) -> list[FileSet]:
     """
     given = list(paths)
     found = discover(given)
-    outcomes = [
-        outcome
+    tasks = [
+        ReadingTask(importer, together)
         for (_, importer), files in found.inputs.items()
-        for outcome in _read_folder(importer, files, spill)
+        for together in _sets_of(importer, files)
     ]
+    outcomes = run_tasks(tasks, spill)
     sets = [outcome for outcome in outcomes if isinstance(outcome, FileSet)]
     failures = [str(outcome) for outcome in outcomes if isinstance(outcome, InputError)]
     failures += found.damaged.values()

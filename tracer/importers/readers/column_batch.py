@@ -56,7 +56,10 @@ class ColumnBatch:
             if size > 1:
                 codes, bound = _codes(codes * size + own)
         first_rows = np.full(bound, self.count)
-        np.minimum.at(first_rows, codes, np.arange(self.count))
+        if bound == 1:
+            first_rows[0] = 0
+        else:
+            first_rows[codes[::-1]] = np.arange(self.count)[::-1]  # the last one assigned remains
         return codes, first_rows
 
     def first_rows(self, *names: str) -> Array:

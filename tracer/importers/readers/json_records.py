@@ -22,7 +22,7 @@ from wavespan.importers.readers.values import MALFORMED, integer, text
 
 _Record = TypeVar("_Record", bound=msgspec.Struct)
 
-_BLOCK_CHARACTERS = 1 << 21
+_BLOCK_CHARACTERS = 1 << 20
 _MOST_STRAYS = 1000  # elements in a row that are no records
 
 
