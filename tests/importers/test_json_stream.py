@@ -1,5 +1,7 @@
 import gzip
 import json
+import random
+import re
 import tracemalloc
 from decimal import Decimal
 
@@ -28,7 +30,8 @@ def read(tmp_path):
                 if key == "keep":
                     values.extend(stream.values())
 
-        return values, json_stream.walk(InputFile.at(tmp_path / "a.json"), visit)
+        read.flaws = json_stream.walk(InputFile.at(tmp_path / "a.json"), visit)
+        return values, read.flaws.broken
 
     return read
 
@@ -37,7 +40,9 @@ def read(tmp_path):
 def test_the_window_may_end_anywhere(read, monkeypatch, encoding):
     for size in range(4, 60):
         monkeypatch.setattr(json_stream, "_READ_BYTES", size)
-        monkeypatch.setattr(json_stream, "_PIECE_BYTES", size)
+        monkeypatch.setattr(json_stream, "_LOOK_AHEAD", 12)
+        monkeypatch.setattr(json_stream, "_FIRST_BLOCK", size)
+        monkeypatch.setattr(json_stream, "_SMALLEST_BLOCK", 4)
         assert read(DOCUMENT.encode(encoding)) == (VALUES, None)
 
 
@@ -57,10 +62,66 @@ def test_cut_gzip_data_gives_its_start(read):
     assert values == whole[: len(values)]
 
 
-def test_damage_is_located(read):
-    values, broken = read('{"keep": [{},\n{},\n{"a": oops, "b": "something long"}]}')
+def test_a_block_is_never_cut_inside_a_record(read, monkeypatch):
+    dice = random.Random(1)
+    decoys = ['},{"a":', '], "keep": [{"a": 1},', [{"a": 1}, {"a": 2}], {"a": [[1], [2]]}, "\\"]
+    whole = [{"a": dice.choice(decoys), "n": number} for number in range(400)]
+    monkeypatch.setattr(json_stream, "_SMALLEST_BLOCK", 16)
+    for size in range(40, 400, 7):
+        monkeypatch.setattr(json_stream, "_FIRST_BLOCK", size)
+        assert read(json.dumps({"keep": whole, "next": whole})) == (whole, None)
+
+
+def test_only_what_lies_around_a_bad_record_is_read_one_by_one(read, monkeypatch):
+    alone, plain = [], json_stream.JsonStream.element
+    monkeypatch.setattr(json_stream.JsonStream, "element", lambda s: alone.append(1) or plain(s))
+    text = json.dumps({"keep": [{"name": "x" * 200, "n": n} for n in range(20_000)]})
+    values, _ = read(text.replace('"n": 9000}', '"n": }'))
+    assert [each["n"] for each in values] == [*range(9000), None, *range(9001, 20_000)]
+    assert len(alone) < 50
+
+
+@pytest.mark.parametrize("indent", ["", "\n  "])
+@pytest.mark.parametrize(
+    ("written", "taken"),
+    [
+        ("", None),
+        ("-nan", None),
+        ("undefined", None),
+        ("[0, 1, ..., 7]", None),
+        ('"say "hi", twice"', 'say "hi", twice'),
+        ('""default_pg""', '"default_pg"'),
+        ('"{"k": "v", "w": "x"}"', '{"k": "v", "w": "x"}'),
+        ('"a"{"', 'a"{'),
+        (r'"C:\Users\"', "C:\\Users\\"),
+    ],
+)
+def test_an_invalid_value_costs_only_itself(read, written, taken, indent):
+    records = '{"a": @,~"b": 1},~{"b": {"c": [{"a": @~}]},~"d": "e"},~{"b": 3}'
+    text = f'{{"skip": @,~"keep": [{records}], "last": @~}}'
+    values, broken = read(text.replace("@", written).replace("~", indent))
+    assert values == [{"a": taken, "b": 1}, {"b": {"c": [{"a": taken}]}, "d": "e"}, {"b": 3}]
+    assert (broken, read.flaws.losses) == (None, {"unreadable_value": 4})
+    (note,) = read.flaws.notes()
+    assert "a.json, line 1 (character 10): the value of 'skip' is not valid" in note
+
+
+@pytest.mark.parametrize(
+    ("record", "cause", "advice"),
+    [
+        ('{"a" 1, "b": "something long"}', "expecting ':' delimiter", "Correct the JSON there"),
+        ('{"a": 1, "b": 2x, "a": 3, "c": 4}', "expecting ',' delimiter", "Correct the JSON there"),
+        ('{"a": 1\0\0\0\0\0\0\0\0, "b": "something long"}', "expecting ','", "Copy it again"),
+    ],
+    ids=["no colon", "two records in one", "a hole"],
+)
+def test_damage_is_located_and_copying_is_advised_only_for_a_hole(read, record, cause, advice):
+    values, broken = read(f'{{"keep": [{{}},\n{{}},\n{record}]}}')
     assert values == [{}, {}]
-    assert "a.json is damaged at line 3 (character 25): expecting value" in str(broken)
+    assert re.search(
+        rf"a.json is damaged at line 3 \(character \d+\): {cause}.*{advice}", str(broken)
+    )
+    assert ("Copy" in str(broken)) == (advice == "Copy it again")
 
 
 def test_a_second_document_is_not_silently_dropped(read):
@@ -80,6 +141,11 @@ def test_limits(read, monkeypatch, key):
     with pytest.raises(InputError, match="longer than 2 MiB"):
         read(f'{{"{key}": ["' + "x" * (3 << 20) + '"]}')
     assert "number is too long" in str(read(f'{{"{key}": [' + "9" * 5000 + "]}")[1])
+
+
+def test_an_array_of_numbers_holds_no_records(read):
+    with pytest.raises(InputError, match="keep has over 1,000 bare values in a row"):
+        read('{"keep": [' + "1.5," * 100_000 + "1]}")
 
 
 def test_memory_does_not_grow_with_a_one_line_file(tmp_path):

@@ -84,3 +84,25 @@ def test_real_files_read_the_same_either_way(corpus_run, monkeypatch):
     by_sql = everything()
     monkeypatch.setattr(query, "BATCH_ROWS", corpus_run.expected["dispatches"] // 3)
     assert everything() == by_sql
+
+
+@pytest.mark.parametrize("odd", [None, "(nil)", "0xAB", "0x" + "f" * 16, 1.5])
+def test_handles_read_the_same_either_way(tmp_path, monkeypatch, odd):
+    written = {"0x0": 0, "0x7f59c1260000": 0x7F59C1260000, "": -1, None: -1, 12: 12}
+    written[odd] = {"0xAB": 0xAB, 1.5: 1}.get(odd, -1)
+    with closing(sqlite3.connect(tmp_path / "a.db")) as database, database:
+        database.execute("CREATE TABLE a (n, handle)")
+        database.executemany("INSERT INTO a VALUES ('', ?)", [(each,) for each in written] * 200)
+    handle = StoredColumn("a", "handle", None)
+    with open_database(InputFile(tmp_path / "a.db", gzipped=False)) as database:
+        assert bool(PageReader(database, "a", [handle], [handle]).read(0, 99, 99)) == (not odd)
+        for rows in (50, 5000):
+            monkeypatch.setattr(query, "BATCH_ROWS", rows)
+            table = query.Query(database, "a")
+            batches = list(
+                table.columns({"n": table.table["n"]}, handles={"h": table.table["handle"]})
+            )
+            assert [h for batch in batches for h in batch["h"].tolist()] == [
+                *written.values()
+            ] * 200
+            assert not any(batch["n"].any() for batch in batches)

@@ -150,9 +150,50 @@ def test_bad_and_unknown_records_are_counted(read):
     good = record(dispatch_info=INFO)
     bad = [None, record(), good | {"start_timestamp": "soon"}, good | {"thread_id": -1}]
     trace = read(entry(kernel_dispatch=[*bad, good], hip_graph=[record(), record()]))
-    assert len(records(trace, Dispatch)) == 1
-    assert trace.losses == {"impossible_value": 1, "malformed_record": 3, "unsupported_record": 2}
-    assert "hip_graph" in trace.notes[0]
+    assert records(trace, Dispatch, "thread") == [(0,), (70,)]
+    assert trace.losses == {"unreadable_value": 1, "malformed_record": 3, "unsupported_record": 2}
+    first_record, first_value, unsupported = trace.notes
+    assert "a.json, kernel_dispatch[0]: " in first_record
+    assert "a.json, kernel_dispatch[3]: the value of 'thread_id'" in first_value
+    assert "hip_graph" in unsupported
+
+
+def test_a_bad_value_costs_only_itself(read):
+    sizes = {"grid_size": {"x": 512, "y": "wide"}, "workgroup_size": {"x": 1 << 16}}
+    values = [{"counter_id": {"handle": 12}, "value": value} for value in (None, 3)]
+    kernel = record(dispatch_info=INFO | sizes, stream_id=4)
+    counted = [{"dispatch_data": record(dispatch_info=INFO), "records": values}]
+    trace = read(entry(counted=counted, kernel_dispatch=[kernel], hip_api="none"))
+    (found,) = records(trace, Dispatch)
+    assert (found.grid_x, found.grid_y, found.workgroup_x, found.stream.number) == (512, 0, 0, 4)
+    assert records(trace, CounterValue, "value") == [(3.0,)]
+    assert trace.losses == {"unreadable_value": 3, "counter_without_value": 1}
+
+
+def test_a_quote_in_a_markers_text_is_kept(tmp_path):
+    document = {"rocprofiler-sdk-tool": [entry(marker_api=[record("MARKER", 1, correlation=6)])]}
+    (tmp_path / "a.json").write_text(json.dumps(document).replace('load"', 'load "x""'))
+    trace = gather([tmp_path])
+    assert records(trace, Marker, "text") == [('load "x"',)]
+    assert trace.losses == {"unreadable_value": 1}
+
+
+def test_what_is_not_understood_is_refused_by_name(read):
+    with pytest.raises(InputError, match="cannot read: 'hip_graph'"):
+        read(entry(hip_graph=[record()]))
+    with pytest.raises(InputError, match="has no 'buffer_records'"):
+        read({"records": {"kernel_dispatch": [record(dispatch_info=INFO)]}})
+    assert read(entry()).processes[0].events == {}
+
+
+def test_markers_find_their_texts_among_many(read):
+    count = 20_000
+    written = entry(marker_api=[record("MARKER", 1, n, n + 1, n) for n in range(0, count, 7)])
+    written["strings"]["marker_api"] = [
+        {"key": n, "value": f"op {n:0100}"} for n in range(count, 0, -1)
+    ]
+    texts = [text for (text,) in records(read(written), Marker, "text")]
+    assert texts == ["roctxThreadRangeA", *(f"op {n:0100}" for n in range(7, count, 7))]
 
 
 def test_whole_numbers_may_have_been_saved_with_a_point(read):

@@ -1,7 +1,10 @@
+import pytest
+
 from support.records import records
 from support.rocpd import T, write_tables
 from wavespan.importers.readers.sqlite import database
 from wavespan.pipeline import gather
+from wavespan.schemas.errors import InputError
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType, Metric, Telemetry
 from wavespan.schemas.records.gpu import Copy, CounterValue, Direction, Dispatch
 from wavespan.schemas.records.host import Api, Call, Marker
@@ -107,3 +110,42 @@ def test_a_real_file_has_shapes_and_sizes(corpus):
     module_launch, plain_launch = records(trace, Dispatch, "grid_x", "grid_y", "workgroup_x")[:2]
     assert (module_launch, plain_launch) == ((1792, 782, 256), (128, 2, 128))
     assert records(trace, Copy, "bytes")[0] == (2_000_000_000,)
+
+
+def test_the_tracers_own_work_is_not_hip(corpus):
+    calls = records(gather([corpus["rpd/pytorch-graphs-markers"].path]), Call)
+    assert all(call.name.startswith("hip") == (call.api == Api.HIP) for call in calls)
+    assert sum(call.end - call.start for call in calls if call.api == Api.HIP) == 366_724_554
+    assert {"rpdflush", "run_to_completion"} < {c.name for c in calls if c.api == Api.OTHER}
+
+
+def one_launch():
+    return {
+        "string": [{"string": string} for string in STRINGS],
+        "api": [{"pid": 10, "tid": 11, "start": T, "end": T + 5, "apiName_id": 1}],
+        "op": [operation("KernelExecution")],
+        "api_ops": [{"api_id": 1, "op_id": 1}],
+    }
+
+
+def test_a_bad_value_costs_only_itself(tmp_path):
+    tables = one_launch() | {
+        "kernelapi": [{"api_ptr_id": 1, "groupSegmentSize": -1, "workgroupX": 64, "gridX": 2}],
+        "monitor": [{"monitorType": "power", "start": T, "value": v} for v in ("N/A", "90")],
+    }
+    tables["op"].append(operation("KernelExecution", end=T))
+    trace = gather([write_tables(tmp_path / "t.rpd", tables)])
+    assert records(trace, Dispatch, "lds", "grid_x") == [(0, 128)]
+    assert records(trace, Telemetry, "value") == [(90.0,)]
+    assert trace.losses == {"unreadable_value": 1, "impossible_time": 1, "malformed_record": 1}
+    places = [note.partition("t.rpd, ")[2].partition(":")[0] for note in trace.input_notes]
+    assert places == ["row 1 of rocpd_kernelapi", "row 2 of rocpd_op", "row 1 of rocpd_monitor"]
+
+
+def test_what_is_not_understood_is_refused_by_name(tmp_path):
+    renamed = one_launch() | {"op": [{"begin": T, "end": T + 1, "opType_id": 2}]}
+    with pytest.raises(InputError, match=r"no column rocpd_op\.start"):
+        gather([write_tables(tmp_path / "a.rpd", renamed)])
+    unknown = one_launch() | {"api": [], "op": [operation("Barrier")]}
+    with pytest.raises(InputError, match="cannot read: 'Barrier'"):
+        gather([write_tables(tmp_path / "b.rpd", unknown)])

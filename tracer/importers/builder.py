@@ -136,7 +136,7 @@ def trace_of(
     It is an error if the file has records, but none that could be read.
     """
     builders, flaws = list(processes), flaws or Flaws(str(file.path))
-    trace = Trace([each.finish() for each in builders], flaws.notes(), flaws.losses.copy())
+    trace = Trace([each.finish() for each in builders], flaws.notes(), +flaws.losses)
     if not any(process.events for process in trace.processes):
         if flaws.broken:
             raise flaws.broken

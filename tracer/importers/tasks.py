@@ -59,7 +59,9 @@ def _weight(task: ReadingTask) -> int:
     """About how many bytes a helper could take over."""
     with contextlib.suppress(OSError):  # reading reports it
         if task.importer in _SHARED_FORMATS:
-            return sum(f.path.stat().st_size * (_GZIP_FACTOR if f.gzipped else 1) for f in task.files)
+            return sum(
+                f.path.stat().st_size * (_GZIP_FACTOR if f.gzipped else 1) for f in task.files
+            )
     return 0
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from wavespan.schemas.errors import InputError
-from wavespan.schemas.losses import MALFORMED_RECORD, UNREADABLE_VALUE
+from wavespan.schemas.losses import IMPOSSIBLE_TIME, MALFORMED_RECORD, UNREADABLE_VALUE
 
 _LONGEST_KEY = 60
 
@@ -32,10 +32,15 @@ class Flaws:
         """Count records that are left out."""
         self.lose(MALFORMED_RECORD, place, f"{cause}, so the record is left out", count)
 
+    def bad_times(self, place: str) -> None:
+        """Give the place of a record that the builder will count."""
+        cause = "its start and end cannot both be true, so the record is left out"
+        self.lose(IMPOSSIBLE_TIME, place, cause, 0)
+
     def notes(self) -> list[str]:
         """A note for each loss."""
         return [
-            f"{first}." + (f" The file has {more:,} more such." if more else "")
+            f"{first}." + (f" The file has {more:,} more such." if more > 0 else "")
             for reason, first in self._firsts.items()
             for more in [self.losses[reason] - 1]
         ]

@@ -16,14 +16,13 @@ import msgspec
 import numpy as np
 from msgspec import inspect
 
-from wavespan.importers.readers.json_stream import BrokenOffError, JsonStream
+from wavespan.importers.readers.json_stream import MOST_STRAYS, BrokenOffError, JsonStream
 from wavespan.importers.readers.record_block import RecordBlock
 from wavespan.importers.readers.values import MALFORMED, integer, text
 
 _Record = TypeVar("_Record", bound=msgspec.Struct)
 
 _BLOCK_CHARACTERS = 1 << 20
-_MOST_STRAYS = 1000  # elements in a row that are no records
 
 
 @functools.cache
@@ -81,8 +80,8 @@ def take_each(stream: JsonStream, name: str, take: Callable[[Any], None]) -> Non
 
 
 def _count_stray(stream: JsonStream, name: str, place: int, in_a_row: int) -> int:
-    if in_a_row >= _MOST_STRAYS:
-        raise stream.refusal(f"{name} has over {_MOST_STRAYS:,} invalid records in a row")
+    if in_a_row >= MOST_STRAYS:
+        raise stream.refusal(f"{name} has over {MOST_STRAYS:,} invalid records in a row")
     stream.flaws.bad_record(f"{name}[{place}]", "it does not have the form of a record")
     return in_a_row + 1
 

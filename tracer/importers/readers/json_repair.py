@@ -5,7 +5,6 @@ value may be missing, and a number may be `inf`.
 """
 
 import decimal
-import itertools
 import json
 import re
 from typing import Any
@@ -22,7 +21,6 @@ _OBJECTS = re.compile(r"\[\s*{")
 _ELEMENT = re.compile(r"[\s,]*(\])?")
 _END = rf"(?=,\s*{_KEY}|}}\s*(?:[,\]}}]|\Z))"
 _TEXT_END, _OTHER_END = re.compile(rf'"\s*{_END}'), re.compile(_END)
-_MOST_ENDS = 100  # that are tried for one value
 
 
 class Repair:
@@ -45,7 +43,7 @@ class Repair:
         if _OBJECTS.match(self._text, at):
             return self._records(at + 1)
         quoted = self._text.startswith('"', at)
-        end = self._end(at, _TEXT_END, at + 1) if quoted else self._end(at, _OTHER_END, at)
+        end = self._end(at + 1, _TEXT_END) if quoted else self._end(at, _OTHER_END)
         if "\0" in self._text[at:end]:  # a hole, behind which another record may go on
             raise ValueError
         self.invalid.append((at, key))
@@ -71,17 +69,11 @@ class Repair:
             elements.append(element)
         return elements, self._text.index("]", at) + 1
 
-    def _end(self, at: int, ending: re.Pattern[str], earliest: int) -> int:
-        """The first possible end. A value that is itself like JSON ends where its braces close."""
-        found = itertools.islice(ending.finditer(self._text, earliest), _MOST_ENDS)
-        first = None
-        for end in (match.end() for match in found):
-            if first is None:
-                first = end
-            elif "\n" in self._text[at:end].rstrip():
-                break
-            if self._text.count("{", at, end) <= self._text.count("}", at, end):
-                return end
-        if first is None:
-            raise ValueError
-        return first
+    def _end(self, at: int, ending: re.Pattern[str]) -> int:
+        """The first possible end that is not inside some JSON which the value itself holds."""
+        while found := ending.search(self._text, at):
+            try:
+                at = decode_at(self._text, self._text.index("{", at, found.start()))[1]
+            except ValueError:
+                return found.end()
+        raise ValueError

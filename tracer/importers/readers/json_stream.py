@@ -28,6 +28,7 @@ _Element = TypeVar("_Element")
 
 LONGEST_VALUE = 64 << 20  # characters of one record or string; real ones reach about 1 MB
 MOST_PARTS = 1 << 18  # of one record, each of which may take 100 bytes of memory
+MOST_STRAYS = 1000  # elements in a row that are no records
 DEEPEST_NESTING = 100  # real files reach about 10
 _READ_BYTES = 1 << 18
 _MOST_GROWTH = 2 << 20  # characters by which the window grows at once
@@ -52,7 +53,7 @@ class BrokenOffError(InputError):
 
 
 class _InvalidJsonError(BrokenOffError):
-    """The cause is not that the file ends."""
+    """Unless a repair gets past it."""
 
 
 def json_start(head: bytes, openings: str = "{[") -> str:
@@ -160,8 +161,10 @@ class JsonStream:
                 yield block
 
     def values(self) -> Iterator[Any]:
-        """Parse each of an array's elements."""
+        """Parse each of an array's records or texts."""
         for block in self.blocks(_decode_values, lambda: [self.element()]):
+            if len(block) > MOST_STRAYS and not any(isinstance(v, dict | str) for v in block):
+                raise self.refusal(f"{self._key} has over {MOST_STRAYS:,} bare values in a row")
             yield from block
 
     def count(self, depth: int = 0) -> int:
@@ -319,7 +322,7 @@ class JsonStream:
         try:
             decode_at(start)
         except json.JSONDecodeError as error:
-            inside = error.pos < len(start) - _LONGEST_LITERAL
+            inside = error.pos < _FIRST_BLOCK - _LONGEST_LITERAL
             return inside and not error.msg.startswith("Unterminated string")
         except _REFUSALS:
             return False
@@ -372,7 +375,9 @@ class JsonStream:
         return f"line {line} (character {self._passed + index + 1})"
 
     def _cut(self) -> BrokenOffError:
-        return BrokenOffError(
+        # A file that looks whole may only have an invalid value just before its end.
+        looks_whole = self._window[-_LOOK_AHEAD:].rstrip().endswith(("}", "]"))
+        return (_InvalidJsonError if looks_whole else BrokenOffError)(
             f"{self._path} is cut short at {self._place(len(self._window))}. "
             "Copy it again, or let the profiler finish writing it."
         )

@@ -117,6 +117,11 @@ class RecordBlock(Generic[_Record]):
         """The same for fields of `msgspec.Raw` with decimal numbers, which are multiplied exactly."""
         return self._sound(paths, [self._thousandths(self.values(path)) for path in paths])
 
+    def check_times(self, starts: Array, ends: Array) -> None:
+        """Name the first record whose times cannot be true."""
+        if (impossible := (starts <= 0) | (ends < starts)).any():
+            self._flaws.bad_times(self._place(impossible.argmax()))
+
     def _reject_values(self, mask: Array, path: str) -> None:
         if count := int(np.count_nonzero(mask)):
             self._flaws.bad_value(self._place(mask.argmax()), path, count)

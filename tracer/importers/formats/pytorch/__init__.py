@@ -78,7 +78,7 @@ class _KinetoFile:
     def _place_of(self, owner: Owner) -> int:
         if owner not in self._places:
             self._places[owner] = len(self._processes)
-            self._processes.append(KinetoProcess(self._spill, bool(self._fused)))
+            self._processes.append(KinetoProcess(self._spill))
         return self._places[owner]
 
     def _row(
@@ -113,9 +113,7 @@ class _KinetoFile:
             if sort == Sort.TENSOR_MEMORY:
                 self._tensor_events += int(chosen.sum())
             elif sort == Sort.UNSUPPORTED:
-                self._unsupported.update(
-                    e.cat.lower() or e.ph for e in events.where(chosen).records
-                )
+                self._unsupported.update(map(_sort_name, events.where(chosen).records))
             elif sort != Sort.NOTHING:
                 self._processes[place].add(Sort(sort), events.where(chosen), rows.where(chosen))
                 active.add(place)
@@ -128,7 +126,7 @@ class _KinetoFile:
         self._row_of.cache_clear()
         owned = {owner: self._processes[place] for owner, place in self._places.items()}
         kept = {owner: process for owner, process in owned.items() if process.first_start}
-        kept = kept or owned or {None: KinetoProcess(self._spill, fused=False)}
+        kept = kept or owned or {None: KinetoProcess(self._spill)}
         ranks, builders = ranks_of(kept), []
         for owner, process in kept.items():
             builders.append(builder := process.finish())
@@ -163,6 +161,11 @@ class _KinetoFile:
         if len(models) == 1:
             for agent in builder.catalogue.agents.values():
                 agent.product, agent.compute_units, agent.wave_size = next(iter(models))
+
+
+def _sort_name(event: TraceEvent) -> str:
+    category = event.cat.lower() or "event"
+    return category if event.ph == "X" else f"{category} of phase {event.ph}"
 
 
 def _before_fusion(event: TraceEvent) -> tuple[int | str, int | str, int | None]:

@@ -65,6 +65,12 @@ def _shapes_detail(written: bytes) -> str:
     return json.dumps(shapes, default=str) if isinstance(shapes, list) and any(shapes) else ""
 
 
+def _correlations(events: _Events) -> Array:
+    """A fused trace keeps the true id beside the one that it has moved."""
+    moved = events.records[0].args.correlation_raw is not None
+    return events.numbers("args.correlation_raw" if moved else "args.correlation")
+
+
 def _sizes(events: _Events) -> Array:
     return np.maximum(events.numbers("args.bytes"), events.numbers("args.size"))
 
@@ -72,10 +78,9 @@ def _sizes(events: _Events) -> Array:
 class KinetoProcess:
     """One process of a trace."""
 
-    def __init__(self, spill: Spill, fused: bool) -> None:
+    def __init__(self, spill: Spill) -> None:
         self.builder = ImportBuilder(Process(source="pytorch"), spill)
         self.first_start = 0  # ns; 0 if it has no spans
-        self._correlation = "args.correlation_raw" if fused else "args.correlation"
         self._shapes = KernelShapes(spill)
         self._process_names: dict[int, str] = {}
         self._thread_names: dict[tuple[int, int], str] = {}
@@ -108,6 +113,7 @@ class KinetoProcess:
         if not batch.count:
             return
         batch["start"], batch["end"] = starts, starts + lengths
+        events.check_times(starts, batch["end"])
         if first := int(starts.min(initial=starts.max(), where=starts > 0).clip(0)):
             self.first_start = min(self.first_start or first, first)
         adders = {
@@ -149,11 +155,6 @@ class KinetoProcess:
             elif event.name == "thread_name":
                 self._thread_names[pid, track_number(event.tid) % _THREADS] = name.strip()
 
-    def _correlations(self, events: _Events) -> Array:
-        """A fused trace may keep the true id beside the one that it has moved."""
-        true = events.numbers(self._correlation)
-        return true if true.any() else events.numbers("args.correlation")
-
     def _add_calls(self, events: _Events, batch: ColumnBatch) -> None:
         correlations, sizes, details = np.zeros((3, batch.count), np.int64)
         operators = batch["api"] == Api.FRAMEWORK
@@ -162,7 +163,7 @@ class KinetoProcess:
         runtime = ~operators & (batch["api"] != Api.PYTHON)
         if runtime.any():
             calls = events.where(runtime)
-            correlations[runtime], sizes[runtime] = self._correlations(calls), _sizes(calls)
+            correlations[runtime], sizes[runtime] = _correlations(calls), _sizes(calls)
         launches = batch["launches"] != 0
         if launches.any():
             in_items = batch["launches"][launches] == _IN_ITEMS
@@ -207,7 +208,7 @@ class KinetoProcess:
             given = events.numbers(path, missing=-1)
             batch[column] = np.where(given < 0, batch[track], given)
         batch["stream"] = batch.map(self.builder.stream, "queue")
-        batch["correlation"] = self._correlations(events)
+        batch["correlation"] = _correlations(events)
 
     def _add_kernels(self, events: _Events, batch: ColumnBatch) -> None:
         self._place(events, batch)

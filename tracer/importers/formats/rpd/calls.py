@@ -63,6 +63,7 @@ class CallTables:
         wanted |= {"name": call["apiName_id"], "domain": call["domain_id"], "text": call["args_id"]}
         for rows in query.columns(wanted):
             ids, highest = rows["id"], highest_of(Call, "thread")
+            rpd.check_times("rocpd_api", rows)
             rpd.note_sessions(rows["pid"], ids)
             rows["thread"] = rpd.bounded("rocpd_api", "tid", rows["tid"], ids, highest)
             for process, batch in rpd.by_process(rows):

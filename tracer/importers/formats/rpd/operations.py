@@ -95,6 +95,7 @@ def add_operations(rpd: RpdFile, calls: CallTables) -> None:
     wanted |= {"gpu": op["gpuId"], "queue": op["queueId"]}
     wanted |= {"type": op["opType_id"], "description": op["description_id"]}
     for rows in query.columns(wanted):
+        rpd.check_times("rocpd_op", rows)
         linked, link = links.lookup(rows["id"])
         call_ids = link.get("call", np.zeros(rows.count, np.int64))
         found, call = calls.calls.lookup(call_ids)

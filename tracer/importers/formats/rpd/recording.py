@@ -56,6 +56,11 @@ class RpdFile:
         """A fact of each row's string."""
         return ColumnBatch({"id": ids}).map(lambda number: fact(self.string(number)), "id")
 
+    def check_times(self, table: str, rows: ColumnBatch) -> None:
+        """Name the first row whose times cannot be true."""
+        if (impossible := (rows["start"] <= 0) | (rows["end"] < rows["start"])).any():
+            self.flaws.bad_times(f"row {rows['id'][impossible.argmax()]} of {table}")
+
     def bounded(self, table: str, column: str, values: Array, ids: Array, highest: int) -> Array:
         """A column with 0 for what is negative or too high, which is counted."""
         bad = values.view(np.uint64) > highest

@@ -115,16 +115,14 @@ class EntryRecords:
     def _stream(self, number: int) -> int:
         return 0 if number == _NONE else self._process.stream(number)
 
-    def _add_origin(self, block: RecordBlock[Any], batch: ColumnBatch) -> None:
-        for name, path in _ORIGIN.items():
-            batch[name] = block.numbers(path, highest_of(Call, name))
-
     def _spans(
         self, block: RecordBlock[_Record], **needed: str
     ) -> tuple[RecordBlock[_Record], ColumnBatch]:
         """The records that have times, and the columns that most kinds share."""
         block, batch = _having(block, **_TIMES, **needed)
-        self._add_origin(block, batch)
+        block.check_times(batch["start"], batch["end"])
+        for name, path in _ORIGIN.items():
+            batch[name] = block.numbers(path, highest_of(Call, name))
         return block, batch
 
     def _add_stream(self, block: RecordBlock[Any], batch: ColumnBatch) -> None:
