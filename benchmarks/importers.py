@@ -117,7 +117,7 @@ def bench_ranks(setting: Setting) -> Iterator[Figure]:
     def wall_seconds(**variables: str) -> float:
         return _convert(setting, ranks, os.environ | variables).wall_seconds
 
-    measures = {"one": partial(wall_seconds, OMP_NUM_THREADS="1"), "all": wall_seconds}
+    measures = {"one": partial(wall_seconds, OMP_NUM_THREADS="1"), "all": partial(wall_seconds)}
     taken = interleaved(measures, rounds=3)
     yield Figure("8 ranks' PyTorch traces to Perfetto, by the wall clock", taken["all"], "s")
     yield Figure("... one core against all", taken["one"] / taken["all"], "x")

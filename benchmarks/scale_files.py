@@ -83,7 +83,7 @@ def rocprofv3_json(run: Path, folder: Path, dispatches: int) -> None:
 
 
 def pytorch(run: Path, folder: Path, dispatches: int) -> None:
-    """Repeats all events, in Kineto's own text. Ids and times (µs; a run takes 0.1 s) move alike."""
+    """Repeats all events, in Kineto's own text. Ids and times (µs; a run is 0.1 s) move alike."""
     with gzip.open(next(run.glob("*.json.gz")), "rt") as source:
         before, opening, rest = source.read().partition('"traceEvents": [')
     events, closing, after = rest.rpartition("]")

@@ -1,7 +1,6 @@
 """Record kinds as Arrow batches, and their columns as NumPy arrays."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -48,8 +47,7 @@ def defaults_of(kind: type[Record]) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(kind)}
 
 
-@functools.cache
-def highest_of(kind: Any, name: str) -> int:
+def highest_of(kind: type[Record], name: str) -> int:
     """The highest value of a kind's integer field, up to that of a signed 64-bit number."""
     dtype = _NUMPY_OF_ARROW[schema_of(kind).field(name).type]
     return min(int(np.iinfo(dtype).max), (1 << 63) - 1)

@@ -126,7 +126,7 @@ class KeyedTable:
         return bool(self._pages)
 
     def _page(self, number: int) -> Columns:
-        page = self._cached[number] = self._cached.pop(number, None) or self._pages[number].load()
+        page = self._cached[number] = self._cached.pop(number, {}) or self._pages[number].load()
         if len(self._cached) > _CACHED_PAGES:
             oldest = next(iter(self._cached))
             evicted = self._cached.pop(oldest)

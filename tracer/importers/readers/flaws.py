@@ -11,7 +11,7 @@ _LONGEST_KEY = 60
 
 @dataclass
 class Flaws:
-    """Counts them all, and names the first of each sort. No note quotes a value: it may be secret."""
+    """Counts all, and names the first of each sort. No note quotes a value: it may be secret."""
 
     source: str
     losses: Counter[str] = field(default_factory=Counter)

@@ -31,7 +31,7 @@ class Repair:
         self.invalid: list[tuple[int, str]] = []  # where each invalid value begins, and its key
 
     def member(self, at: int, key: str) -> tuple[Any, int]:
-        """A member's value and its end. Invalid text is taken as it stands, and all else as None."""
+        """A member's value and its end. Invalid text is taken as it stands, all else as None."""
         try:
             value, end = decode_at(self._text, at)
             if AFTER_MEMBER.match(self._text, end):

@@ -13,7 +13,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -70,7 +70,7 @@ def object_start(head: bytes) -> str:
 class JsonStream:
     """A position in a JSON text. A member or element that the caller does not read is skipped."""
 
-    def __init__(self, path: Path, opened: io.BufferedIOBase, flaws: Flaws) -> None:
+    def __init__(self, path: Path, opened: BinaryIO, flaws: Flaws) -> None:
         self.flaws = flaws
         self._path = path
         self._texts = self._decoded(opened)
@@ -111,7 +111,7 @@ class JsonStream:
                 self._skip_element()
 
     def value(self) -> Any:
-        """Parse a member's value whole. One that is invalid is counted, and given as None or text."""
+        """Parse a member's value whole. An invalid one is counted, and given as None or text."""
         try:
             value, length = self._valid_value()
         except _InvalidJsonError as error:
@@ -337,16 +337,16 @@ class JsonStream:
             for _ in self.members():
                 self._skip(depth + 1)
 
-    def _decoded(self, opened: io.BufferedIOBase) -> Iterator[str]:
+    def _decoded(self, opened: BinaryIO) -> Iterator[str]:
         def pieces() -> Iterator[bytes]:
             with contextlib.suppress(EOFError):  # cut gzip data, of which `read1` loses nothing
-                while piece := opened.read1(_READ_BYTES):
+                while piece := cast("io.BufferedIOBase", opened).read1(_READ_BYTES):
                     yield piece
 
         encoding = encoding_of(opened)
         for text in codecs.iterdecode(pieces(), encoding, "replace"):
             # Several times as fast as `str.count`.
-            self._lines += np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n"))
+            self._lines += int(np.count_nonzero(np.frombuffer(text.encode(), "u1") == ord("\n")))
             yield text
 
     def _hold(self, size: int) -> None:
@@ -399,7 +399,7 @@ def walk(file: InputFile, visit: Callable[[JsonStream], None], flaws: Flaws | No
     """Have `visit` read the file. Returns what was wrong with it, with the `flaws` known before."""
     flaws = flaws or Flaws(str(file.path))
     with file.open() as opened:
-        stream = JsonStream(file.path, cast("io.BufferedIOBase", opened), flaws)
+        stream = JsonStream(file.path, opened, flaws)
         try:
             visit(stream)
             stream.expect_end()

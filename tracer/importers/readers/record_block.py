@@ -103,7 +103,7 @@ class RecordBlock(Generic[_Record]):
             lists = [v if isinstance(v, list | tuple) and len(v) == 3 else (-1,) * 3 for v in lists]
         parts = self._whole_numbers(list(itertools.chain.from_iterable(lists)), 0, highest)
         columns = parts.reshape(len(self), 3).T.copy()
-        bad = ((columns < 0) | (columns > highest)).any(axis=0)
+        bad = np.logical_or.reduce((columns < 0) | (columns > highest))
         self._reject_values(bad, path)
         columns[:, bad] = 0
         return columns
@@ -114,7 +114,7 @@ class RecordBlock(Generic[_Record]):
         return self._sound(paths, columns)
 
     def having_thousandths(self, *paths: str) -> tuple[Array, list[Array]]:
-        """The same for fields of `msgspec.Raw` with decimal numbers, which are multiplied exactly."""
+        """The same for fields of `msgspec.Raw` with decimals, which are multiplied exactly."""
         return self._sound(paths, [self._thousandths(self.values(path)) for path in paths])
 
     def check_times(self, starts: Array, ends: Array) -> None:

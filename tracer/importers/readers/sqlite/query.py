@@ -39,13 +39,13 @@ def or_none(sql: str) -> str:
 
 def texts_by_id(database: Database, table: str, column: str, ids: Array) -> list[str]:
     """The text of the row with each id; empty if there is none."""
-    distinct, texts = np.unique(ids).tolist(), {}
-    for first in range(
-        0, len(distinct) if {"id", column} <= {*database.columns(table)} else 0, _MOST_PARAMETERS
-    ):
+    distinct = np.unique(ids).tolist() if {"id", column} <= {*database.columns(table)} else []
+    select = f"SELECT id, {quoted(column)} FROM {quoted(table)} WHERE id IN"
+    texts: dict[int, str] = {}
+    for first in range(0, len(distinct), _MOST_PARAMETERS):
         some = distinct[first : first + _MOST_PARAMETERS]
-        select = f"SELECT id, {quoted(column)} FROM {quoted(table)} WHERE id IN ({','.join('?' * len(some))})"
-        texts |= {number: text(value) for number, value in database.execute(select, *some)}
+        rows = database.execute(f"{select} ({','.join('?' * len(some))})", *some)
+        texts |= {number: text(value) for number, value in rows}
     return [texts.get(number, "") for number in ids.tolist()]
 
 

@@ -89,7 +89,7 @@ class SdkBuilder(ImportBuilder):
     @functools.cached_property
     def _entries(self) -> dict[int, list[tuple[int, int]]]:
         """Each code object's kernels, by their addresses."""
-        entries = defaultdict(list)
+        entries: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for number, (symbol, _) in self._symbols.items():
             with contextlib.suppress(*MALFORMED):  # its samples then have no offset
                 if address := integer(symbol["kernel_address"]):

@@ -76,7 +76,7 @@ class SdkSamples:
         paths: Mapping[str, str],
         code_of: Callable[[Any], tuple[Any, Any]],
     ) -> None:
-        """`paths` has each field by rocpd's name. `code_of` gives an instruction and its comment."""
+        """`paths` has each field by rocpd's name. `code_of` gives instruction and comment."""
         sound, (starts,) = block.having(paths["timestamp"])
         if not (block := block.where(sound)):
             return
