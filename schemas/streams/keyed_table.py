@@ -17,7 +17,7 @@ from .spill import Columns, Spill, StoredBatch, StoredColumns
 __all__ = ["Columns", "KeyedTable", "TextTable"]
 
 _KEY = "start"  # the name that `ordering` sorts by
-_CACHED_PAGES = 6
+_CACHED_PAGES = 3
 _DENSE = 8  # entries of an index that are worth making for each key that is looked up
 _HELD_BACK = 1 << 12  # rows that wait for the next page, so that keys may come a little late
 

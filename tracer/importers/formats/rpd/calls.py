@@ -50,11 +50,12 @@ class CallTables:
         wanted["call"] = query.table["api_ptr_id"]
         for rows in query.columns(wanted, handles={"stream": query.table["stream"]}):
             calls = rows["call"]
-            details = {
-                ours: self._rpd.bounded(table, theirs, rows[ours], calls, highest_of(kind, ours))
-                for ours, theirs in columns.items()
-            }
-            yield calls, details | {"stream": rows["stream"]}
+            details = {"stream": rows["stream"]}
+            for ours, theirs in columns.items():
+                highest = highest_of(kind, ours)
+                values = self._rpd.bounded(table, theirs, rows[ours], calls, highest)
+                details[ours] = values.astype(np.min_scalar_type(highest))
+            yield calls, details
 
     def _add_calls(self) -> Iterator[tuple[Array, Columns]]:
         rpd, query = self._rpd, Query(self._rpd.database, "rocpd_api")
@@ -69,7 +70,7 @@ class CallTables:
             for process, batch in rpd.by_process(rows):
                 self._add_calls_of(process, batch)
             in_items = rpd.by_string(takes_grid_in_items, rows["name"])
-            yield ids, {"pid": rows["pid"], "in_items": in_items}
+            yield ids, {"pid": rows["pid"], "in_items": in_items.astype(np.uint8)}
 
     def _add_calls_of(self, process: ImportBuilder, batch: ColumnBatch) -> None:
         sorts = self._rpd.by_string(_sort_of, batch["name"])

@@ -61,7 +61,7 @@ def _add_dispatches(
     # The tracer that builds on rocprofiler-sdk reads the grid from the packet.
     for axis in "xyz" if calls.launches and process not in calls.traced_by_sdk else "":
         sizes = np.where(batch["in_items"], 1, batch[f"workgroup_{axis}"])
-        grid = batch[f"grid_{axis}"] * sizes
+        grid = batch[f"grid_{axis}"].astype(np.int64) * sizes
         batch[f"grid_{axis}"] = grid * (grid >> 32 == 0)
     batch["kernel"] = rpd.by_string(process.kernel, batch["description"])
     batch["queue"] = batch.map(process.queue, "gpu", "queue")
