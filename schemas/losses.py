@@ -510,7 +510,7 @@ UNREADABLE_FILE = _declare(
 DAMAGED_FILE = _declare(
     "damaged_file",
     "JSON or SQLite files were read only up to a damaged place, which a note names.",
-    "Copy the file again, or let the profiler finish writing it.",
+    "See that note for what may help.",
     unit="file",
 )
 CUT_LINE = _declare(

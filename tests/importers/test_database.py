@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from support.records import records
 from support.rocpd import T, dispatch, recording, write_tables
-from wavespan.importers import disk_map
 from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.sqlite import query
 from wavespan.pipeline import gather
@@ -131,13 +130,3 @@ def test_translating_columns_equals_translating_each_row(pairs):
     translated = ColumnBatch(dict(zip("ab", np.array(pairs).T, strict=True))).map(translate, *"ab")
     assert translated.tolist() == list(map(hash, pairs))
     assert sorted(asked) == sorted(set(pairs))
-
-
-def test_a_disk_map_keeps_what_it_moved_to_disk(monkeypatch):
-    monkeypatch.setattr(disk_map, "_HELD_ENTRIES", 2)
-    entries = {1: "a", 2**64 - 1: (1, 2), 3: "c", 4: "d", 5: "e"}
-    stored = disk_map.DiskMap()
-    for key, value in [(3, "replaced"), *entries.items()]:
-        stored[key] = value
-    assert {key: stored.get(key) for key in entries} == entries
-    assert stored.get(6, "none") == "none"

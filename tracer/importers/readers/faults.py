@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from wavespan.schemas.errors import InputError
 from wavespan.schemas.losses import IMPOSSIBLE_TIME, MALFORMED_RECORD, UNREADABLE_VALUE
 from wavespan.schemas.trace import Trace
 
@@ -24,6 +25,7 @@ class Faults:
         self._firsts: dict[str, str] = {}  # by outcome
         self._counts = Counter[str]()
         self.losses = Counter[str]()
+        self.broken: InputError | None = None  # why the file was not read to its end
 
     def _add(self, outcome: str, place: str, fault: str, count: int) -> None:
         self._firsts.setdefault(outcome, f"{self.path}, {place}: {fault}.")
@@ -34,10 +36,14 @@ class Faults:
         self._add(_UNKNOWN, place, fault, count)
         self.losses[UNREADABLE_VALUE] += count
 
-    def bad_record(self, place: str, fault: str) -> None:
-        """Count a record that is left out."""
-        self._add(_LEFT_OUT, place, fault, 1)
-        self.losses[MALFORMED_RECORD] += 1
+    def bad_field(self, place: str, name: str, count: int = 1) -> None:
+        """The same, without quoting a value that may be a secret."""
+        self.bad_value(place, f"the value of {name[:60]!r} is not valid", count)
+
+    def bad_record(self, place: str, fault: str, count: int = 1) -> None:
+        """Count records that are left out."""
+        self._add(_LEFT_OUT, place, fault, count)
+        self.losses[MALFORMED_RECORD] += count
 
     def locate(self, reason: str, place: str, fault: str) -> None:
         """Give the place of a loss that the builder counts."""

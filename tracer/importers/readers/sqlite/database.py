@@ -87,9 +87,9 @@ class Database:
         return name
 
     def account_for(self, trace: Trace, unknown_tables: Iterable[str]) -> None:
-        """Enter the faults, and name the tables that were not understood, unless they are empty.
+        """Name the tables that were not understood, unless they are empty.
 
-        If nothing else was read, either is an error: the run is not known to have been empty.
+        If nothing else was read, that or a fault is an error: the run is not known to be empty.
         """
         path, unknown = self.faults.path, list(filter(self.has_rows, unknown_tables))
         names = ", ".join(repr(name[:80]) for name in unknown[:_TABLES_NAMED])
@@ -103,7 +103,6 @@ class Database:
                 raise InputError(f"{self.faults.first} Use the file as the profiler wrote it.")
         if unknown:
             trace.input_notes.append(f"Passed over the unknown table(s) {names} of {path}.")
-        self.faults.enter(trace)
 
 
 def no_room(reason: object) -> OutputError:

@@ -33,6 +33,6 @@ def read(file: InputFile, spill: Spill) -> Trace:
             host.add_host_events(tables)
             sampling.add_samples(tables)
             processes.append(tables.process)
-        trace = trace_of(file, processes)
+        trace = trace_of(file, processes, database.faults)
         database.account_for(trace, filter(is_unknown, database.tables))
     return trace

@@ -1,6 +1,7 @@
 """PC samples. Their hardware ids are packed in blobs, whose layout the database describes."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal
 
 from wavespan.importers.formats.rocprof.rocpd.gpu import dispatch_identity, identify_dispatches
@@ -8,6 +9,8 @@ from wavespan.importers.formats.rocprof.rocpd.tables import EventQuery, ProcessT
 from wavespan.importers.formats.rocprof.sdk.samples import SdkSamples
 from wavespan.importers.readers.sqlite.query import Query
 from wavespan.importers.readers.values import Fields, integer, small, text
+from wavespan.schemas.arrow import Array
+from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
 
 _COLUMNS = (
     *("dispatch_id", "code_object_id", "code_object_offset", "exec_mask"),
@@ -32,13 +35,11 @@ class _Blobs:
         return {name: int.from_bytes(blob[at], order) for name, at in self._fields[schema].items()}
 
 
-def _enter_dispatches(tables: ProcessTables, samples: SdkSamples) -> None:
+def _dispatches(tables: ProcessTables) -> Iterator[tuple[Array, Columns]]:
     events = EventQuery(tables, "kernel_dispatch")
     for batch in events.columns(dispatch_identity(events)):
         identify_dispatches(tables, batch)
-        columns = (batch[name].tolist() for name in ("id", "kernel", "queue"))
-        for dispatch, kernel, queue in zip(*columns, strict=True):
-            samples.dispatches[dispatch] = kernel, queue
+        yield batch["id"], {name: batch[name] for name in ("kernel", "queue")}
 
 
 def add_samples(tables: ProcessTables) -> None:
@@ -46,8 +47,7 @@ def add_samples(tables: ProcessTables) -> None:
     if not tables.has_rows("gpu_pc_sample"):
         return
     process, blobs = tables.process, _Blobs(tables)
-    samples = SdkSamples(process)
-    _enter_dispatches(tables, samples)
+    samples = SdkSamples(process, KeyedTable(_dispatches(tables)))
     process.add_each(
         tables.rows("info_code_object"),
         lambda row: process.describe_code_object(
@@ -72,8 +72,10 @@ def add_samples(tables: ProcessTables) -> None:
     wanted = {name: events.table[name] for name in _COLUMNS}
     wanted |= {"schema": packed["schema_id"], "blob": packed["blob"]}
 
-    def add(row: Fields) -> None:
+    def whole(row: Fields) -> Fields:
         code = texts.get((row["code_object_id"], row["code_object_offset"]), {})
-        samples.add({**row, **blobs.unpacked(row["schema"], row["blob"] or b""), **code})
+        blob = row["blob"] if isinstance(row["blob"], bytes) else b""
+        return {**row, **blobs.unpacked(row["schema"], blob), **code}
 
-    process.add_each(events.rows(timestamp=events.time("timestamp"), **wanted), add)
+    rows = events.rows(timestamp=events.time("timestamp"), **wanted)
+    samples.add_rows(map(whole, rows), tables.database.faults)

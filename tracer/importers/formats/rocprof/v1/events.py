@@ -43,7 +43,4 @@ def read(file: InputFile, spill: Spill) -> Trace:
                     with records.at(f"event {number}"):
                         add_event(event)
 
-    broken = walk(file, visit)
-    trace = trace_of(file, [records.process], broken)
-    faults.enter(trace)
-    return trace
+    return trace_of(file, [records.process], walk(file, visit, faults))

@@ -41,6 +41,6 @@ def read(file: InputFile, spill: Spill) -> Trace:
             for number, row in enumerate(database.rows(table), 1):
                 with records.at(f"table {table}, row {number}"):
                     records.add(_track_of(table, row) or "", row)
-        trace = trace_of(file, [records.process])
+        trace = trace_of(file, [records.process], database.faults)
         database.account_for(trace, unknown)
     return trace
