@@ -82,6 +82,12 @@ class Catalogue:
         return "forked_worker" in self.properties
 
     @property
+    def knows_in_flight(self) -> bool:
+        """Whether a capture without unfinished kernels means that there are none."""
+        categories = self.properties.get("categories", "").split(",")
+        return "kernel" in categories and self.properties.get("source") != "hip"
+
+    @property
     def key(self) -> str:
         """Differs between any two recorded processes, even with one pid and host name."""
         own, began = self.process, self.clocks[0].unix if self.is_recorded else 0

@@ -34,6 +34,7 @@ class RunState:
     closed_parts: dict[int, None] = field(default_factory=dict)  # oldest first
     left_out: Counter[str] = field(default_factory=Counter)
     reported: dict[str, dict[str, int]] = field(default_factory=dict)  # by metric, then by reason
+    reported_until: int = 0  # the latest point of any metric, on the process's clock
 
     def saved(self) -> dict[str, Any]:
         """This state as JSON, less the parts that were closed long ago."""
@@ -44,6 +45,7 @@ class RunState:
             "closed_parts": list(self.closed_parts),
             "left_out": dict(self.left_out),
             "reported": self.reported,
+            "reported_until": self.reported_until,
         }
 
     @classmethod
@@ -55,6 +57,7 @@ class RunState:
             dict.fromkeys(saved["closed_parts"]),
             Counter(saved["left_out"]),
             saved.get("reported", {}),
+            saved.get("reported_until", 0),
         )
 
     def cover(self, start: int, end: int) -> None:

@@ -19,7 +19,8 @@ class Store:
 
     def __init__(self, sanitizer=None):
         sources = sorted(COLLECTOR.glob("capture/*.cpp"))
-        sources += [COLLECTOR / "support" / name for name in ("loss.cpp", "warn.cpp", "worker.cpp")]
+        support = ("guarded", "loss", "warn", "worker")
+        sources += [COLLECTOR / "support" / f"{name}.cpp" for name in support]
         command = [program("store_driver", *sources, sanitizer=sanitizer)]
         if sanitizer == "thread":  # its runtime cannot cope with wide address randomisation
             command = ["setarch", "-R", *command]

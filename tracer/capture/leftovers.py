@@ -26,11 +26,6 @@ from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.records.gpu import Dispatch, Unfinished
 from wavespan.schemas.records.run import Ending, Loss
 
-# Each becomes a loss only once the process has ended, and so the count can no longer drop.
-_RUNNING_COUNTS = {
-    LAUNCH_AWAITING_HIP: LAUNCH_NOT_REPORTED_BY_HIP,
-    DISPATCH_WAITING: DISPATCH_NEVER_HANDED_OVER,
-}
 _CUT_SHORT = (
     "A process was killed, crashed or left by _exit or exec, so its capture is unfinished. "
 )
@@ -86,20 +81,22 @@ class Leftovers:
 
     def pulse(self, catalogue: Catalogue, status: Status, is_behind: bool) -> Pulse:
         """What a running process was in the middle of."""
-        categories = catalogue.properties.get("categories", "").split(",")
-        is_known = "kernel" in categories and catalogue.properties.get("source") != "hip"
-        is_paused = bool(status.tally and status.tally.paused)
-        return Pulse(self._time, self._in_flight if is_known else None, is_behind, is_paused)
+        in_flight = self._in_flight if catalogue.knows_in_flight else None
+        return Pulse(self._time, in_flight, is_behind, bool(status.tally and status.tally.paused))
 
     def count_losses(
         self, catalogue: Catalogue, status: Status, missing: Shortfall, live: bool
     ) -> None:
         """Enter the collector's counters, and the rows that it wrote and we did not find."""
         for loss in self._losses:
-            if loss.reason not in _RUNNING_COUNTS:
+            if loss.reason not in (LAUNCH_AWAITING_HIP, DISPATCH_WAITING):
                 catalogue.count_loss(loss.reason, loss.count, loss.start, loss.end)
-            elif not live:
-                catalogue.count_loss(_RUNNING_COUNTS[loss.reason], loss.count)
+            elif live:
+                continue  # a running count is a loss only once it can no longer drop
+            elif loss.reason == LAUNCH_AWAITING_HIP:
+                catalogue.count_loss(LAUNCH_NOT_REPORTED_BY_HIP, loss.count)
+            else:
+                catalogue.count_loss(DISPATCH_NEVER_HANDED_OVER, loss.count)
         if status.tally and not live:
             catalogue.count_loss(CATALOGUE_RECORD_DROPPED, status.tally.unwritten_records)
         has_turned = status.is_ring and status.overwritten_until

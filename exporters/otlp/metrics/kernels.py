@@ -14,6 +14,7 @@ from wavespan.schemas.streams.intervals import Intervals
 from wavespan.schemas.trace import Window
 
 from ..options import Policy
+from ..run_spans import RunState
 from ..spans import SentSpans, grouped
 from .histograms import DurationHistograms
 from .periodic import PeriodicMetrics
@@ -32,11 +33,11 @@ _OLDEST_AGE = Instrument("wavespan.kernel.oldest_age", "s")
 class _BusyTime:
     """The length of a union of spans. Live, a long kernel comes after short ones that it covers."""
 
-    def __init__(self) -> None:
+    def __init__(self, reported_at: int) -> None:
         self.reported_ns = 0  # of the time up to the last report, what was known then
         self._earlier_ns = 0  # of that time, what is known now
         self._later_ns = 0
-        self._reported_at = self._forgotten_until = 0
+        self._reported_at, self._forgotten_until = reported_at, 0
         self._known = Intervals.empty()
 
     def add(self, starts: Array, ends: Array) -> None:
@@ -70,19 +71,19 @@ def _agent_of(queue: int, writer: MetricWriter) -> int:
 class KernelMetrics(PeriodicMetrics):
     """Sums up one process's kernels."""
 
-    def __init__(self, policy: Policy, is_live: bool) -> None:
-        super().__init__(policy, is_live)
+    def __init__(self, policy: Policy, run: RunState, is_live: bool) -> None:
+        super().__init__(policy, run, is_live)
         self.in_flight: pa.RecordBatch | None = None  # at the latest pulse
         self._unrecorded = Intervals.empty()
         self._durations = DurationHistograms("kernel", range(3, 10), policy)
-        self._busy: dict[int, _BusyTime] = defaultdict(_BusyTime)
+        self._busy: dict[int, _BusyTime] = defaultdict(lambda: _BusyTime(self._reported))
         self._labels: dict[int, str] = {}
         self._last_of_queue: dict[int, tuple[int, int]] = {}  # the id and end of its last kernel
 
     def observe(self, pulse: Pulse) -> None:
         """Take in what the process is in the middle of."""
         self.in_flight = pulse.in_flight
-        if pulse.is_paused:  # its record comes only when it ends
+        if pulse.is_paused or pulse.in_flight is None:  # so a kernel may be running unseen
             self.note_unrecorded(np.array([pulse.time - self._interval_ns]), np.array([pulse.time]))
 
     def note_unrecorded(self, starts: Array, ends: Array) -> None:

@@ -9,6 +9,7 @@ from wavespan.schemas.arrow import column
 from wavespan.schemas.trace import Window
 
 from ..options import Policy
+from ..run_spans import RunState
 from ..spans import SentSpans
 from .writer import MetricWriter
 
@@ -24,9 +25,10 @@ class PeriodicMetrics(abc.ABC):
     Live, the intervals of all processes end together, at round times.
     """
 
-    def __init__(self, policy: Policy, is_live: bool) -> None:
+    def __init__(self, policy: Policy, run: RunState, is_live: bool) -> None:
         self._interval_ns, self._delta = policy.metric_interval_ns, policy.delta_metrics
-        self._is_live = is_live
+        self._run, self._is_live = run, is_live
+        self._resumed_at = run.reported_until  # no point may precede an earlier sender's
         self._began = self._reported = self._due = self._reach = 0
         self._is_stale = False
 
@@ -72,7 +74,7 @@ class PeriodicMetrics(abc.ABC):
 
     def _begin(self, time: int, writer: MetricWriter) -> None:
         if not self._began:
-            self._began = self._reported = time
+            self._began = self._reported = time = max(time, self._resumed_at)
             first = round_time(time, self._interval_ns, writer) if self._is_live else time
             self._due = first + self._interval_ns
 
@@ -80,3 +82,4 @@ class PeriodicMetrics(abc.ABC):
         since = self._reported if self._delta else self._began
         self._write(Window(self._reported, time), Window(since, time), writer)
         self._reported, self._due, self._is_stale = time, time + self._interval_ns, False
+        self._run.reported_until = max(self._run.reported_until, time)

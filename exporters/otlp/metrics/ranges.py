@@ -11,6 +11,7 @@ from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.trace import Window
 
 from ..options import Policy
+from ..run_spans import RunState
 from ..spans import SentSpans
 from ..syntax import fitted
 from .histograms import DurationHistograms
@@ -26,8 +27,8 @@ _NUMBER = re.compile(r"\b(?:0x)?(?=[a-f-]{0,36}\d)[\da-f]+(?:-[\da-f]+)*\b|\d+",
 class RangeMetrics(PeriodicMetrics):
     """Sums up one process's finished ranges."""
 
-    def __init__(self, policy: Policy, is_live: bool) -> None:
-        super().__init__(policy, is_live)
+    def __init__(self, policy: Policy, run: RunState, is_live: bool) -> None:
+        super().__init__(policy, run, is_live)
         self._durations = DurationHistograms("range", range(4, 12), policy)
         self._labels = [""]
         self._places = {"": 0}

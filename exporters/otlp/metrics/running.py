@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from wavespan.schemas.arrow import column
+from wavespan.schemas.arrow import batch_of, column
 from wavespan.schemas.fields import Event
 from wavespan.schemas.pulse import Pulse
-from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.records.gpu import Dispatch, Unfinished
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.pauses import Unrecorded
 from wavespan.schemas.trace import ProcessTrace, Window, enclosing
@@ -34,14 +34,14 @@ class RunningMetrics:
     }
 
     def __init__(self, policy: Policy, run: RunState, is_live: bool) -> None:
-        self._policy, self._run = policy, run
-        self._kernels = KernelMetrics(policy, is_live)
+        self._policy, self._run, self._is_live = policy, run, is_live
+        self._kernels = KernelMetrics(policy, run, is_live)
         self._of_kind: dict[type[Event], PeriodicMetrics] = {
             Dispatch: self._kernels,
-            Marker: RangeMetrics(policy, is_live),
+            Marker: RangeMetrics(policy, run, is_live),
         }
         self._seen: Window | None = None
-        self._counted_at = self._due = 0
+        self._counted_at, self._due = run.reported_until, 0
 
     def watcher(
         self, process: ProcessTrace, pulse: Pulse | None, writer: MetricWriter
@@ -53,7 +53,7 @@ class RunningMetrics:
         if pulse:
             self._kernels.observe(pulse)
         else:
-            self._kernels.in_flight = self._nothing_in_flight()
+            self._kernels.in_flight = None
 
         def watch(kind: type[Event], batch: pa.RecordBatch, sent: SentSpans | None) -> None:
             if kind in self._of_kind:
@@ -79,15 +79,12 @@ class RunningMetrics:
     def finish(self, losses: Mapping[str, int], writer: MetricWriter) -> None:
         """Write the last points. If the process has ended, so must any alert on its gauges."""
         ending = writer.catalogue.ending
-        self._kernels.in_flight = self._nothing_in_flight() if ending else None
+        has_gauges = self._is_live and ending and writer.catalogue.knows_in_flight
+        self._kernels.in_flight = batch_of(Unfinished, []) if has_gauges else None
         for each in self._of_kind.values():
             each.finish(writer)
-        if time := self._seen.last if self._seen else ending and ending.time:
+        if time := max(self._seen.last if self._seen else 0, ending.time if ending else 0):
             self._write_state(max(time, self._counted_at + 1), losses, writer)
-
-    def _nothing_in_flight(self) -> pa.RecordBatch | None:
-        known = self._kernels.in_flight
-        return None if known is None else known.slice(0, 0)
 
     def _write_state(self, time: int, losses: Mapping[str, int], writer: MetricWriter) -> None:
         self._kernels.write_in_flight(time, writer)
@@ -103,3 +100,4 @@ class RunningMetrics:
                 value = total - before if delta else total
                 writer.write_sum(0, instrument, window, value, {"wavespan.reason": reason})
         self._counted_at = time
+        self._run.reported_until = max(self._run.reported_until, time)

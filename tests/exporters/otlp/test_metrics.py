@@ -34,6 +34,7 @@ from wavespan.schemas.records.gpu import Dispatch, Unfinished
 from wavespan.schemas.records.host import Marker, MarkerStyle
 from wavespan.schemas.records.identity import Location
 from wavespan.schemas.records.memory import Allocation, Scratch
+from wavespan.schemas.records.run import Ending
 from wavespan.schemas.records.sampling import PcSample, StallReason
 
 SECOND = 10**9
@@ -129,7 +130,8 @@ class LiveProcess:
         builder.catalogue.count_loss("buffer_full", lost)
         for row in rows(Dispatch, finished):
             builder.append(row)
-        pulse = Pulse(self.at(now), batch_of(Unfinished, rows(Unfinished, in_flight)), is_behind)
+        seen = None if in_flight is None else batch_of(Unfinished, rows(Unfinished, in_flight))
+        pulse = Pulse(self.at(now), seen, is_behind)
         process = builder.finish()
         self.converter.add(process, self.progress, pulse)
         self.converter.tick(process, self.progress, pulse)
@@ -177,6 +179,32 @@ def test_unread_records_are_not_idle_time():
     live.poll(31, [(2, 1, 12, 14), (3, 1, 20, 30)])
     assert live.values("wavespan.gpu.busy") == {10: 0.5, 20: 0.2, 30: 1}
     assert list(live.values("wavespan.kernel.in_flight")) == [0, 25, 31]
+
+
+def test_a_recording_that_cannot_see_kernels_in_flight_claims_no_idle_time():
+    live = LiveProcess()
+    for now, finished in ((0, [(1, 1, 0, 0.1)]), (10, []), (20, [(2, 1, 1, 15)])):
+        live.poll(now, finished, in_flight=None)
+    assert live.points("wavespan.gpu.busy") == live.points("wavespan.kernel.in_flight") == []
+    assert live.values("wavespan.gpu.busy.time")[20] == 14.1
+
+
+def test_a_resumed_sender_goes_on_in_time_and_ends_the_gauges():
+    first = LiveProcess()
+    first.poll(0)
+    first.poll(21, in_flight=[(1, 1, 1, 1)])
+    second = LiveProcess(RunState.restored(first.progress.run.saved()))
+    builder = process_builder()
+    builder.append(Dispatch(second.at(1), second.at(25), 1, kernel=1, queue=1))
+    builder.catalogue.properties["categories"] = "kernel"
+    builder.catalogue.add(Ending(second.at(26)))
+    second.converter.add(process := builder.finish(), second.progress)
+    second.converter.end(process, second.progress)
+    assert second.values("wavespan.gpu.busy") == {25: 1}
+    assert second.points("wavespan.gpu.busy.time")[0].message.start_time_unix_nano == (
+        first.points("wavespan.kernel.in_flight")[-1].message.time_unix_nano
+    )
+    assert second.values("wavespan.kernel.oldest_age") == {26: 0}
 
 
 def test_delta_losses_add_up_across_a_restart(monkeypatch):
