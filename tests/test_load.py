@@ -44,6 +44,12 @@ def test_a_table_becomes_python_objects_without_pandas(tmp_path):
     assert printed == ["datetime", str(10**12), "datetime", str(10**12 + 1007)]
 
 
+def test_with_pandas_times_are_exact(corpus):
+    kernels = wavespan.load(corpus["pytorch/vllm-graph-decode"].path).table("kernel").to_pylist()
+    assert any(row["time"].nanosecond for row in kernels)
+    assert len({row["time"].value - row["start_ns"] for row in kernels}) == 1
+
+
 def test_it_is_a_trace_with_a_summary(trace):
     assert isinstance(trace, Trace)
     assert trace.summary()["counts"] == {"kernel": 3}

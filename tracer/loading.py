@@ -1,5 +1,6 @@
 """What `wavespan.load` returns."""
 
+import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,15 @@ from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.trace import Trace
 from wavespan.stages.select.filters import of_categories
 
-_DATETIME_STEP_NS = 1000  # without pandas, Arrow refuses to turn a finer time into a `datetime`
+_DATETIME_STEP_NS = 1000
+
+
+def _time_step_ns() -> int:
+    """Without pandas, Arrow refuses to make Python objects of times finer than a `datetime`."""
+    try:
+        return 1 if importlib.util.find_spec("pandas") else _DATETIME_STEP_NS
+    except ImportError:
+        return _DATETIME_STEP_NS
 
 
 class LoadedTrace(Trace):
@@ -28,7 +37,7 @@ class LoadedTrace(Trace):
         def read() -> Iterator[pa.RecordBatch]:
             for process in self.processes:
                 own = of_categories(process, (category,))
-                yield from flat_batches(own, kinds, schema, _DATETIME_STEP_NS)
+                yield from flat_batches(own, kinds, schema, _time_step_ns())
 
         return pa.RecordBatchReader.from_batches(schema, read())
 
