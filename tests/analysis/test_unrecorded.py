@@ -44,7 +44,7 @@ def test_two_windows_are_one_process(windows, flags):
     assert [(row["pid"], row["dispatches"]) for row in summary["processes"]] == [(4000, 12)]
     assert use(summary) == (4_800_000, 800_000, [200_000] * 4)
     assert summary["agents"][0]["busy_share"] == 6 / 7
-    assert "are windows of one process" in summary["notes"][0]
+    assert "are taken for windows of one process" in summary["notes"][0]
 
 
 def test_joined_windows_keep_their_names_and_their_ids_stay_unique(windows):
@@ -127,7 +127,8 @@ def test_launches_without_kernels_get_a_note(tmp_path):
     events = [event for event in events_of(0) if event["cat"] != "kernel"]
     (note,) = load(write_trace(tmp_path / "t.json", events)).notes
     assert "the profiler missed the GPU" in note
-    assert "--kernel-trace" in gather([write_set(tmp_path / "v3", hip_api_trace=CALLS)]).notes[0]
+    (note,) = gather([write_set(tmp_path / "v3", hip_api_trace=CALLS)]).notes
+    assert ("not given" in note, "--kernel-trace" in note, "missed" in note) == (True, True, False)
     assert gather([write_set(tmp_path / "v3", kernel_trace=KERNELS)]).notes == []
     copying = "".join(line for line in CALLS.splitlines(keepends=True) if "Launch" not in line)
     assert gather([write_set(tmp_path / "copy", hip_api_trace=copying)]).notes == []

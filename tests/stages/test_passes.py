@@ -236,3 +236,20 @@ def test_two_workloads_are_two_runs(tmp_path):
         tables = {"pmc_perf": wide_table({"A": 1}, None, n), "timestamps": wide_table({}, 5, n)}
         write_workload(tmp_path / name, **tables)
     assert kernels(load(tmp_path).summary()) == {"gemm": (6, 300_000)}
+
+
+@pytest.mark.parametrize("joined", ["pmc_perf", "pmc_perf_0"])
+@pytest.mark.parametrize("later_ns", [0, 10**9], ids=["the same times", "their own times"])
+@pytest.mark.parametrize("copy", ["{} (1).csv", "{}.tsv", "backup/{}.csv"])
+def test_copies_of_passes_change_nothing(tmp_path, joined, later_ns, copy):
+    tables = {
+        "SQ_LEVEL_WAVES": wide_table({"B": 2}, 2, later_ns),
+        "timestamps": wide_table({}, 3, 2 * later_ns),
+        joined: wide_table({"A": 1}, None if joined == "pmc_perf" else 1),
+    }
+    (write_workload(tmp_path, **tables) / "backup").mkdir()
+    for name, text in tables.items():
+        (tmp_path / copy.format(name)).write_text(text)
+        summary = load(tmp_path).summary()
+        assert kernels(summary) == {"gemm": (3, 150_000)}
+        assert counters(summary) == {"A": (3, 3), "B": (3, 6)}

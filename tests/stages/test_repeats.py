@@ -125,6 +125,49 @@ def test_ranks_in_perfect_step_are_both_kept(tmp_path):
     assert len(starts(tmp_path)) == 12
 
 
+@pytest.mark.parametrize("own", [[0], [1], [0, 1]], ids=str)
+def test_replicas_whose_own_files_all_say_rank_0(tmp_path, own):
+    for replica in own:
+        write_trace(tmp_path / f"TP-0-DP-{replica}.json", events_of(replica), 0)
+    events = [e | {"pid": f"[TP00-DP0{n}] {e['pid']}"} for n in (0, 1) for e in events_of(n)]
+    merged = write_trace(tmp_path / "merged.json", events)
+    assert starts(tmp_path) == starts(merged)
+
+
+def test_labelled_ranks_in_perfect_step_are_both_kept(tmp_path):
+    write_trace(tmp_path / "0.json", events_of(0), 0)
+    events = [e | {"pid": f"[TP0{n}] {e['pid']}"} for n in (0, 1) for e in events_of(0)]
+    write_trace(tmp_path / "merged.json", events)
+    assert len(starts(tmp_path)) == 12
+
+
+def test_a_rank_that_is_cut_short_does_not_make_the_others_one(tmp_path):
+    for rank in range(4):
+        write_trace(tmp_path / f"{rank}.json", events_of(0)[: 9 if rank == 2 else None], rank)
+    assert [row["dispatches"] for row in load(tmp_path).summary()["processes"]] == [6, 6, 4, 6]
+
+
+def test_ranks_that_were_strung_together_under_the_header_of_one(tmp_path):
+    write_trace(tmp_path / "1.json", events_of(1), 1)
+    merged = write_trace(tmp_path / "merged.json", events_of(0) + events_of(1), 0)
+    assert starts(tmp_path) == starts(merged)
+
+
+def test_runs_without_times_differ_by_their_counters_names(tmp_path):
+    for number, counters in enumerate(["A,B", "A,C", "B,A", "A,B"]):
+        (tmp_path / f"{number}.csv").write_text(f"Index,KernelName,gpu-id,{counters}\n0,k,1,0,5\n")
+    totals = {row["name"]: row["total"] for row in load(tmp_path).summary()["counters"]}
+    assert totals == {"A": 5, "B": 5, "C": 5}
+
+
+def test_a_copy_of_a_file_without_events(tmp_path):
+    for name, pid in (("a", 7), ("a (1)", 7), ("b", 8)):
+        write_tables(
+            tmp_path / f"{name}.db", recording(pid) | {"region": [], "kernel_dispatch": []}
+        )
+    assert [each.catalogue.process.pid for each in gather([tmp_path]).processes] == [7, 8]
+
+
 def write_capture(path, kernels, began=1):
     """As a copy has it that was made while the kernel after these was in flight."""
     run = Sketch(pid=7, host="node", source="wavespan")

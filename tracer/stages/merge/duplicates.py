@@ -6,20 +6,27 @@ the same process if their records agree to the nanosecond wherever both have som
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from wavespan.schemas.arrow import column
 from wavespan.schemas.fields import Record
+from wavespan.schemas.ranks import RANK_FROM_LABEL
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.host import Call, Marker
 from wavespan.schemas.records.memory import Allocation
 from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace, Window, enclosing
-from wavespan.stages.merge.fingerprints import Fingerprints, agree, remainder
+from wavespan.stages.merge.fingerprints import (
+    Fingerprints,
+    agree,
+    has_more_meanwhile,
+    name_hashes,
+    remainder,
+)
 from wavespan.stages.merge.members import Member, listed
 
 _TELLING_KINDS = (Dispatch, Copy, Call, Marker, Allocation, PcSample)  # the most telling first
@@ -54,11 +61,12 @@ def _sharing_records(processes: dict[int, ProcessTrace]) -> dict[int, set[int]]:
 
 
 def _untimed_content(process: ProcessTrace) -> Hashable:
-    """Without times, only the pid and the counters' values can tell two runs apart."""
-    digest = 0
-    for batch in process.batches(CounterValue, ["dispatch", "value"]):
-        bits = column(batch, "value").view(np.uint64)
-        digest += int(((bits ^ bits >> 32) * (2 * column(batch, "dispatch") + 1)).sum())
+    """Without times, only the pid and the counters can tell two runs apart."""
+    digest, counters = 0, np.asarray(name_hashes(process.catalogue, "name"), np.uint64)
+    for batch in process.batches(CounterValue, ["dispatch", "name", "value"]):
+        counter = counters[column(batch, "name")]
+        bits = column(batch, "value").view(np.uint64) ^ counter
+        digest += int(((bits ^ bits >> 32) * (2 * (column(batch, "dispatch") + counter) + 1)).sum())
     names = frozenset(kernel.symbol or kernel.name for kernel in process.catalogue.kernels.values())
     dispatches = sum(len(batch) for batch in process.batches(Untimed, ["kernel"]))
     own = process.catalogue.process
@@ -69,13 +77,15 @@ def _suspects(members: Sequence[Member]) -> dict[int, set[int]]:
     """For each member, the few that could be the same process."""
     imported: dict[int, ProcessTrace] = {}
     twins: dict[Hashable, set[int]] = defaultdict(set)
-    for index, (process, _) in enumerate(members):
+    for index, (process, *_) in enumerate(members):
         if process.catalogue.is_recorded:
             twins[process.catalogue.key].add(index)
         elif process.window:
             imported[index] = process
         elif process.events:
             twins[_untimed_content(process)].add(index)
+        elif process.catalogue.process.pid:
+            twins[dataclasses.astuple(process.catalogue.process)].add(index)
     suspects = _sharing_records(imported) if len(imported) > 1 else defaultdict(set)
     for index, member in enumerate(members):
         if member.files.converted and not member.process.window:  # filters may have left nothing
@@ -88,14 +98,19 @@ def _suspects(members: Sequence[Member]) -> dict[int, set[int]]:
     return suspects
 
 
-def _rank_of(process: ProcessTrace, suspects: Iterable[ProcessTrace]) -> int:
-    """A merged trace may have the header of one of its ranks. If it holds another, it has none."""
-    rank = process.catalogue.process.rank
-    for other in suspects if rank >= 0 else ():
+def _rank_of(member: Member, suspects: Sequence[Member]) -> int:
+    """The rank that sets it apart from its suspects, or -1."""
+    process, rank = member.process, member.process.catalogue.process.rank
+    if RANK_FROM_LABEL in process.catalogue.properties:
+        # Labels count only where the times cannot tell the processes of their file apart.
+        in_step = any(other.files is member.files and other is not member for other in suspects)
+        return rank if in_step else -1
+    # A merged trace may have the header of one of its ranks. If it holds another too, it has none.
+    for other, *_ in suspects if rank >= 0 else ():
         kind = _telling_kind(process, other)
-        smaller = kind and other.events[kind].rows < process.events[kind].rows
         ranked = other.catalogue.process.rank not in (-1, rank)
-        if kind and smaller and ranked and agree(other, process, kind):
+        larger = kind and ranked and has_more_meanwhile(process, other, kind)
+        if kind and larger and agree(other, process, kind):
             return -1
     return rank
 
@@ -120,6 +135,7 @@ def _precedence(member: Member, rank: int) -> tuple[int, ...]:
     ending = process.catalogue.ending
     return (
         files.converted,
+        -len(member.passes),
         -(ending.time if ending else 0),
         -len(process.events),
         rank < 0,
@@ -147,22 +163,30 @@ def without_repeats(members: Sequence[Member], notes: list[str], spill: Spill) -
     """The members less the records that others hold too. Each file that repeats gets a note."""
     if len(members) < 2:
         return list(members)
-    suspects, kept = _suspects(members), dict[int, Member]()
+    # A copy of a counter pass has that pass's times, which the folded process no longer shows.
+    known = [*members, *(each for member in members for each in member.passes)]
+    owners = [*range(len(members)), *(n for n, each in enumerate(members) for _ in each.passes)]
+    suspects, kept = _suspects(known), dict[int, Member]()
     originals: dict[int, dict[Path, None]] = defaultdict(dict)  # by the repeating set's identity
     ranks = [
-        _rank_of(member.process, (members[other].process for other in suspects[index]))
-        for index, member in enumerate(members)
+        _rank_of(member, [known[other] for other in suspects[index]])
+        for index, member in enumerate(known)
     ]
-    for index in sorted(range(len(members)), key=lambda n: _precedence(members[n], ranks[n])):
-        copy = members[index]
+
+    def rest_of(index: int) -> ProcessTrace | None:
+        copy = known[index]
         rest: ProcessTrace | None = copy.process
-        for other in sorted(suspects[index] & kept.keys()):
+        for other in sorted(n for n in suspects[index] if owners[n] in kept):
             one_rank = len({ranks[index], ranks[other]} - {-1}) < 2
-            if rest and one_rank and _is_same(copy, members[other]):
-                rest = _rest(rest, members[other].process, spill)
-                originals[id(copy.files)] |= dict.fromkeys(members[other].files.paths)
-        if rest:
-            kept[index] = copy._replace(process=rest)
+            if rest and one_rank and _is_same(copy, known[other]):
+                rest = _rest(rest, known[other].process, spill)
+                originals[id(copy.files)] |= dict.fromkeys(known[other].files.paths)
+        return rest
+
+    for index in sorted(range(len(members)), key=lambda n: _precedence(members[n], ranks[n])):
+        passes = [n for n in range(len(members), len(known)) if owners[n] == index]
+        if (not passes or any(map(rest_of, passes))) and (rest := rest_of(index)):
+            kept[index] = members[index]._replace(process=rest)
     used = {id(member.files) for member in kept.values()}
     for key, files in {id(member.files): member.files for member in members}.items():
         if key in originals:

@@ -24,7 +24,8 @@ _DETAIL_BITS = 16
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def _name_hashes(catalogue: Catalogue, field: str) -> Array | None:
+def name_hashes(catalogue: Catalogue, field: str) -> Array | None:
+    """By the ids in a field, numbers that stand for the same name in any process."""
     if field == "kernel":
         return by_id(catalogue.kernels, lambda k: zlib.crc32(ascii(k.symbol or k.name).encode()))
     if field == "name":
@@ -41,7 +42,7 @@ class Fingerprints:
     def __init__(self, process: ProcessTrace, kind: type[Record], named: bool = False) -> None:
         self._process, self._kind, self._shift = process, kind, shift_of(process.catalogue)
         self._field = getattr(kind, "NAMED_BY", "") if named else ""
-        self._names = _name_hashes(process.catalogue, self._field)
+        self._names = name_hashes(process.catalogue, self._field)
 
     def __call__(self, batch: pa.RecordBatch) -> Array:
         starts, details = column(batch, "start"), lengths_of(batch)
@@ -98,6 +99,12 @@ def agree(first: ProcessTrace, second: ProcessTrace, kind: type[Record]) -> bool
         return True
     overlapping = (sum(map(len, a.within(b.window))) for a, b in ((ours, theirs), (theirs, ours)))
     return shared > 0 and shared >= _AGREEING_SHARE * max(overlapping)
+
+
+def has_more_meanwhile(process: ProcessTrace, other: ProcessTrace, kind: type[Record]) -> bool:
+    """Whether it has further records of a kind in the time that the other's span."""
+    meanwhile = Fingerprints(process, kind).within(Fingerprints(other, kind).window)
+    return other.events[kind].rows < _AGREEING_SHARE * sum(map(len, meanwhile))
 
 
 def _less(copy: ProcessTrace, kept: ProcessTrace, kind: type[Record], spill: Spill) -> ProcessTrace:

@@ -13,6 +13,7 @@ class Member(NamedTuple):
 
     process: ProcessTrace
     sets: tuple[FileSet, ...]
+    passes: tuple["Member", ...] = ()  # that were folded into it, as they were read
 
     @property
     def files(self) -> FileSet:

@@ -121,7 +121,7 @@ def _folded(passes: Sequence[_Pass], unmatchable: Sequence[_Pass], spill: Spill)
     streams = [gatherer.values_of(each.member.process, each.name) for each in others]
     batches = itertools.chain(base.batches(CounterValue), *streams)
     chunks = [chunk for batch in batches for chunk in spilled(batch, spill)]
-    sets = [each.member.files for each in (*passes, *unmatchable)]
+    members = tuple(each.member for each in (*passes, *unmatchable))
     gatherer.catalogue.note(
         f"The counter passes in {first.run} count as one run, with the events and times of "
         f"{first.name}. The others give only their further counters. To see one, name its files."
@@ -131,7 +131,7 @@ def _folded(passes: Sequence[_Pass], unmatchable: Sequence[_Pass], spill: Spill)
         process = process.with_events(
             CounterValue, events_of(chunks, schema_of(CounterValue).names)
         )
-    return Member(process, tuple(sets))
+    return Member(process, tuple(member.files for member in members), members)
 
 
 def _work_of(member: Member) -> Hashable:

@@ -122,8 +122,8 @@ def _joined(members: Sequence[Member], windows: Sequence[Window]) -> Member:
             parts[kind].append(events)
     paths = [member.files.paths[0] for member in members]
     ids.catalogue.note(
-        f"{listed(paths)} are windows of one process. The time between them was not recorded, and "
-        "counts neither as busy nor as idle."
+        f"{listed(paths)} are taken for windows of one process. The time between them was not "
+        "recorded, and counts neither as busy nor as idle."
     )
     joined = {kind: _in_turn(each) for kind, each in parts.items()}
     return Member(ProcessTrace(ids.catalogue, joined), sum((each.sets for each in members), ()))
@@ -143,7 +143,7 @@ def with_windows_joined(members: Sequence[Member]) -> list[Member]:
     Only PyTorch's profiler writes windows. Its files are the only ones with a wall clock, too.
     """
     alike: dict[Hashable, list[tuple[Window, int]]] = defaultdict(list)
-    for index, (process, (files, *_)) in enumerate(members):
+    for index, (process, (files, *_), _) in enumerate(members):
         catalogue = process.catalogue
         if files.foreign and catalogue.clocks and catalogue.process.pid and process.window:
             alike[_identity(members[index])].append((process.window, index))

@@ -19,6 +19,7 @@ from wavespan.importers.readers.json_stream import JsonStream, json_start, walk
 from wavespan.importers.readers.record_block import RecordBlock
 from wavespan.importers.readers.values import MALFORMED, fields, integer, small, text
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.ranks import RANK_FROM_LABEL
 from wavespan.schemas.records.run import Clock
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Trace
@@ -135,6 +136,8 @@ class _KinetoFile:
             if owner is None:  # a merged trace has these of its first rank only
                 own.rank = small(fields(self._metadata.get("distributedInfo")).get("rank"), -1)
                 own.host = text(self._metadata.get("host_name"))
+            else:
+                builder.catalogue.properties[RANK_FROM_LABEL] = str(owner)
             self._set_clock(builder, process.first_start)
             self._describe_gpus(builder)
         for sort, count in self._unsupported.items():
