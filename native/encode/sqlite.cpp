@@ -151,7 +151,7 @@ class TableReader {
       ++column;
       out += request_.capacity;
       if (type == kEmptyText) {
-        *out = is_handle ? request_.null_value : 0;
+        *out = request_.null_value;
       } else if (type == 7 || type > 9) {  // a real, a text or a blob
         const bool is_text = type > kEmptyText && type % 2 == 1;
         if (!is_handle || !is_text || !read_hex(values, size, *out)) return false;

@@ -18,5 +18,5 @@ typedef struct {
 
 // Returns the number of rows, or -1 for what only SQLite itself should judge: damage, a value that
 // is no integer, handle or NULL, a row that lacks a column or overflows its page, too many rows.
-// An empty text is 0, as SQLite casts it, or NULL among handles.
+// An empty text counts as NULL.
 int64_t ws_sqlite_read(const WsSqliteRead* request);

@@ -10,6 +10,7 @@ import pytest
 from wavespan.importers.readers import json_stream
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.trace import Trace
 
 VALUES = [{"a": 'é"\\\U0001f600'}, 2**64 - 1, Decimal("-12.5"), None, [[], {}], "x" * 40, True]
 DOCUMENT = (
@@ -141,6 +142,16 @@ def test_limits(read, monkeypatch, key):
     with pytest.raises(InputError, match="longer than 2 MiB"):
         read(f'{{"{key}": ["' + "x" * (3 << 20) + '"]}')
     assert "number is too long" in str(read(f'{{"{key}": [' + "9" * 5000 + "]}")[1])
+
+
+@pytest.mark.parametrize(
+    ("written", "value", "outcome"),
+    [('"a "b" c"', 'a "b" c', "as it stands"), ("inf", None, "unknown")],
+)
+def test_the_note_says_what_became_of_an_invalid_value(read, written, value, outcome):
+    assert read(f'{{"keep": [{{"name": {written}, "n": 1}}]}}') == ([{"name": value, "n": 1}], None)
+    read.faults.enter(trace := Trace())
+    assert trace.input_notes[0].endswith(f"{outcome}.")
 
 
 def test_an_array_of_numbers_holds_no_records(read):

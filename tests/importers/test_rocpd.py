@@ -119,7 +119,7 @@ def test_a_lone_dispatch_table_is_enough(read):
     assert [(row.start, row.kernel.name) for row in records(trace, Dispatch)] == [(T, "(kernel 4)")]
 
 
-def test_bad_rows_are_counted_and_do_not_shift_the_others(read):
+def test_bad_rows_are_counted_and_do_not_shift_the_others(read, tmp_path):
     tables = recording()
     tables["kernel_dispatch"] = [
         dispatch(1, grid_size_x=None, group_segment_size="1,2"),
@@ -135,11 +135,12 @@ def test_bad_rows_are_counted_and_do_not_shift_the_others(read):
         (5, T + 500, 9, 64),
     ]
     assert records(trace, Untimed, "id") == [(4,)]
-    assert trace.losses == {"impossible_time": 1, "unreadable_value": 1}
-    assert (
-        "db, table rocpd_kernel_dispatch_abc, row 3: workgroup_x 1048576 is out" in trace.notes[0]
-    )
+    assert trace.losses == {"impossible_time": 1, "unreadable_value": 2}
+    assert "dispatch_abc, row 1: the value of 'group_segment_size' is not" in trace.notes[0]
     assert "db, table rocpd_kernel_dispatch_abc, row 2: its start and end cannot" in trace.notes[1]
+    tables["kernel_dispatch"][0] = dispatch(1)
+    (note, _) = gather([write_tables(tmp_path / "b.db", tables, "_abc")]).input_notes
+    assert "db, table rocpd_kernel_dispatch_abc, row 3: workgroup_x 1048576 is out" in note
 
 
 @pytest.mark.parametrize("bad", [None, "n/a", float("inf")])
@@ -279,3 +280,12 @@ def test_a_real_run_is_the_same_in_rocpd_and_json(corpus, kind):
         for folder in ("rocpd", "rocprofv3-json")
     )
     assert database == document != []
+
+
+def test_text_in_place_of_an_id_is_not_id_0(tmp_path):
+    rows = [dispatch(1), dispatch(2, agent_id="x", kernel_id="5x", grid_size_x="512x")]
+    trace = gather([write_tables(tmp_path / "a.db", recording() | {"kernel_dispatch": rows})])
+    odd = records(trace, Dispatch)[1]
+    assert (odd.queue.agent, odd.kernel.name, odd.grid_x) == (None, "(unnamed kernel)", 0)
+    assert trace.losses == {"unreadable_value": 3}
+    assert "table rocpd_kernel_dispatch, row 2: the value of 'kernel_id'" in trace.input_notes[0]

@@ -229,3 +229,20 @@ def test_real_samples_are_where_the_csv_of_the_same_run_has_them(corpus):
         for f in ("rocprofv3-json", "rocprofv3-csv")
     )
     assert document == table != []
+
+
+def test_records_under_an_unknown_key_are_named(read):
+    moved = entry() | {"records": {"kernel_dispatch": [record(dispatch_info=INFO)], "none": []}}
+    del moved["buffer_records"]
+    with pytest.raises(InputError, match=r"cannot read: 'records\.kernel_dispatch'\."):
+        read(moved)
+    trace = read(entry(hip_api=[record()]) | {"copies": [record(), record()], "version": 2})
+    assert trace.losses == {"unsupported_record": 2}
+    assert "'copies'" in trace.notes[0]
+
+
+def test_a_bad_agent_is_not_gpu_0(read):
+    trace = read(
+        entry(kernel_dispatch=[record(dispatch_info=INFO | {"agent_id": {"handle": "x"}})])
+    )
+    assert [row.queue.agent for row in records(trace, Dispatch)] == [None]

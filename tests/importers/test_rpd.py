@@ -2,7 +2,7 @@ import pytest
 
 from support.records import records
 from support.rocpd import T, write_tables
-from wavespan.importers.readers.sqlite import database
+from wavespan.importers.readers.sqlite import database, query
 from wavespan.pipeline import gather
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records.driver import KfdEvent, KfdEventType, Metric, Telemetry
@@ -149,3 +149,37 @@ def test_what_is_not_understood_is_refused_by_name(tmp_path):
     unknown = one_launch() | {"api": [], "op": [operation("Barrier")]}
     with pytest.raises(InputError, match="cannot read: 'Barrier'"):
         gather([write_tables(tmp_path / "b.rpd", unknown)])
+
+
+@pytest.mark.parametrize("batch_rows", [2, 1000], ids=["from pages", "by SQL"])
+@pytest.mark.parametrize("odd", ["x", "0x", "1,2", "1-2", "-", b"\xff", ""])
+def test_text_among_integers_is_unknown(tmp_path, monkeypatch, batch_rows, odd):
+    monkeypatch.setattr(query, "BATCH_ROWS", batch_rows)
+    tables = one_launch()
+    tables["api"] += [tables["api"][0] | {"pid": odd}]
+    tables["op"] += [operation("KernelExecution", gpuId=gpu) for gpu in ("2", 2, odd)]
+    tables["monitor"] = [{"deviceId": odd, "monitorType": "power", "start": T, "value": "90"}]
+    trace = gather([write_tables(tmp_path / "t.rpd", tables)])
+    (process,) = trace.processes
+    assert [agent.index for agent in process.catalogue.agents.values()] == [2]
+    assert [bool(row.queue.agent) for row in records(trace, Dispatch)] == [True, True, True, False]
+    assert trace.losses == ({"unreadable_value": 3} if odd else {})
+    assert not odd or "t.rpd, table rocpd_api, row 2: the value of 'pid'" in trace.input_notes[0]
+
+
+def test_a_counters_value_is_never_read_as_0(tmp_path):
+    values = [{"op_id": 1, "name_id": 12, "value": value} for value in (4.5, "x")]
+    trace = gather([write_tables(tmp_path / "t.rpd", one_launch() | {"counter": values})])
+    assert records(trace, CounterValue, "value") == [(4.5,)]
+    assert trace.losses == {"counter_without_value": 1}
+    assert "row 2 of rocpd_counter" in trace.input_notes[0]
+
+
+def test_unknown_tables_with_rows_are_named(tmp_path):
+    tables = one_launch() | {"unused": [], "stackframe": [{"depth": 1}]}
+    tables["op2"] = tables.pop("op")
+    passed_over, missed = gather([write_tables(tmp_path / "a.rpd", tables)]).notes
+    assert "unknown table(s) 'rocpd_op2' of" in passed_over
+    assert ("Unless another note" in missed, "rocprofv3" in missed) == (True, False)
+    with pytest.raises(InputError, match=r"'rocpd_op2'.*rocmProfileData's own tools"):
+        gather([write_tables(tmp_path / "b.rpd", tables | {"api": []})])

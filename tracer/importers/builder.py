@@ -55,7 +55,12 @@ class ImportBuilder(ProcessBuilder):
         super().add_batch(kind, batch)
 
     def gpu(self, number: int) -> int:
-        """The id of the agent that the input knows by this number. If it is new, it is a GPU."""
+        """The id of the agent that the input knows by this number. If it is new, it is a GPU.
+
+        -1 stands for an unknown one.
+        """
+        if number == -1:
+            return 0
         return self.id_of(Agent, number) or self.intern(number, Agent(index=small(number)))
 
     def queue(self, gpu: int, number: int) -> int:

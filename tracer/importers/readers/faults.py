@@ -9,6 +9,7 @@ from wavespan.schemas.losses import IMPOSSIBLE_TIME, MALFORMED_RECORD, UNREADABL
 from wavespan.schemas.trace import Trace
 
 _UNKNOWN = "That value counts as unknown"
+_AS_IT_STANDS = "That text is taken as it stands"
 _LEFT_OUT = "That record is left out"
 
 
@@ -39,6 +40,11 @@ class Faults:
     def bad_field(self, place: str, name: str, count: int = 1) -> None:
         """The same, without quoting a value that may be a secret."""
         self.bad_value(place, f"the value of {name[:60]!r} is not valid", count)
+
+    def bad_text(self, place: str, name: str) -> None:
+        """Count a text that is kept although it is not written as it should be."""
+        self._add(_AS_IT_STANDS, place, f"the value of {name[:60]!r} is not valid", 1)
+        self.losses[UNREADABLE_VALUE] += 1
 
     def bad_record(self, place: str, fault: str, count: int = 1) -> None:
         """Count records that are left out."""

@@ -28,7 +28,8 @@ class Repair:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self.invalid: list[tuple[int, str]] = []  # where each invalid value begins, and its key
+        # Where each invalid value begins, its key, and whether it is a text, and so is kept.
+        self.invalid: list[tuple[int, str, bool]] = []
 
     def member(self, at: int, key: str) -> tuple[Any, int]:
         """A member's value and its end. Invalid text is taken as it stands, all else as None."""
@@ -46,7 +47,7 @@ class Repair:
         end = self._end(at + 1, _TEXT_END) if quoted else self._end(at, _OTHER_END)
         if "\0" in self._text[at:end]:  # a hole, behind which another record may go on
             raise ValueError
-        self.invalid.append((at, key))
+        self.invalid.append((at, key, quoted))
         return self._text[at:end].rstrip()[1:-1] if quoted else None, end
 
     def record(self, at: int) -> tuple[dict[str, Any], int]:

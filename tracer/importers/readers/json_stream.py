@@ -262,8 +262,9 @@ class JsonStream:
             value, length = read(repair)
         except _REFUSALS:
             raise fault from None
-        for index, key in repair.invalid:
-            self.faults.bad_field(self._place(self._at + index), key)
+        for index, key, is_text in repair.invalid:
+            count = self.faults.bad_text if is_text else self.faults.bad_field
+            count(self._place(self._at + index), key)
         self._at += length
         return value
 

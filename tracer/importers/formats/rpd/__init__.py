@@ -1,5 +1,7 @@
 """rocmProfileData's `.rpd`: one SQLite file, to which any number of processes append."""
 
+import re
+
 from wavespan.importers.amd.databases import profiler_of
 from wavespan.importers.builder import trace_of
 from wavespan.importers.formats.rpd.calls import CallTables
@@ -17,6 +19,11 @@ _NEEDED_COLUMNS = {
     "rocpd_op": ("id", "start", "end", "opType_id"),
     "rocpd_string": ("id", "string"),
 }
+# Those that are read, and those that only describe their rows further.
+_KNOWN_TABLE = re.compile(
+    r"rocpd_(api|op|u?string|api_ops|kernelapi|copyapi|counter|monitor|metadata|kernelcodeobject"
+    r"|barrierop|op_inputSignals|stackframe)|ext_(callstack|autogradapi)|sqlite_\w+"
+)
 
 
 def recognises(file: InputFile, head: bytes) -> bool:
@@ -43,4 +50,7 @@ def read(file: InputFile, spill: Spill) -> Trace:
         add_operations(rpd, CallTables(rpd))
         add_counter_values(rpd)
         add_readings(rpd)
-    return trace_of(file, rpd.processes.values(), rpd.faults)
+        trace = trace_of(file, rpd.processes.values(), rpd.faults)
+        unknown = (table for table in database.tables if not _KNOWN_TABLE.fullmatch(table))
+        database.account_for(trace, unknown, "read it with rocmProfileData's own tools")
+    return trace

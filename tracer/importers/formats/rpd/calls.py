@@ -9,7 +9,7 @@ from wavespan.importers.amd.vocabulary import api_of, is_collective
 from wavespan.importers.builder import ImportBuilder
 from wavespan.importers.formats.rpd.recording import RpdFile
 from wavespan.importers.readers.column_batch import ColumnBatch
-from wavespan.importers.readers.sqlite.query import Query, texts_by_id
+from wavespan.importers.readers.sqlite.query import Query, or_none, texts_by_id
 from wavespan.schemas.arrow import Array, highest_of
 from wavespan.schemas.fields import Record
 from wavespan.schemas.records.gpu import Copy, Dispatch
@@ -60,12 +60,13 @@ class CallTables:
     def _add_calls(self) -> Iterator[tuple[Array, Columns]]:
         rpd, query = self._rpd, Query(self._rpd.database, "rocpd_api")
         call = query.table
-        wanted = {name: call[name] for name in ("id", "pid", "tid", "start", "end")}
+        wanted = {name: call[name] for name in ("id", "tid", "start", "end")}
+        wanted["pid"] = or_none(call["pid"])
         wanted |= {"name": call["apiName_id"], "domain": call["domain_id"], "text": call["args_id"]}
         for rows in query.columns(wanted):
             ids, highest = rows["id"], highest_of(Call, "thread")
             rpd.check_times("rocpd_api", rows)
-            rpd.note_sessions(rows["pid"], ids)
+            rows["pid"] = rpd.note_sessions(rows["pid"], ids)
             rows["thread"] = rpd.bounded("rocpd_api", "tid", rows["tid"], ids, highest)
             for process, batch in rpd.by_process(rows):
                 self._add_calls_of(process, batch)

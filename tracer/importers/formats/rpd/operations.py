@@ -10,8 +10,9 @@ from wavespan.importers.builder import ImportBuilder
 from wavespan.importers.formats.rpd.calls import CallTables
 from wavespan.importers.formats.rpd.recording import RpdFile
 from wavespan.importers.readers.column_batch import ColumnBatch
-from wavespan.importers.readers.sqlite.query import Query
+from wavespan.importers.readers.sqlite.query import Query, or_none, row_unless_finite
 from wavespan.schemas.arrow import Array
+from wavespan.schemas.losses import COUNTER_WITHOUT_VALUE
 from wavespan.schemas.records.driver import KfdEvent
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch
 from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
@@ -92,7 +93,7 @@ def add_operations(rpd: RpdFile, calls: CallTables) -> None:
     links, query = KeyedTable(_links(rpd)), Query(rpd.database, "rocpd_op")
     op = query.table
     wanted = {name: op[name] for name in ("id", "start", "end")}
-    wanted |= {"gpu": op["gpuId"], "queue": op["queueId"]}
+    wanted |= {"gpu": or_none(op["gpuId"]), "queue": op["queueId"]}
     wanted |= {"type": op["opType_id"], "description": op["description_id"]}
     for rows in query.columns(wanted):
         rpd.check_times("rocpd_op", rows)
@@ -116,14 +117,19 @@ def add_counter_values(rpd: RpdFile) -> None:
     """A value belongs to the dispatch that it names."""
     query = Query(rpd.database, "rocpd_counter")
     op = query.join("rocpd_op", query.table["op_id"])
-    wanted = {"start": op["start"], "end": op["end"], "dispatch": op["id"], "gpu": op["gpuId"]}
+    wanted = {"start": op["start"], "end": op["end"], "dispatch": op["id"]}
+    wanted |= {"gpu": or_none(op["gpuId"]), "faulty_row": row_unless_finite(query.table, "value")}
     wanted |= {"kernel": op["description_id"], "name": query.table["name_id"]}
     for rows in query.columns(wanted, {"value": query.table["value"]}):
         rows["pid"] = rpd.owners(rows["dispatch"])
         for process, batch in rpd.by_process(rows):
             found = batch["dispatch"] != 0
             process.count_unsupported("counter value of no dispatch", int((~found).sum()))
-            kept = batch.where(found)
+            if (faulty := found & (batch["faulty_row"] != 0)).any():
+                place = f"row {batch['faulty_row'][faulty][0]} of rocpd_counter"
+                rpd.faults.locate(COUNTER_WITHOUT_VALUE, place, "its value is no number")
+                process.catalogue.count_loss(COUNTER_WITHOUT_VALUE, int(faulty.sum()))
+            kept = batch.where(found & ~faulty)
             kept["name"] = rpd.by_string(process.name, kept["name"])
             kept["kernel"] = rpd.by_string(process.kernel, kept["kernel"])
             kept["agent"] = kept.map(process.gpu, "gpu")

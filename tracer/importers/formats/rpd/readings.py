@@ -9,7 +9,7 @@ import numpy as np
 from wavespan.importers.builder import ImportBuilder
 from wavespan.importers.formats.rpd.recording import RpdFile
 from wavespan.importers.readers.column_batch import ColumnBatch
-from wavespan.importers.readers.sqlite.query import Query
+from wavespan.importers.readers.sqlite.query import Query, whole
 from wavespan.importers.readers.values import MALFORMED, text
 from wavespan.schemas.records.driver import Metric, Telemetry
 from wavespan.schemas.streams.ordering import BATCH_ROWS
@@ -46,10 +46,14 @@ def _add(rpd: RpdFile, process: ImportBuilder, sensor: str, batch: ColumnBatch) 
 def add_readings(rpd: RpdFile) -> None:
     """Only those of GPUs."""
     query = Query(rpd.database, "rocpd_monitor")
+    if not rpd.database.has_rows("rocpd_monitor"):
+        return
     row = query.table
     numbers = {"id": row["id"], "start": row["start"], "gpu": row["deviceId"]}
+    for name in ("start", "gpu"):
+        query.count_unreadable(name, numbers[name])
     cursor = query.tuples(
-        *(f"CAST(ifnull({sql}, 0) AS INTEGER)" for sql in numbers.values()),
+        *(whole(sql, -1 if name == "gpu" else 0) for name, sql in numbers.items()),
         row["value"],
         row["monitorType"],
         f"ifnull({row['deviceType']}, 'gpu') = 'gpu'",

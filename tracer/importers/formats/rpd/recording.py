@@ -39,11 +39,16 @@ class RpdFile:
                 self.processes[pid] = ImportBuilder(Process(small(pid), source="rpd"), self._spill)
             yield self.processes[pid], batch.where(batch["pid"] == pid)
 
-    def note_sessions(self, pids: Array, row_ids: Array) -> None:
-        """Learn whose ids these are."""
+    def note_sessions(self, pids: Array, row_ids: Array) -> Array:
+        """Learn whose ids these are. Returns the pids, with the id's owner in place of -1."""
         pairs = ColumnBatch({"session": row_ids >> _SESSION_BITS, "pid": pids})
+        lacking = False
         for session, pid in pairs.distinct("session", "pid"):
-            self._pid_of_session.setdefault(session, pid)
+            if pid == -1:
+                lacking = True
+            else:
+                self._pid_of_session.setdefault(session, pid)
+        return np.where(pids == -1, self.owners(row_ids), pids) if lacking else pids
 
     def owners(self, row_ids: Array) -> Array:
         """The pids for rows that name none."""

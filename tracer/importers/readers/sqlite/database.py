@@ -86,7 +86,12 @@ class Database:
         self.tables[name] = ""
         return name
 
-    def account_for(self, trace: Trace, unknown_tables: Iterable[str]) -> None:
+    def account_for(
+        self,
+        trace: Trace,
+        unknown_tables: Iterable[str],
+        otherwise: str = "give the run's CSV or JSON",
+    ) -> None:
         """Name the tables that were not understood, unless they are empty.
 
         If nothing else was read, that or a fault is an error: the run is not known to be empty.
@@ -97,7 +102,7 @@ class Database:
             if unknown:
                 raise InputError(
                     f"{path}: wavespan does not understand the table(s) {names}, and the others "
-                    "hold no events. Upgrade wavespan, or give the run's CSV or JSON."
+                    f"hold no events. Upgrade wavespan, or {otherwise}."
                 )
             if self.faults.first:
                 raise InputError(f"{self.faults.first} Use the file as the profiler wrote it.")

@@ -37,6 +37,26 @@ def or_none(sql: str) -> str:
     return f"ifnull({sql}, -1)"
 
 
+def whole(sql: str, unknown: int = 0) -> str:
+    """SQL for a value as `Query.columns` gives it. A bare CAST would make 0 or 12 of `12x`."""
+    number = f"CAST({sql} AS NUMERIC)"
+    return f"CASE WHEN {number} = ({sql}) THEN CAST({number} AS INTEGER) ELSE {unknown} END"
+
+
+def row_unless_finite(table: TableAlias, column: str) -> str:
+    """SQL for the row's id if its value is no finite number, and otherwise NULL."""
+    sql = table[column]
+    finite = f"typeof({sql}) IN ('integer', 'real') AND {sql} BETWEEN -1e308 AND 1e308"
+    return f"CASE WHEN NOT ({finite}) THEN {table['rowid']} END"
+
+
+def _are_integers(joined: bytes, count: int) -> bool:
+    """Whether a text is so many integers, with commas between them."""
+    cells = b",%b," % joined
+    cells = cells.replace(b",-", b",") if b"-" in cells else cells
+    return cells.translate(None, b"0123456789") == b"," * (count + 1) and b",," not in cells
+
+
 def texts_by_id(database: Database, table: str, column: str, ids: Array) -> list[str]:
     """The text of the row with each id; empty if there is none."""
     distinct = np.unique(ids).tolist() if {"id", column} <= {*database.columns(table)} else []
@@ -119,7 +139,9 @@ class Query:
         reals: Mapping[str, str] | None = None,
         handles: Mapping[str, str] | None = None,
     ) -> Iterator[ColumnBatch]:
-        """Batch by batch, as int64 or float64. NULL is 0.
+        """Batch by batch, as int64 or float64. NULL is 0, or -1 under `or_none`.
+
+        Among the integers, a value that is no number is counted, and reads like NULL.
 
         `handles` are numbers that may be written as text, such as `0x1f`. Anything else is -1.
         """
@@ -150,7 +172,8 @@ class Query:
             if rest or reals:
                 selected = self._select(rest, reals or {}, first, last)
                 if len({len(values) for values in (batch | selected).values()}) > 1:
-                    selected = self._select(integers, reals or {}, first, last)  # a join repeats
+                    taken = {name: integers[name] for name in batch if name in integers}
+                    selected |= self._select(taken, {}, first, last)  # a join repeats
                 batch |= selected
             for name in handles.keys() - batch.keys():
                 batch[name] = self._select_handles(handles[name], first, last)
@@ -166,22 +189,41 @@ class Query:
     def _select(
         self, integers: Mapping[str, str], reals: Mapping[str, str], first: int, last: int
     ) -> dict[str, Array]:
-        """SQLite joins each column into one text for NumPy, sparing a Python object per cell."""
-        texts = {name: f"CAST(ifnull({sql}, 0) AS INTEGER)" for name, sql in integers.items()}
+        texts = {name: f"ifnull({sql}, 0)" for name, sql in integers.items()}
         # Without `quote`, SQLite rounds to 15 digits.
         texts |= {name: f"quote(CAST(ifnull({sql}, 0) AS REAL))" for name, sql in reals.items()}
-        selected = ", ".join(f"CAST(group_concat({sql}) AS BLOB)" for sql in texts.values())
-        statement = self._statement(selected, "t.rowid BETWEEN ? AND ?")
-        joined = self._database.execute(statement, first, last).fetchone()
+        count, joined = self._joined(texts, first, last)
+        for name, sql in integers.items():
+            if count and not _are_integers(joined[name], count):
+                self.count_unreadable(name, sql, first, last)
+                unknown = self._stored[sql][1] if sql in self._stored else 0
+                joined |= self._joined({name: whole(sql, unknown)}, first, last)[1]
         return {
-            # Dropping zero bytes turns a UTF-16 database's digits into ASCII.
-            name: np.fromstring(
-                (text or b"").replace(b"\0", b""),
-                np.float64 if name in reals else np.int64,
-                sep=",",
-            )
-            for name, text in zip(texts, joined, strict=True)
+            name: np.fromstring(text, np.float64 if name in reals else np.int64, sep=",")
+            for name, text in joined.items()
         }
+
+    def _joined(
+        self, columns: Mapping[str, str], first: int, last: int
+    ) -> tuple[int, dict[str, bytes]]:
+        """The number of rows, and each column as one text, sparing a Python object per cell."""
+        selected = ["count(*)", *(f"CAST(group_concat({sql}) AS BLOB)" for sql in columns.values())]
+        statement = self._statement(", ".join(selected), "t.rowid BETWEEN ? AND ?")
+        count, *texts = self._database.execute(statement, first, last).fetchone()
+        # Dropping zero bytes turns a UTF-16 database's digits into ASCII.
+        plain = ((text or b"").replace(b"\0", b"") for text in texts)
+        return count, dict(zip(columns, plain, strict=True))
+
+    def count_unreadable(
+        self, name: str, sql: str, first: int = -_LAST_ROWID, last: int = _LAST_ROWID
+    ) -> None:
+        """Count the values that are no numbers. An empty text is how rpd writes NULL."""
+        odd = f"({sql}) <> '' AND CAST({sql} AS NUMERIC) <> ({sql})"
+        statement = self._statement("count(*), min(t.rowid)", "t.rowid BETWEEN ? AND ?", odd)
+        count, row = self._database.execute(statement, first, last).fetchone()
+        if count:
+            column = self._stored[sql][0].name if sql in self._stored else name
+            self._database.faults.bad_field(f"table {self._name}, row {row}", column, count)
 
     def _ranges(self) -> Iterator[tuple[int, int]]:
         if not self._database.has_rows(self._name):

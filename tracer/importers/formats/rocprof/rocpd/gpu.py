@@ -6,7 +6,7 @@ from wavespan.importers.amd.scratch import queue_without_agent
 from wavespan.importers.amd.vocabulary import direction_of
 from wavespan.importers.formats.rocprof.rocpd.tables import EventQuery, ProcessTables
 from wavespan.importers.readers.column_batch import ColumnBatch
-from wavespan.importers.readers.sqlite.query import Query, or_none
+from wavespan.importers.readers.sqlite.query import Query, or_none, row_unless_finite
 from wavespan.schemas.losses import COUNTER_WITHOUT_VALUE
 from wavespan.schemas.records.gpu import Copy, CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.memory import Allocation, MemoryOperation, Scratch
@@ -24,8 +24,8 @@ def dispatch_identity(events: EventQuery) -> dict[str, str]:
     """SQL for what `identify_dispatches` needs."""
     return {
         "id": events.table["dispatch_id"],
-        "kernel": events.table["kernel_id"],
-        "agent": events.place("agent_id"),
+        "kernel": or_none(events.table["kernel_id"]),
+        "agent": or_none(events.place("agent_id")),
         "queue": events.place("queue_id"),
     }
 
@@ -51,10 +51,6 @@ def add_dispatches(tables: ProcessTables) -> None:
         tables.process.add_columns(Untimed, batch.where(untimed))
 
 
-def _is_finite(sql: str) -> str:
-    return f"typeof({sql}) IN ('integer', 'real') AND {sql} BETWEEN -1e308 AND 1e308"
-
-
 def add_counter_values(tables: ProcessTables) -> None:
     """A value belongs to the dispatch that has the same event."""
     if not tables.has_rows("pmc_event"):
@@ -65,16 +61,17 @@ def add_counter_values(tables: ProcessTables) -> None:
     known = dispatch_identity(events) | {"start": events.time("start"), "end": events.time("end")}
     known["dispatch"], known["id"] = known["id"], events.table["event_id"]
     dispatch = values.join(events.stored(known), values.table["event_id"])
-    wanted = {name: dispatch[name] for name in ("start", "end", "dispatch", "kernel", "agent")}
-    wanted |= {"name": values.table["pmc_id"], "found": f"{dispatch['id']} IS NOT NULL"}
-    value = values.table["value"]
-    wanted["faulty_row"] = f"CASE WHEN NOT ({_is_finite(value)}) THEN {values.table['rowid']} END"
+    wanted = {name: dispatch[name] for name in ("start", "end", "dispatch")}
+    wanted |= {name: or_none(dispatch[name]) for name in ("kernel", "agent")}
+    wanted |= {"name": or_none(values.table["pmc_id"]), "found": f"{dispatch['id']} IS NOT NULL"}
+    wanted["faulty_row"] = row_unless_finite(values.table, "value")
 
     @functools.cache
     def name_of(counter: int) -> int:
-        return process.name(tables.string(counter, "info_pmc", "name") or f"counter {counter}")
+        unnamed = f"counter {counter}" if counter >= 0 else "(unnamed counter)"
+        return process.name(tables.string(counter, "info_pmc", "name") or unnamed)
 
-    for batch in values.columns(wanted, {"value": value}):
+    for batch in values.columns(wanted, {"value": values.table["value"]}):
         found = batch["found"] != 0
         if tables.shared_by is None:
             process.count_unsupported("counter value of no dispatch", int((~found).sum()))

@@ -10,7 +10,7 @@ from wavespan.importers.formats.rocprof.sdk.builder import SdkBuilder, program_n
 from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.faults import impossible_times
 from wavespan.importers.readers.sqlite.database import Database, quoted
-from wavespan.importers.readers.sqlite.query import MISSING, Query, TableAlias
+from wavespan.importers.readers.sqlite.query import MISSING, Query, TableAlias, whole
 from wavespan.importers.readers.values import Fields, fields, integer, small, text
 from wavespan.schemas import launchers
 from wavespan.schemas.arrow import NUMPY_TYPES
@@ -27,11 +27,6 @@ _KNOWN_TABLE = re.compile(
 )
 _SIZES = ("grid_", "workgroup_", "lds", "scratch", "bytes")
 _TIMED_TABLES = ("kernel_dispatch", "region", "memory_copy", "memory_allocate")
-
-
-def _whole(sql: str) -> str:
-    """A value as `Query.columns` gives it."""
-    return f"CAST(ifnull({sql}, 0) AS INTEGER)"
 
 
 class EventQuery(Query):
@@ -97,12 +92,12 @@ class EventQuery(Query):
             for name, most in limits.items():
                 bad = (batch[name] < 0) | (batch[name] > most)
                 if bad.any():
-                    place = places(f"{_whole(wanted[name])} NOT BETWEEN 0 AND {most}")
+                    place = places(f"{whole(wanted[name])} NOT BETWEEN 0 AND {most}")
                     fault = f"{name} {batch[name][bad][0]} is out of range"
                     faults.bad_value(place, fault, int(bad.sum()))
                     batch[name] = batch[name] * ~bad
             if impossible_times(batch["start"], batch["end"]).any():
-                start, end = _whole(wanted["start"]), _whole(wanted["end"])
+                start, end = whole(wanted["start"]), whole(wanted["end"])
                 faults.bad_times(places(f"{end} < {start} OR {start} <= 0 AND {end} > 0"))
             yield batch
 

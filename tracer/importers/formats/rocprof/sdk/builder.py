@@ -75,7 +75,7 @@ class SdkBuilder(ImportBuilder):
 
     def _kernel(self, number: int) -> Kernel:
         if number not in self._symbols:
-            return Kernel(name=f"(kernel {number})")
+            return Kernel(name=UNNAMED_KERNEL if number == -1 else f"(kernel {number})")
         symbol, name = self._symbols[number]
         mangled = without_kd(text(symbol["kernel_name"]))
         kernel = kernel_named(

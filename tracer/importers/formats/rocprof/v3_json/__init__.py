@@ -14,6 +14,7 @@ from wavespan.schemas.trace import Trace
 _ROOT = "rocprofiler-sdk-tool"
 _RECORD_KEYS = ("buffer_records", "callback_records")
 _TABLES = {"agents", "strings", "kernel_symbols"}
+_WITHOUT_RECORDS = _TABLES | {"metadata", "counters", "code_objects", "host_functions", "summary"}
 _NEEDS = {
     "counter_collection": _TABLES | {"counters"},
     "pc_sample_host_trap": _TABLES | {"code_objects", "kernel_dispatch"},
@@ -46,10 +47,19 @@ class _ProcessEntry:
                 for name in stream.members():
                     if self._passes == 1 or name in self.waiting:
                         self._read_records(name, stream)
-            elif self._passes == 1:
+            elif self._passes == 1 and key in _WITHOUT_RECORDS:
                 self._tables.read(key, stream)
                 self._read.add(key)
+            elif self._passes == 1:
+                self._count_unknown(key, stream)
         self.records.flush()
+
+    def _count_unknown(self, key: str, stream: JsonStream) -> None:
+        """Records may be in an unknown array, or in the arrays of an unknown object."""
+        names = (f"{key}.{name}" for name in stream.members()) if stream.peek() == "{" else [key]
+        for name in names:
+            if stream.peek() == "[":
+                self.process.count_unsupported(name, stream.count())
 
     def _read_records(self, name: str, stream: JsonStream) -> None:
         if not stream.has("[", name):

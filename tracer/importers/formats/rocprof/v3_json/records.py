@@ -140,7 +140,7 @@ class EntryRecords:
         """Add a dispatch's own columns, of which the batch has the kernel's number."""
         for name, path in _DISPATCH_INFO.items():
             batch[name] = block.numbers(f"{info}.{path}", highest_of(Dispatch, name))
-        batch["gpu"] = _handles(block, f"{info}.agent_id", 0)
+        batch["gpu"] = _handles(block, f"{info}.agent_id")
         batch["queue"] = _handles(block, f"{info}.queue_id", 0)
         batch["queue"] = batch.map(self._process.queue, "gpu", "queue")
         batch.translate("kernel", self._process.symbol)
