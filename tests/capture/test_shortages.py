@@ -34,6 +34,12 @@ def write_until_kept(store, folder):
     return len(written)
 
 
+def await_refill(spool):
+    """The store's thread readies blocks between any two heartbeats."""
+    beats = set()
+    eventually(lambda: beats.add(spool.status().heartbeat) or len(beats) > 2)
+
+
 @pytest.mark.parametrize("what", CAUSES)
 def test_a_loss_has_its_true_cause_and_ends_with_it(store, tmp_path, what):
     store("open", tmp_path, 0, 0)
@@ -57,9 +63,17 @@ def test_a_loss_has_its_true_cause_and_ends_with_it(store, tmp_path, what):
 def test_a_file_that_cannot_grow_loses_nothing_beside_a_packer(store, tmp_path, what):
     store("open", tmp_path, 0, 0)
     store("write_here", 10_000)
-    store("short_of", what)
     packer, [spool] = Packer(tmp_path), spools_in(tmp_path, recursive=False)
-    for _ in range(100):
+    await_refill(spool)
+    store("short_of", what)
+    # The store learns of the shortage when it replaces a block, and 600 rows take one or two.
+    for _ in range(2):
+        store("write_here", 300)
+        await_refill(spool)
+        packer.step()
+    store("write_here", 400)
+    packer.step()
+    for _ in range(99):
         store("write_here", 1000)
         packer.step()
     assert spool.status().limit_bytes > 0
