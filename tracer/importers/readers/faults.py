@@ -1,9 +1,11 @@
 """What is wrong in a file that can still be read: how much, and where it first occurs."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from wavespan.schemas.arrow import Array
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.losses import IMPOSSIBLE_TIME, MALFORMED_RECORD, UNREADABLE_VALUE
 from wavespan.schemas.trace import Trace
@@ -58,6 +60,11 @@ class Faults:
     def bad_times(self, place: str) -> None:
         """Give the place of `impossible_times`."""
         self.locate(IMPOSSIBLE_TIME, place, "its start and end cannot both be true")
+
+    def check_times(self, starts: Array, ends: Array, place_of: Callable[[int], str]) -> None:
+        """The same for a format in which every record has times, so that 0 is impossible too."""
+        if (impossible := (starts <= 0) | (ends < starts)).any():
+            self.bad_times(place_of(int(impossible.argmax())))
 
     def has_located(self, reason: str) -> bool:
         """Whether a further place of this loss would go unused."""

@@ -119,8 +119,7 @@ class RecordBlock(Generic[_Record]):
 
     def check_times(self, starts: Array, ends: Array) -> None:
         """Name the first record whose times cannot be true."""
-        if (impossible := (starts <= 0) | (ends < starts)).any():
-            self._faults.bad_times(self._place(impossible.argmax()))
+        self._faults.check_times(starts, ends, self._place)
 
     def _reject_values(self, mask: Array, path: str) -> None:
         if count := int(np.count_nonzero(mask)):

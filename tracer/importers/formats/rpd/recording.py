@@ -62,8 +62,8 @@ class RpdFile:
 
     def check_times(self, table: str, rows: ColumnBatch) -> None:
         """Name the first row whose times cannot be true."""
-        if (impossible := (rows["start"] <= 0) | (rows["end"] < rows["start"])).any():
-            self.faults.bad_times(f"row {rows['id'][impossible.argmax()]} of {table}")
+        ids = rows["id"]
+        self.faults.check_times(rows["start"], rows["end"], lambda at: f"row {ids[at]} of {table}")
 
     def bounded(self, table: str, column: str, values: Array, ids: Array, highest: int) -> Array:
         """A column with 0 for what is negative or too high, which is counted."""
