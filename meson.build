@@ -100,10 +100,17 @@ if sources['encode'].length() > 0
     schema_header,
     include_directories: 'native/encode',
     cpp_args: compile_args + ['-fvisibility-inlines-hidden', '-fno-semantic-interposition'],
+    override_options: ['optimization=3'],  # vectorises the loops over columns
     link_args: link_args + ['-Wl,-Bsymbolic'],
     install: true,
     install_dir: package / 'lib',
   )
-  # cffi reads these declarations at run time.
-  install_data(sources['encode_api'], install_dir: package / 'lib')
+  custom_target(
+    input: sources['encode_api'],
+    output: '_bindings.py',
+    command: [python, '-B', files('tools/bindings.py'), '@OUTPUT@', '@INPUT@'],
+    install: true,
+    install_dir: package,
+    install_tag: 'python-runtime',
+  )
 endif

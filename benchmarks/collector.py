@@ -127,7 +127,8 @@ def bench_launch_instructions(setting: Setting) -> Iterator[Figure]:
         )
 
 
-def _resident_megabytes(pid: int, part: str = "VmRSS") -> float:
+def resident_megabytes(pid: int, part: str = "VmRSS") -> float:
+    """A part of the process's memory, by its name in /proc/PID/status."""
     (kibibytes,) = re.findall(rf"{part}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(kibibytes) * 1024 / 1e6
 
@@ -144,7 +145,7 @@ def bench_sustained(setting: Setting) -> Iterator[Figure]:
     with VirtualGpu(setting.folder) as gpu:
         untraced = Puppet(gpu.start(*puppet_command(gpu), **_NO_LOG))
         untraced.do(f"launch {each}")
-        own_megabytes = _resident_megabytes(untraced.pid)
+        own_megabytes = resident_megabytes(untraced.pid)
         untraced.end()
 
         puppet = Puppet.recorded(gpu, **_NO_LOG)
@@ -155,8 +156,8 @@ def bench_sustained(setting: Setting) -> Iterator[Figure]:
             began = time.monotonic()
             total = puppet.do(f"launch {each}")
             rates.append(each / (time.monotonic() - began))
-            megabytes.append(_resident_megabytes(puppet.pid) - own_megabytes)
-            heap.append(_resident_megabytes(puppet.pid, "RssAnon"))
+            megabytes.append(resident_megabytes(puppet.pid) - own_megabytes)
+            heap.append(resident_megabytes(puppet.pid, "RssAnon"))
         packer_ns = (cpu_seconds(puppet.process.pid) - packer_before) / (rounds * each) * 1e9
 
         def idle_percent() -> float:

@@ -7,7 +7,9 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+_Taken = TypeVar("_Taken")
 
 WAVESPAN = Path(sys.executable).with_name("wavespan")
 
@@ -53,6 +55,9 @@ class Sample:
         others = other.values if isinstance(other, Sample) else (other,) * len(self.values)
         return Sample(tuple(join(a, b) for a, b in zip(self.values, others, strict=True)))
 
+    def __add__(self, other: "Sample | float") -> "Sample":
+        return self._paired(other, lambda a, b: a + b)
+
     def __sub__(self, other: "Sample | float") -> "Sample":
         return self._paired(other, lambda a, b: a - b)
 
@@ -86,15 +91,29 @@ def turn(process: "subprocess.Popen[str]", order: str = "") -> float:
     return float(process.stdout.readline())
 
 
-def interleaved(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Sample]:
-    """Take each measure once a round, starting with a different one each time."""
+def _in_turns(measures: Mapping[str, Callable[[], _Taken]], rounds: int) -> dict[str, list[_Taken]]:
     names = list(measures)
-    values: dict[str, list[float]] = {name: [] for name in names}
+    values: dict[str, list[_Taken]] = {name: [] for name in names}
     for number in range(rounds):
         first = number % len(names)
         for name in names[first:] + names[:first]:
             values[name].append(measures[name]())
-    return {name: Sample(tuple(taken)) for name, taken in values.items()}
+    return values
+
+
+def interleaved(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Sample]:
+    """Take each measure once a round, starting with a different one each time."""
+    return {name: Sample(tuple(taken)) for name, taken in _in_turns(measures, rounds).items()}
+
+
+def interleaved_groups(
+    measures: Mapping[str, Callable[[], Mapping[str, float]]], rounds: int
+) -> dict[str, dict[str, Sample]]:
+    """The same for measures that each give several named figures."""
+    return {
+        name: {key: Sample(tuple(each[key] for each in taken)) for key in taken[0]}
+        for name, taken in _in_turns(measures, rounds).items()
+    }
 
 
 @dataclass(frozen=True)

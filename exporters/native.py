@@ -1,44 +1,17 @@
-"""Loads the native encoders, and describes columns to them."""
+"""Describes columns to the native encoders."""
 
-import functools
-import re
-import threading
 from collections.abc import Callable
-from importlib import resources
 from typing import Any
 
-import cffi
 import numpy as np
 import pyarrow as pa
 
 from wavespan.exporters.presentation.spans import Attribute, Type
 from wavespan.schemas.arrow import Array, text_offsets
-from wavespan.schemas.errors import OutputError
-
-ffi = cffi.FFI()
+from wavespan.schemas.native import ffi
 
 _PADDING = bytes(32)  # lets the encoder copy in whole blocks
 _FRAGMENT = 6  # WS_FRAGMENT
-_LIBRARY_FOLDER = resources.files("wavespan") / "lib"
-_DECLARING = threading.Lock()  # cffi refuses a second declaration
-
-
-@functools.cache
-def _declare(header: str) -> None:
-    text = (_LIBRARY_FOLDER / f"{header}_api.h").read_text()
-    ffi.cdef(re.sub(r"(?m)^#.*", "", text))
-
-
-@functools.cache
-def library(header: str) -> Any:
-    """The functions that `native/encode/<header>_api.h` declares. Calls release the GIL."""
-    try:
-        with _DECLARING:
-            _declare("columns")
-            _declare(header)
-        return ffi.dlopen(str(_LIBRARY_FOLDER / "libwavespan_encode.so"))
-    except OSError as error:
-        raise OutputError(f"cannot load the encoder: {error}. Reinstall wavespan.") from error
 
 
 class Fragments:

@@ -13,7 +13,8 @@ from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.streams.ordering import BATCH_ROWS
 from wavespan.schemas.trace import ProcessTrace, Trace
-from wavespan.schemas.wspan.layout import MOST_EVENT_TEXT_BYTES
+from wavespan.schemas.wspan.batches import table_of
+from wavespan.schemas.wspan.columns import MOST_EVENT_TEXT_BYTES
 from wavespan.schemas.wspan.writer import SectionWriter
 
 _ZSTD_LEVEL = 9
@@ -49,7 +50,7 @@ def _section(process: ProcessTrace, following: int) -> Iterator[bytes]:
     for kind in EVENT_KINDS:
         stored = (batch.select(schema_of(kind).names) for batch in process.batches(kind))
         for batch in _well_sized(filter(len, map(without_derived, stored))):
-            yield writer.events(kind, batch)
+            yield writer.events(table_of(kind, batch))
     yield writer.closing()
 
 

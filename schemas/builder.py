@@ -5,35 +5,29 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from .arrow import batch_of, column, ends_of, make_batch, schema_of, take
 from .catalogue import Catalogue
 from .fields import Record
 from .losses import IMPOSSIBLE_TIME, IMPOSSIBLE_VALUE
-from .records.gpu import CounterValue, Untimed
-from .records.host import Marker
 from .records.identity import Agent, Kernel, Location, Name, Process, Queue, Stream, Thread
 from .streams.ordering import BATCH_ROWS, Chunk, events_of, spilled
 from .streams.spill import Spill
+from .times import check_times
 from .trace import ProcessTrace
 
 _Entry = TypeVar("_Entry", Agent, Queue, Stream, Kernel, Name, Location)
 
-LATEST_TIME_NS = 1 << 62  # the year 2116 as Unix time; leaves room to add a clock offset
-_LONGEST_SPAN_NS = 7 * 86_400 * 10**9  # of anything but a marker
 _APPENDED_ROWS = 1 << 13  # record objects take about 1 KB each
 
 
 def plausible(kind: type[Record], batch: pa.RecordBatch) -> pa.RecordBatch:
     """The rows whose times can be true."""
-    starts, ends = column(batch, "start"), ends_of(batch)
-    good = (starts > 0) & (ends >= starts) & (ends < LATEST_TIME_NS)
-    if kind is not Marker:
-        good &= ends - starts < _LONGEST_SPAN_NS
-    if kind in (Untimed, CounterValue):
-        good |= (starts == 0) & (ends == 0)
-    return take(batch, good)
+    possible = np.empty(batch.num_rows, np.bool_)
+    times = check_times(kind, column(batch, "start"), ends_of(batch), possible)
+    return take(batch, possible) if times.impossible else batch
 
 
 class ProcessBuilder:

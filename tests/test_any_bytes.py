@@ -22,6 +22,7 @@ from wavespan.exporters.perfetto.protos import pb
 from wavespan.schemas.arrow import make_batch
 from wavespan.schemas.fields import fields_of
 from wavespan.schemas.records.stacks import Frame, Module, Stack
+from wavespan.schemas.wspan.batches import table_of
 from wavespan.schemas.wspan.writer import SectionWriter
 
 RAW = (
@@ -61,7 +62,7 @@ def capture(tmp_path_factory):
             columns = dict(zip(batch.schema.names, batch.columns, strict=True)) | spoiled(kind)
             if "stack" in columns:
                 columns["stack"] = np.arange(batch.num_rows, dtype=np.uint32) % 2 + 1
-            blocks.append(writer.events(kind, make_batch(kind, batch.num_rows, columns)))
+            blocks.append(writer.events(table_of(kind, make_batch(kind, batch.num_rows, columns))))
     path = tmp_path_factory.mktemp("bytes") / FOLDER / f"{FOLDER}.wspan"
     path.parent.mkdir()
     path.write_bytes(b"".join([*blocks, writer.closing()]))

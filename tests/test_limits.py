@@ -13,8 +13,10 @@ from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Name
 from wavespan.schemas.records.run import Clock
+from wavespan.schemas.wspan.batches import table_of
 from wavespan.schemas.wspan.blocks import MOST_ROWS, Encoding, Header, frame
-from wavespan.schemas.wspan.writer import SectionWriter, pack_batch
+from wavespan.schemas.wspan.columns import pack_table
+from wavespan.schemas.wspan.writer import SectionWriter
 
 MIB = 1 << 20
 CAPS = "ulimit -d 700000 -t 30"  # kB and CPU seconds; each file holds gigabytes
@@ -28,7 +30,9 @@ def capped_summary(path, status):
 
 
 def capture(kind, rows, values, claimed_rows=None, blocks=1):
-    content = pack_batch(kind, make_batch(kind, rows, values), zstandard.ZstdCompressor(1))
+    content = pack_table(
+        table_of(kind, make_batch(kind, rows, values)), zstandard.ZstdCompressor(1)
+    )
     header = Header(kind.KIND, Encoding.PACKED, claimed_rows or rows, first=1, last=2)
     numbered = (frame(header._replace(number=1 + n), content) for n in range(blocks))
     return SectionWriter(1).opening() + b"".join(numbered)

@@ -9,6 +9,7 @@ import numpy as np
 from wavespan.exporters import native
 from wavespan.exporters.presentation.spans import Attribute, EntryTable, Spans, Type, numbers
 from wavespan.schemas.arrow import Array, text_offsets
+from wavespan.schemas.native import ffi, library
 
 from .body import Piece
 from .identity import Contexts
@@ -107,7 +108,7 @@ class SpanEncoder:
 
     def __init__(self, packer: RequestPacker, policy: Policy) -> None:
         self._packer, self._policy = packer, policy
-        self._library = native.library("otlp")
+        self._library = library()
         self._tables: dict[EntryTable, _EncodedTable] = {}
 
     def encode(self, placed: PlacedSpans, groups: Iterable[tuple[Origin, Array]]) -> int:
@@ -115,14 +116,14 @@ class SpanEncoder:
         memory = native.NativeColumns()
         described, shortened = self._describe(placed, memory)
         capacity = self._policy.request_bytes + self._library.ws_otlp_span_bound(described)
-        buffer, written = np.empty(capacity, np.uint8).data, native.ffi.new("size_t*")
+        buffer, written = np.empty(capacity, np.uint8).data, ffi.new("size_t*")
         count = 0
         for origin, rows in groups:
             count += int(shortened[rows].sum())
             indices, done = memory.pointer(rows.astype(np.int64, copy=False), "int64_t"), 0
             while done < len(rows):
                 room = max(self._packer.room(origin), 0)
-                out = native.ffi.from_buffer("uint8_t[]", buffer)
+                out = ffi.from_buffer("uint8_t[]", buffer)
                 encoded = self._library.ws_otlp_encode(
                     described, indices + done, len(rows) - done, out, room, written
                 )
@@ -181,4 +182,4 @@ class SpanEncoder:
             "most_text_bytes": policy.text_bytes,
             "json": syntax.is_json,
         }
-        return native.ffi.new("WsOtlpSpans*", fields), shortened
+        return ffi.new("WsOtlpSpans*", fields), shortened

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from wavespan.exporters.native import Fragments, NativeColumns, ffi, library
+from wavespan.exporters.native import Fragments, NativeColumns
 from wavespan.exporters.presentation.spans import Attribute, Spans, Type, clean
 from wavespan.schemas.arrow import Array
+from wavespan.schemas.native import ffi, library
 
 from .sequence import PacketSequence
 from .sink import Write
@@ -61,7 +62,7 @@ class Encoder:
         self.counter_values = 0  # written so far
         self._write = write
         self._tree = tree
-        self._native = library("perfetto")
+        self._native = library()
         self._state = ffi.gc(self._native.ws_perfetto_new(), self._native.ws_perfetto_free)
         if not self._state:
             raise MemoryError

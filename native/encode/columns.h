@@ -2,21 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <string_view>
 
 #include "columns_api.h"
+#include "unaligned.h"
 #include "wire.h"
 
 namespace wavespan::encode {
-
-// Arrow's buffers are aligned, but a view into a mapped file need not be.
-template <typename T>
-inline T load(const void* values, std::size_t row) {
-  T value;
-  std::memcpy(&value, static_cast<const char*>(values) + row * sizeof(T), sizeof(T));
-  return value;
-}
 
 inline bool is_present(const WsColumn& column, std::size_t row) {
   return column.present == nullptr || column.present[row] != 0;

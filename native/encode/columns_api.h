@@ -1,4 +1,4 @@
-// Columns as Python hands them to an encoder. cffi reads the *_api.h files at run time, skipping
+// Columns as Python hands them to an encoder. The build has cffi read the *_api.h files without
 // the preprocessor lines, so they hold plain C declarations only. Include them in extern "C".
 #pragma once
 

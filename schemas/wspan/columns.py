@@ -1,67 +1,86 @@
-"""One packed column: differences, split into byte planes, compressed with zstd."""
+"""A packed block's columns: differences, split into byte planes, compressed with zstd."""
 
-import enum
 import struct
-from collections.abc import Iterator
-from typing import Any
+import threading
+from collections.abc import Collection, Iterator
 
-import numpy as np
-import pyarrow as pa
 import zstandard
 
-from ..arrow import Array, text_offsets
-from .blocks import DamageError
+from ..fields import fields_of
+from ..native import ffi, library
+from ..records import EVENT_KINDS
+from .blocks import MOST_PAYLOAD_BYTES, MOST_ROWS, DamageError
+from .layout import KindLayout
+from .table import TYPE_CODES, Numbers, Table, Texts, as_numbers, spread
+
+MOST_EVENT_TEXT_BYTES = 64 << 20  # in one column of one block
 
 _HEADER = struct.Struct("<BBQI")  # transform, planes, base, bytes that follow
+_ABOVE_BASE = 0
+_DIFFERENCE = 1  # from the row before, zigzagged; the base is the first row
+_TEXT = 2  # a column of lengths, then the bytes; the base is their number
+_SPAN = {"start", "end"}
 
 
-class _Transform(enum.IntEnum):
-    ABOVE_BASE = 0
-    DIFFERENCE = 1  # from the row before, zigzagged; the base is the first row
-    TEXT = 2  # a column of lengths, then the bytes; the base is their number
+class _OfThread(threading.local):
+    """Making a decompressor takes longer than unpacking a small column."""
+
+    def __init__(self) -> None:
+        self.decompressor = zstandard.ZstdDecompressor()
 
 
-def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(f"<u{dtype.itemsize}")
+_OF_THREAD = _OfThread()
 
 
-def pack_numbers(values: Array, differences: bool, compressor: zstandard.ZstdCompressor) -> bytes:
-    """Pack at least one number. Arithmetic wraps around, so every bit pattern survives."""
-    bits = values.view(_unsigned(values.dtype))
-    lowest = bits.min()
-    if lowest == bits.max():
-        return _HEADER.pack(_Transform.ABOVE_BASE, 0, int(lowest), 0)
-    if differences:
-        transform, base = _Transform.DIFFERENCE, bits[0]
-        steps = np.diff(bits, prepend=base).view(f"<i{bits.itemsize}")
-        small = ((steps << 1) ^ (steps >> (8 * bits.itemsize - 1))).view(bits.dtype)
-    else:
-        transform, base, small = _Transform.ABOVE_BASE, lowest, bits - lowest
-    planes = (int(small.max()).bit_length() + 7) // 8
-    rows_of_bytes = small.view(np.uint8).reshape(len(small), -1)
-    stream = compressor.compressobj(size=planes * len(small))
+def _pack_numbers(
+    values: Numbers, differences: bool, compressor: zstandard.ZstdCompressor
+) -> bytes:
+    rows, planes = len(values), memoryview(bytearray(values.nbytes))
+    form = library().ws_to_planes(
+        ffi.from_buffer(values), rows, values.itemsize, differences, ffi.from_buffer(planes)
+    )
     parts = []
-    for plane in range(planes):
-        parts.append(stream.compress(rows_of_bytes[:, plane].tobytes()))
-        # A zstd block of its own gives each plane its own entropy tables.
-        last = plane == planes - 1
-        parts.append(stream.flush() if last else stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
+    if form.count:
+        stream = compressor.compressobj(size=form.count * rows)
+        for plane in range(form.count):
+            parts.append(stream.compress(planes[plane * rows :][:rows]))
+            # A zstd block of its own gives each plane its own entropy tables.
+            last = plane == form.count - 1
+            parts.append(
+                stream.flush() if last else stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+            )
     data = b"".join(parts)
-    return _HEADER.pack(transform, planes, int(base), len(data)) + data
+    transform = _DIFFERENCE if form.differences else _ABOVE_BASE
+    return _HEADER.pack(transform, form.count, form.base, len(data)) + data
 
 
-def pack_texts(values: pa.Array, compressor: zstandard.ZstdCompressor) -> bytes:
-    """Pack a string or binary column of at least one row."""
-    offsets = text_offsets(values)
-    first, last = int(offsets[0]), int(offsets[-1])
-    data = pack_numbers(np.diff(offsets), False, compressor)
-    if last > first:
-        data += compressor.compress(values.buffers()[2][first:last])
-    return _HEADER.pack(_Transform.TEXT, 0, last - first, len(data)) + data
+def _pack_texts(texts: Texts, compressor: zstandard.ZstdCompressor) -> bytes:
+    data = _pack_numbers(texts.lengths, False, compressor)
+    if texts.data:
+        data += compressor.compress(texts.data)
+    return _HEADER.pack(_TEXT, 0, len(texts.data), len(data)) + data
 
 
-def split_columns(content: memoryview) -> Iterator[memoryview]:
-    """The packed columns of a block, one after the other."""
+def pack_table(table: Table, compressor: zstandard.ZstdCompressor) -> bytes:
+    """All the kind's columns, of at least one row. Every bit pattern survives."""
+    fields = fields_of(table.kind)
+    columns = {field.name: table.column(field.name) for field in fields}
+    if columns.keys() >= _SPAN:
+        # With the earlier durations taken out, the differences of `start` are the idle gaps.
+        starts, ends = (bytearray(table.numbers(name)) for name in ("start", "end"))
+        library().ws_fold_spans(ffi.from_buffer(starts), ffi.from_buffer(ends), table.rows)
+        columns |= {"start": memoryview(starts).cast("q"), "end": memoryview(ends).cast("q")}
+    parts = []
+    for field in fields:
+        if isinstance(values := columns[field.name], Texts):
+            parts.append(_pack_texts(values, compressor))
+            continue
+        counts_up = field.scalar.name in ("time", "u64") or field.name == "ordinal"
+        parts.append(_pack_numbers(values, counts_up and field.name != "end", compressor))
+    return b"".join(parts)
+
+
+def _split_columns(content: memoryview) -> Iterator[memoryview]:
     while content:
         if len(content) < _HEADER.size:
             raise DamageError("a column's header is cut")
@@ -72,74 +91,68 @@ def split_columns(content: memoryview) -> Iterator[memoryview]:
 
 def text_bytes(content: memoryview) -> int:
     """What the texts of a block will take once they are unpacked."""
-    headers = (_HEADER.unpack_from(packed) for packed in split_columns(content))
-    return sum(size for transform, _, size, _ in headers if transform == _Transform.TEXT)
+    headers = (_HEADER.unpack_from(packed) for packed in _split_columns(content))
+    return sum(size for transform, _, size, _ in headers if transform == _TEXT)
 
 
-def _decompressed(data: memoryview, size: int, decompressor: zstandard.ZstdDecompressor) -> bytes:
+def _decompressed(data: memoryview, size: int) -> bytes:
     if size == 0:
         return b""
     try:
         # Checked first, since the frame's own figure decides how much memory is taken.
         if zstandard.frame_content_size(data) != size:
             raise DamageError("a column has the wrong size")
-        return decompressor.decompress(data)
+        return _OF_THREAD.decompressor.decompress(data)
     except zstandard.ZstdError as error:
         raise DamageError("a column does not decompress") from error
 
 
-def _joined(planes: Array) -> Array:
-    """Byte planes as numbers of the narrowest type that holds them, which is the fastest."""
-    if len(planes) == 1:
-        return planes.ravel()
-    numbers: Array = planes[-1].astype(f"<u{1 << (len(planes) - 1).bit_length()}")
-    for plane in planes[-2::-1]:
-        numbers <<= 8
-        numbers |= plane
-    return numbers
-
-
-def unpack_numbers(
-    packed: memoryview, rows: int, dtype: np.dtype[Any], decompressor: zstandard.ZstdDecompressor
-) -> Array:
-    """The numbers that `pack_numbers` was given."""
-    transform, planes, stored_base, _ = _HEADER.unpack_from(packed)
-    known = transform in (_Transform.ABOVE_BASE, _Transform.DIFFERENCE)
-    if not known or planes > dtype.itemsize or stored_base >> (8 * dtype.itemsize):
+def _unpack_numbers(packed: memoryview, rows: int, scalar: str, width: int) -> Numbers:
+    transform, count, base, _ = _HEADER.unpack_from(packed)
+    if transform not in (_ABOVE_BASE, _DIFFERENCE) or count > width or base >> (8 * width):
         raise DamageError("a column does not fit its field")
-    data = _decompressed(packed[_HEADER.size :], planes * rows, decompressor)
-    unsigned = _unsigned(dtype)
-    base = unsigned.type(stored_base)
-    if planes == 0:
-        return (np.full(rows, base) if base else np.zeros(rows, unsigned)).view(dtype)
-    small = _joined(np.frombuffer(data, np.uint8).reshape(planes, rows))
-    if transform == _Transform.DIFFERENCE:
-        steps = ((small >> 1) ^ np.negative(small & 1)).view(f"<i{small.itemsize}")
-        bits = steps.astype(unsigned)
-        bits[:1] += base
-        np.cumsum(bits, out=bits)
-    else:
-        bits = small.astype(unsigned)
-        if base:
-            bits += base
-    return np.asarray(bits.view(dtype))
+    if count == 0:
+        return as_numbers(bytearray(base.to_bytes(width, "little")), TYPE_CODES[scalar])
+    planes, values = _decompressed(packed[_HEADER.size :], count * rows), bytearray(rows * width)
+    form = (base, count, width, transform == _DIFFERENCE)
+    library().ws_from_planes(form, planes, rows, ffi.from_buffer(values))
+    return as_numbers(values, TYPE_CODES[scalar])
 
 
-def unpack_texts(
-    packed: memoryview, rows: int, most_bytes: int, decompressor: zstandard.ZstdDecompressor
-) -> pa.Array:
-    """The texts that `pack_texts` was given, as a binary column."""
+def _unpack_texts(packed: memoryview, rows: int, most_bytes: int) -> Texts:
     transform, _, size, _ = _HEADER.unpack_from(packed)
     body = packed[_HEADER.size :]
-    packed_lengths = next(split_columns(body), None)
-    if transform != _Transform.TEXT or packed_lengths is None:
+    packed_lengths = next(_split_columns(body), None)
+    if transform != _TEXT or packed_lengths is None:
         raise DamageError("a column does not fit its field")
     if size > most_bytes:
         raise DamageError(f"its texts exceed the limit of {most_bytes >> 20} MiB a block")
-    offsets = np.zeros(rows + 1, np.int64)
-    np.cumsum(unpack_numbers(packed_lengths, rows, np.dtype("<u4"), decompressor), out=offsets[1:])
-    if offsets[-1] != size:
+    lengths = _unpack_numbers(packed_lengths, rows, "u32", 4)
+    if sum(lengths) * (rows // len(lengths)) != size:
         raise DamageError("its texts have the wrong lengths")
-    data = _decompressed(body[len(packed_lengths) :], size, decompressor)
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.binary(), rows, buffers)
+    return Texts(lengths, _decompressed(body[len(packed_lengths) :], size))
+
+
+def unpack_table(
+    layout: KindLayout, content: memoryview, rows: int, names: Collection[str] | None = None
+) -> Table:
+    """A packed block's columns, or those of `names`: both `start` and `end`, or neither."""
+    if not 0 < rows <= MOST_ROWS:
+        raise DamageError(f"it has {rows} rows, and the limit is {MOST_ROWS}")
+    packed = list(_split_columns(content))
+    most_text = MOST_EVENT_TEXT_BYTES if layout.kind in EVENT_KINDS else MOST_PAYLOAD_BYTES
+    columns: dict[str, Numbers | Texts] = {}
+    for name, field in layout.fields.items():
+        if names is not None and name not in names:
+            continue
+        if field.position >= len(packed):
+            raise DamageError("a column is missing")
+        if name in layout.texts:
+            columns[name] = _unpack_texts(packed[field.position], rows, most_text)
+        else:
+            columns[name] = _unpack_numbers(packed[field.position], rows, field.scalar, field.width)
+    if columns.keys() >= _SPAN:
+        starts, ends = (spread(columns[name], rows) for name in ("start", "end"))
+        library().ws_unfold_spans(ffi.from_buffer(starts), ffi.from_buffer(ends), rows)
+        columns |= {"start": starts, "end": ends}
+    return Table(layout.kind, rows, columns)

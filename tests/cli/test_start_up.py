@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from support.cli import run
+from support.puppet import is_packed, kernels_in, puppet_command
 from wavespan.cli import cli
 
 VERBS = cli.list_commands(None)
@@ -57,3 +58,14 @@ def test_record_imports_only_click_before_the_program_starts(tmp_path, flags):
     modules = imported_by(script, "record", "-o", tmp_path, *flags, "true")
     assert packages(modules) == {"click", "wavespan"}
     assert ("wavespan.snapshots" in modules) == ("--snapshot-on" in flags)
+
+
+@pytest.mark.parametrize("orders", ["launch 200000", ""])
+def test_record_packs_and_reports_without_numpy_or_arrow(gpu, orders):
+    script = "import wavespan.cli.verbs.record as verb\nverb.exit_like = lambda _: report()\nmain()"
+    job = ["sh", "-c", f'echo {orders} | "$@"', "sh", *gpu.command(*puppet_command(gpu))]
+    command = "record", "-o", gpu.capture, "--", *(job if orders else ["true"])
+    modules = imported_by(script, *command, **gpu.variables(VGPU_LOG=None))
+    assert packages(modules) == {"click", "wavespan", "zstandard", "_cffi_backend"}
+    assert is_packed(gpu.capture)
+    assert kernels_in(gpu.capture).total() == (200_000 if orders else 0)

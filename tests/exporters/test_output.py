@@ -18,6 +18,7 @@ from wavespan.exporters.output import atomic_output
 from wavespan.pipeline import write
 from wavespan.schemas.arrow import make_batch
 from wavespan.schemas.records.gpu import Dispatch
+from wavespan.schemas.wspan.batches import table_of
 from wavespan.schemas.wspan.writer import SectionWriter
 
 
@@ -70,7 +71,7 @@ def long_capture(tmp_path_factory):
     """Small on disk, and long to convert."""
     writer, path = SectionWriter(1), tmp_path_factory.mktemp("long") / "in.wspan"
     batches = (make_batch(Dispatch, 1 << 16, {"start": n, "end": n}) for n in range(1, 200))
-    blocks = [writer.opening(), *(writer.events(Dispatch, batch) for batch in batches)]
+    blocks = [writer.opening(), *(writer.events(table_of(Dispatch, batch)) for batch in batches)]
     path.write_bytes(b"".join([*blocks, writer.closing()]))
     return path
 

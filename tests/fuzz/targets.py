@@ -25,7 +25,6 @@ from support.store import Store
 from support.timelines import every_kind, for_display
 from wavespan import pipeline
 from wavespan.capture.packer import Packer
-from wavespan.exporters.native import ffi, library
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.syntax import JSON, PROTOBUF
 from wavespan.exporters.perfetto.protos import pb
@@ -34,7 +33,9 @@ from wavespan.importers.readers.sqlite import query
 from wavespan.pipeline import gather
 from wavespan.schemas.arrow import batch_of, take, texts_to_arrow
 from wavespan.schemas.errors import InputError
+from wavespan.schemas.native import ffi, library
 from wavespan.schemas.trace import Trace
+from wavespan.schemas.wspan.batches import table_of
 from wavespan.schemas.wspan.blocks import frame, scan
 from wavespan.schemas.wspan.writer import SectionWriter
 
@@ -101,7 +102,7 @@ def _capture(dice, odd_share):
     blocks = [writer.opening(), *writer.catalogue(spoiled(catalogue))]
     for kind, sample in events.items():
         for _ in range(dice.choice((0, 1, 1, 1, 2))):
-            blocks.append(writer.events(kind, batch_of(kind, spoiled(sample * 2))))
+            blocks.append(writer.events(table_of(kind, batch_of(kind, spoiled(sample * 2)))))
     return b"".join([*blocks, writer.closing()])
 
 
@@ -251,7 +252,7 @@ def pages(dice, folder):
             ffi.new("uint32_t[]", places),
             ffi.new("int64_t[]", room * (len(places) + 1)),
         )
-        reader, handles = library("sqlite"), dice.randrange(8)
+        reader, handles = library(), dice.randrange(8)
         with path.open("rb") as file:
             request = (
                 file.fileno(),

@@ -16,6 +16,7 @@ from wavespan.pipeline import gather, write
 from wavespan.schemas.arrow import batch_of
 from wavespan.schemas.fields import Event
 from wavespan.schemas.records.driver import Metric
+from wavespan.schemas.wspan.batches import table_of
 from wavespan.schemas.wspan.writer import SectionWriter
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -78,7 +79,11 @@ def test_a_further_loss_beside_one_whose_id_and_count_are_the_highest(tmp_path, 
     writer = SectionWriter(1)
     loss = r.Loss(id=2**64 - 1, count=2**64 - 1, reason=reason)
     dispatches = batch_of(r.Dispatch, [r.Dispatch(T, T + 1), r.Dispatch(-5, -4)])
-    blocks = [writer.opening(), *writer.catalogue([loss]), writer.events(r.Dispatch, dispatches)]
+    blocks = [
+        writer.opening(),
+        *writer.catalogue([loss]),
+        writer.events(table_of(r.Dispatch, dispatches)),
+    ]
     (tmp_path / "in.wspan").write_bytes(b"".join([*blocks, writer.closing()]))
     assert through_every_output(tmp_path / "in.wspan")["losses"] == counts
     assert gather([tmp_path / "t.wspan"]).losses == counts

@@ -24,10 +24,12 @@ from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.identity import Agent, CodeObject, Kernel, Process, Queue
 from wavespan.schemas.records.run import Clock
 from wavespan.schemas.trace import Trace
+from wavespan.schemas.wspan.batches import batch_in, table_of
 from wavespan.schemas.wspan.blocks import Encoding, Header, frame, scan
+from wavespan.schemas.wspan.columns import pack_table, unpack_table
 from wavespan.schemas.wspan.description import describe_kinds
 from wavespan.schemas.wspan.layout import Layout
-from wavespan.schemas.wspan.writer import SectionWriter, pack_batch
+from wavespan.schemas.wspan.writer import SectionWriter
 
 
 def values_of(scalar, rows):
@@ -46,8 +48,8 @@ def values_of(scalar, rows):
 def test_every_bit_pattern_survives_packing(kind, data, rows):
     values = {f.name: data.draw(values_of(f.scalar.name, rows)) for f in fields_of(kind)}
     batch = make_batch(kind, rows, values)
-    content = pack_batch(kind, batch, zstandard.ZstdCompressor())
-    again = Layout.current().kinds[kind.KIND].from_packed(memoryview(content), rows)
+    content = pack_table(table_of(kind, batch), zstandard.ZstdCompressor())
+    again = batch_in(unpack_table(Layout.current().kinds[kind.KIND], memoryview(content), rows))
     assert repr(again.to_pylist()) == repr(batch.to_pylist())
 
 
@@ -184,7 +186,7 @@ def test_a_newer_format_is_refused_by_its_version(tmp_path):
 
 def test_blocks_past_the_limits_are_refused_before_they_are_expanded(tmp_path):
     batch = make_batch(Marker, 65, {"start": 1, "end": 2, "text": "x" * 2**20})
-    content = pack_batch(Marker, batch, zstandard.ZstdCompressor())
+    content = pack_table(table_of(Marker, batch), zstandard.ZstdCompressor())
     for rows, limit in ((65, "64 MiB"), (2**32 - 1, "limit is 1048576")):
         header = Header(Marker.KIND, Encoding.PACKED, rows, first=1, last=2)
         write_section(tmp_path / "x.wspan", describe_kinds(), (header, content))
@@ -195,7 +197,7 @@ def test_blocks_past_the_limits_are_refused_before_they_are_expanded(tmp_path):
 def test_impossible_times_in_a_capture_are_counted_and_left_out(tmp_path):
     writer = SectionWriter(level=1)
     batch = make_batch(Dispatch, 4, {"start": [5, 0, 9, 5], "end": [6, 3, 8, 2**63 - 1]})
-    blocks = [writer.opening(), writer.events(Dispatch, batch), writer.closing()]
+    blocks = [writer.opening(), writer.events(table_of(Dispatch, batch)), writer.closing()]
     (tmp_path / "x.wspan").write_bytes(b"".join(blocks))
     trace = gather([tmp_path / "x.wspan"])
     [kept] = trace.processes[0].batches(Dispatch)

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
@@ -29,8 +27,10 @@ from wavespan.schemas.wspan.blocks import (
     block_at,
     scan,
 )
-from wavespan.schemas.wspan.columns import text_bytes
-from wavespan.schemas.wspan.layout import KindLayout, Layout, RawRows
+from wavespan.schemas.wspan.columns import text_bytes, unpack_table
+from wavespan.schemas.wspan.layout import KindLayout, Layout
+from wavespan.schemas.wspan.raw import RawRows, from_raw
+from wavespan.schemas.wspan.table import Table
 
 FIRST_PENDING_SOURCE = 1 << 63
 """Plus the kind: the source number of rows that were still pending when the process ended."""
@@ -43,16 +43,12 @@ _FREE_CATALOGUE_BYTES = 128 << 20
 _ENTRY_BYTES = 256  # of a Python object, without its texts
 
 
-def records_in(layout: KindLayout, batch: pa.RecordBatch) -> list[Record]:
-    """A batch of a catalogue kind, as objects."""
-    rows = batch.to_pylist()
-    if layout.kind not in (Thread, Loss) and any(row.get("id", 0) > _HIGHEST_ID for row in rows):
+def records_in(table: Table) -> list[Record]:
+    """Rows of a catalogue kind, as objects."""
+    has_dense_ids = table.kind not in (Thread, Loss) and "id" in table.columns
+    if has_dense_ids and max(table.numbers("id"), default=0) > _HIGHEST_ID:
         raise DamageError(f"an id is above the limit of {_HIGHEST_ID}")
-    for name, choices in layout.choices.items():
-        known = {member.value: member for member in choices}
-        for row in rows:
-            row[name] = known.get(row[name], max(choices))
-    return [layout.kind(**row) for row in rows]
+    return table.records()
 
 
 def raw_piece(layout: KindLayout, block: Block) -> RawRows:
@@ -63,10 +59,10 @@ def raw_piece(layout: KindLayout, block: Block) -> RawRows:
     return RawRows(block.content[:size], block.content[size:])
 
 
-def _batch_in(layout: KindLayout, block: Block, names: Sequence[str] | None) -> pa.RecordBatch:
+def _table_in(layout: KindLayout, block: Block, names: Sequence[str] | None) -> Table:
     if block.header.encoding == Encoding.PACKED:
-        return layout.from_packed(block.content, block.header.rows, names)
-    return layout.from_raw([raw_piece(layout, block)])
+        return unpack_table(layout, block.content, block.header.rows, names)
+    return from_raw(layout, [raw_piece(layout, block)])
 
 
 class _File:
@@ -99,14 +95,14 @@ class EventBlock(NamedTuple):
     header: Header
     layout: KindLayout
 
-    def load(self, names: Sequence[str] | None = None) -> pa.RecordBatch:
+    def load(self, names: Sequence[str] | None = None) -> Table:
         """Its rows, in the order stored."""
         try:
             with self.file.descriptor() as descriptor:
                 block = block_at(descriptor, self.offset)
             if not block or block.header != self.header or block.payload is None:
                 raise InputError(f"{self.file.path} changed while it was being read. Try again.")
-            return _batch_in(self.layout, block, names)
+            return _table_in(self.layout, block, names)
         except OSError as error:
             raise InputError(f"cannot read {self.file.path}: {error.strerror}.") from error
         except DamageError as error:
@@ -146,6 +142,20 @@ class Section:
     def lose(self, reason: str, rows: int) -> None:
         """Count events that were stored and cannot be read."""
         self.losses[reason] = self.losses.get(reason, 0) + min(rows, _MOST_MISSING_ROWS)
+
+    def enter_damage(self, catalogue: Catalogue, file_name: str) -> None:
+        """Count and name what reading the section showed to be missing."""
+        began = min((clock.boot for clock in catalogue.clocks), default=0)
+        for reason, rows in self.losses.items():
+            window = (began, self.pruned_until) if reason == PRUNED else (0, 0)
+            catalogue.count_loss(reason, rows, *window)
+        if self.damaged_blocks:
+            catalogue.note(
+                f"{file_name} has {self.damaged_blocks} damaged block(s). The others were read; "
+                "names that were in the damaged ones show as unknown."
+            )
+        if self.losses.get(UNKNOWN_RECORD_KIND):
+            catalogue.note(f"{file_name} has records that only a newer wavespan can read.")
 
     def holds_source(self, number: int) -> bool:
         """Whether a raw block is here, although a packer died before it could mark it so."""
@@ -261,7 +271,7 @@ class Archive:
     def _take_catalogue(self, section: Section, layout: KindLayout, block: Block) -> None:
         try:
             self._limit_expansion(block)
-            for record in records_in(layout, _batch_in(layout, block, None)):
+            for record in records_in(_table_in(layout, block, None)):
                 section.catalogue.add(record)
         except DamageError:
             section.damaged_blocks += 1

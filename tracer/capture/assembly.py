@@ -9,37 +9,22 @@ import pyarrow as pa
 
 from wavespan.capture.archive import EventBlock, Section
 from wavespan.schemas.arrow import Array, column, schema_of, with_column
-from wavespan.schemas.builder import LATEST_TIME_NS, plausible
+from wavespan.schemas.builder import plausible
 from wavespan.schemas.catalogue import TABLE_OF_FIELD, Catalogue
 from wavespan.schemas.fields import Record
 from wavespan.schemas.losses import (
     IMPOSSIBLE_TIME,
-    PRUNED,
     THREAD_NAME_DROPPED,
-    UNKNOWN_RECORD_KIND,
 )
 from wavespan.schemas.records.identity import Thread
-from wavespan.schemas.streams.ordering import Chunk, events_of, spilled, window_of
+from wavespan.schemas.streams.ordering import Chunk, events_of, spilled
 from wavespan.schemas.streams.spill import Spill
+from wavespan.schemas.times import LATEST_TIME_NS
 from wavespan.schemas.trace import Events, ProcessTrace, Window
+from wavespan.schemas.wspan.batches import batch_in
 
 _COMMON_THREAD_NAME = "common_thread_name"  # a property: the name of the threads without an entry
 _MOST_COMMON_THREADS = 65536
-
-
-def enter_damage(catalogue: Catalogue, section: Section, file_name: str) -> None:
-    """Count and name what reading the section showed to be missing."""
-    began = min((clock.boot for clock in catalogue.clocks), default=0)
-    for reason, rows in section.losses.items():
-        window = (began, section.pruned_until) if reason == PRUNED else (0, 0)
-        catalogue.count_loss(reason, rows, *window)
-    if section.damaged_blocks:
-        catalogue.note(
-            f"{file_name} has {section.damaged_blocks} damaged block(s). The others were read; "
-            "names that were in the damaged ones show as unknown."
-        )
-    if section.losses.get(UNKNOWN_RECORD_KIND):
-        catalogue.note(f"{file_name} has records that only a newer wavespan can read.")
 
 
 def _mend(catalogue: Catalogue) -> None:
@@ -81,10 +66,10 @@ def _chunk_of(block: EventBlock) -> Chunk:
     window = Window(block.header.first, block.header.last)
 
     def load(names: Sequence[str] | None) -> pa.RecordBatch:
-        batch = block.load(names)
-        if window_of(batch) != window or plausible(block.layout.kind, batch) is not batch:
+        table = block.load(names)
+        if table.times() != (*window, 0):
             raise block.refusal("its times are not those of its header")
-        return batch
+        return batch_in(table, names)
 
     return Chunk(window, block.header.rows, load)
 
@@ -108,7 +93,7 @@ class Assembly:
         if 0 < block.header.first <= block.header.last < LATEST_TIME_NS and not may_vanish:
             self._add(block.layout.kind, _chunk_of(block))
         else:
-            self.add_batch(block.layout.kind, block.load())
+            self.add_batch(block.layout.kind, batch_in(block.load()))
 
     def add_batch(self, kind: type[Record], batch: pa.RecordBatch) -> None:
         """Add rows that will not stay where they were read."""

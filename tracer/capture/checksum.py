@@ -1,25 +1,15 @@
 """The checksum of a spool's mapped files, which the collector adds to as it writes."""
 
-import functools
-
-import numpy as np
-
-from wavespan.schemas.arrow import Array
+from wavespan.schemas.native import library
 
 _MIXER = 0x9E3779B97F4A7C15
 _WORD_BYTES = 8
 
 
-@functools.cache
-def _weights(bits: int) -> Array:
-    return np.arange(1, 2 << bits, 2, dtype=np.uint64)
-
-
-def weighted_sum(data: bytes | bytearray, start: int, end: int) -> int:
+def weighted_sum(data: bytes, start: int, end: int) -> int:
     """Of the 64-bit words between the two offsets, each weighted by its place in `data`."""
-    first, after = start // _WORD_BYTES, end // _WORD_BYTES
-    words = np.frombuffer(data, "<u8", after - first, first * _WORD_BYTES)
-    return int(words @ _weights(after.bit_length())[first:after])
+    after = min(end, len(data)) // _WORD_BYTES
+    return int(library().ws_weighted_sum(data, start // _WORD_BYTES, after))
 
 
 def block_seed(number: int, rows_before: int, kind: int) -> int:

@@ -1,15 +1,11 @@
 """What a spool says beyond its rows: unfinished work, losses, and how the process ended."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
-import numpy as np
-import pyarrow as pa
+from array import array
+from typing import NamedTuple, cast
 
 from wavespan.capture.archive import Section
-from wavespan.capture.pending_file import Status
+from wavespan.capture.pending_file import Slots, Status
 from wavespan.capture.spool import Spool
-from wavespan.schemas.arrow import batch_of, column, take, with_column
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record
 from wavespan.schemas.losses import (
@@ -22,7 +18,6 @@ from wavespan.schemas.losses import (
     RING_OVERWRITTEN,
     UNFINISHED_CALL_DROPPED,
 )
-from wavespan.schemas.pulse import Pulse
 from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.records.gpu import Dispatch, Unfinished
 from wavespan.schemas.records.host import (
@@ -34,6 +29,7 @@ from wavespan.schemas.records.host import (
 )
 from wavespan.schemas.records.run import Ending, Loss
 from wavespan.schemas.snapshots import READ_LIVE
+from wavespan.schemas.wspan.table import Table
 
 _CUT_SHORT = (
     "A process was killed, crashed or left by _exit or exec, so its capture is unfinished. "
@@ -64,52 +60,35 @@ class Leftovers:
     """Made before the rows are read, so that work which ends meanwhile is in one or both."""
 
     def __init__(self, spool: Spool, section: Section | None, with_unfinished: bool) -> None:
-        self._spool, self._time = spool, spool.now()
-        self._with_unfinished = with_unfinished
-        self._pending = pending = spool.pending()
-        counters = pending[Loss].to_pylist() if Loss in pending else []
-        self._losses = [Loss(**row) for row in counters]
-        self._unfinished: dict[type[Record], pa.RecordBatch] = {
-            kind: batch
-            for kind, batch in pending.items()
+        self._spool, self._with_unfinished = spool, with_unfinished
+        self.time = spool.now()
+        self.pending = spool.pending()
+        counters = self.pending.pop(Loss, None)
+        self._losses = cast(list[Loss], counters.table().records() if counters else [])
+        self._unfinished: dict[type[Record], Slots] = {
+            kind: slots
+            for kind, slots in self.pending.items()
             if with_unfinished and kind in EVENT_KINDS
         }
         for kind, newest in section.newest.items() if section and with_unfinished else ():
             if kind in _SLOTS and _SLOTS[kind][0] in self._unfinished:
-                self.finished(kind, newest.load())
+                self.finished(newest.load([_SLOTS[kind][1]]))
 
-    def finished(self, kind: type[Record], batch: pa.RecordBatch) -> None:
+    def finished(self, table: Table) -> None:
         """Take note of stored rows. A row is written before its slot is cleared."""
-        pending_kind, key = _SLOTS.get(kind, (kind, "id"))
-        if batch.num_rows and (pending := self._unfinished.get(pending_kind)) is not None:
-            still = ~np.isin(column(pending, key), column(batch, key))
-            self._unfinished[pending_kind] = take(pending, still)
+        pending_kind, key = _SLOTS.get(table.kind, (table.kind, "id"))
+        if (slots := self._unfinished.get(pending_kind)) and slots.in_use:
+            self._unfinished[pending_kind] = slots.without(table.numbers(key))
 
-    def unfinished(self, last_time: int) -> Mapping[type[Record], pa.RecordBatch]:
+    def unfinished(self, last_time: int) -> list[Table]:
         """The work that had not ended, drawn up to `last_time`."""
-        ended = {}
-        for kind, batch in self._unfinished.items():
-            if batch.num_rows:
-                ended[kind] = with_column(
-                    batch, "end", np.maximum(column(batch, "start"), last_time)
-                )
-                if "unfinished" in batch.schema.names:
-                    ended[kind] = with_column(ended[kind], "unfinished", np.ones(batch.num_rows))
-        return ended
-
-    def pulse(self, catalogue: Catalogue, status: Status, is_behind: bool) -> Pulse:
-        """What a running process was in the middle of."""
-        in_flight = self._pending.get(Unfinished) or batch_of(Unfinished, [])
-        return Pulse(
-            self._time,
-            in_flight if catalogue.knows_in_flight else None,
-            is_behind,
-            is_paused=bool(status.tally and status.tally.paused),
-            open_ranges=self._pending.get(Marker),
-            calls=self._pending.get(UnfinishedCall),
-            collectives=self._pending.get(UnfinishedCollective),
-            heartbeat=status.heartbeat,
-        )
+        tables = [slots.table() for slots in self._unfinished.values() if slots.in_use]
+        for table in tables:
+            ends = array("q", (max(start, last_time) for start in table.numbers("start")))
+            table.columns["end"] = memoryview(ends)
+            if table.kind is Marker:
+                table.columns["unfinished"] = memoryview(b"\1")
+        return tables
 
     def count_losses(
         self, catalogue: Catalogue, status: Status, missing: Shortfall, live: bool

@@ -12,13 +12,13 @@ from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, Section
 from wavespan.capture.leftovers import Leftovers, Shortfall
 from wavespan.capture.rows_file import Listing, RawBlock
 from wavespan.capture.spool import Spool
-from wavespan.schemas.builder import LATEST_TIME_NS
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.errors import InputError, OutputError
 from wavespan.schemas.losses import DAMAGED_BLOCK
 from wavespan.schemas.records.identity import Property
 from wavespan.schemas.records.run import Note
 from wavespan.schemas.records.stacks import Frame
+from wavespan.schemas.times import LATEST_TIME_NS
 from wavespan.schemas.wspan.writer import SectionWriter
 
 _ZSTD_LEVEL = 3
@@ -98,15 +98,15 @@ class Packing:
                 )
             self._damaged.update(group)
             return
-        batch, sources, damaged = self.spool.read(layout, group)
+        table, sources, damaged = self.spool.read(layout, group)
         self._damaged.update(damaged)
         if sources:
-            self._append(file, [writer.events(layout.kind, batch, sources)])
+            self._append(file, [writer.events(table, sources)])
             self.spool.mark_packed(
                 block for block in set(group) - self._damaged if block.number in sources
             )
             if leftovers:
-                leftovers.finished(layout.kind, batch)
+                leftovers.finished(table)
 
     def _has_new_frames(self) -> bool:
         """These do not wait for full blocks, since a container's files end with the container."""
@@ -143,10 +143,10 @@ class Packing:
         for group, _ in self.spool.groups(self._unpacked(listing)):
             self._pack(file, writer, group, leftovers)
         last_time = max(status.heartbeat, self._last_time)
-        for kind, batch in leftovers.unfinished(last_time).items():
-            source = FIRST_PENDING_SOURCE + kind.KIND
+        for table in leftovers.unfinished(last_time):
+            source = FIRST_PENDING_SOURCE + table.kind.KIND
             if not section.holds_source(source):
-                self._append(file, [writer.events(kind, batch, {source: batch.num_rows})])
+                self._append(file, [writer.events(table, {source: table.rows})])
         # Counted afresh, so that these replace what a packer that died here had written.
         catalogue = section.catalogue.copy()
         catalogue.losses.clear()

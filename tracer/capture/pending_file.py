@@ -3,15 +3,14 @@
 import os
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
-
-import numpy as np
-import pyarrow as pa
 
 from wavespan.capture.checksum import checksum, weighted_sum
 from wavespan.schemas.fields import Record
-from wavespan.schemas.wspan.layout import KindLayout, Layout, RawRows
+from wavespan.schemas.wspan.layout import KindLayout, Layout
+from wavespan.schemas.wspan.raw import RawRows, field_in, from_raw
+from wavespan.schemas.wspan.table import Table
 
 _MAGIC = b"\x89WSPOOL\n"
 _HEADER = struct.Struct("<8sIIQqqqQQ")
@@ -51,7 +50,23 @@ class Status(NamedTuple):
     tally: SpoolTally | None = None  # None if the collector that wrote it made no checksums
 
 
-class _Table(NamedTuple):
+class Slots(NamedTuple):
+    """Those of one kind."""
+
+    layout: KindLayout
+    in_use: list[tuple[int, RawRows]]  # each with its id
+
+    def without(self, ids: Iterable[int]) -> "Slots":
+        """The others."""
+        gone = {own for own, _ in self.in_use}.intersection(ids)
+        return self._replace(in_use=[slot for slot in self.in_use if slot[0] not in gone])
+
+    def table(self) -> Table:
+        """Their rows."""
+        return from_raw(self.layout, [piece for _, piece in self.in_use])
+
+
+class _SlotTable(NamedTuple):
     kind: int
     slot_bytes: int
     slots: int
@@ -85,11 +100,11 @@ def read_status(descriptor: int) -> Status | None:
     return status._replace(heartbeat=heartbeat, closed=int(closed), tally=tally)
 
 
-def _tables(descriptor: int) -> Iterator[_Table]:
+def _tables(descriptor: int) -> Iterator[_SlotTable]:
     offset, size = _HEADER.size, os.fstat(descriptor).st_size
     while offset + _TABLE.size <= size:
         fields = _TABLE.unpack(os.pread(descriptor, _TABLE.size, offset))
-        table = _Table._make((*fields, offset + _TABLE.size))
+        table = _SlotTable._make((*fields, offset + _TABLE.size))
         if table.kind == 0 or table.offset + table.slot_bytes * table.slots > size:
             return
         yield table
@@ -110,30 +125,25 @@ def is_intact(descriptor: int, tally: SpoolTally) -> bool:
     return checksum(total) == tally.pending_checksum
 
 
-def _in_use(descriptor: int, table: _Table, layout: KindLayout, id_field: str) -> list[RawRows]:
+def _in_use(
+    descriptor: int, table: _SlotTable, layout: KindLayout, id_field: str
+) -> Iterator[tuple[int, RawRows]]:
     """A slot whose id is the same before and after it is read was not changing."""
-    size = table.slot_bytes
+    size, offset = table.slot_bytes, layout.fields[id_field].offset
     before, data, after = (os.pread(descriptor, size * table.slots, table.offset) for _ in range(3))
-    id_type = np.dtype(
-        {
-            "names": ["id"],
-            "formats": ["<u8"],
-            "offsets": [layout.fields[id_field].offset],
-            "itemsize": size,
-        }
-    )
-    ids = np.frombuffer(before, id_type)["id"]
-    steady = np.flatnonzero((ids != 0) & (ids == np.frombuffer(after, id_type)["id"]))
-    slots = (data[index * size : (index + 1) * size] for index in steady.tolist())
-    return [RawRows(slot[: layout.row_bytes], slot) for slot in slots]
+    ids = zip(*(field_in(each, size, offset, "Q") for each in (before, after)), strict=False)
+    for index, ((early,), (late,)) in enumerate(ids):
+        if early and early == late:
+            slot = data[index * size : (index + 1) * size]
+            yield early, RawRows(slot[: layout.row_bytes], slot)
 
 
-def read_slots(descriptor: int, layouts: Layout) -> dict[type[Record], pa.RecordBatch]:
-    """The slots in use."""
-    pieces: dict[int, list[RawRows]] = defaultdict(list)
+def read_slots(descriptor: int, layouts: Layout) -> dict[type[Record], Slots]:
+    """The kinds that have slots in use."""
+    found: dict[int, list[tuple[int, RawRows]]] = defaultdict(list)
     for table in _tables(descriptor):
         layout = layouts.kinds.get(table.kind)
         if layout and layout.pending_id and table.slot_bytes >= layout.row_bytes:
-            pieces[table.kind] += _in_use(descriptor, table, layout, layout.pending_id)
+            found[table.kind] += _in_use(descriptor, table, layout, layout.pending_id)
     known = layouts.kinds
-    return {known[k].kind: known[k].from_raw(same) for k, same in pieces.items() if same}
+    return {known[k].kind: Slots(known[k], same) for k, same in found.items() if same}

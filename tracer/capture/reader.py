@@ -9,18 +9,23 @@ import numpy as np
 import pyarrow as pa
 
 from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, EventBlock, Section
-from wavespan.capture.assembly import Assembly, enter_damage
+from wavespan.capture.assembly import Assembly
 from wavespan.capture.leftovers import Leftovers, Shortfall
+from wavespan.capture.pending_file import Status
 from wavespan.capture.rows_file import RawBlock
 from wavespan.capture.spool import SUFFIX, Spool
-from wavespan.schemas.arrow import take
+from wavespan.schemas.arrow import batch_of, take
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.losses import DAMAGED_BLOCK, RING_OVERWRITTEN, UNKNOWN_RECORD_KIND
 from wavespan.schemas.pulse import Pulse
 from wavespan.schemas.records import EVENT_KINDS
+from wavespan.schemas.records.gpu import Unfinished
+from wavespan.schemas.records.host import Marker, UnfinishedCall, UnfinishedCollective
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
+from wavespan.schemas.wspan.batches import batch_in
 from wavespan.schemas.wspan.blocks import Header
+from wavespan.schemas.wspan.table import Table
 
 _PACKER_PATIENCE_S = 10.0  # a packer that holds the lock for longer is stopped, and changes nothing
 _EVENT_NUMBERS = frozenset(kind.KIND for kind in EVENT_KINDS)
@@ -40,13 +45,28 @@ class Position:
     settled: dict[str, int] = field(default_factory=dict)  # given or counted, by reason of loss
 
 
-def _not_yet_given(
-    batch: pa.RecordBatch, sources: dict[int, int], given: dict[int, int]
-) -> pa.RecordBatch:
+def _not_yet_given(table: Table, sources: dict[int, int], given: dict[int, int]) -> pa.RecordBatch:
+    batch = batch_in(table)
     if not given.keys() & sources.keys():
         return batch
     fresh = [np.arange(rows) >= given.get(number, 0) for number, rows in sources.items()]
     return take(batch, np.concatenate(fresh))
+
+
+def _pulse(leftovers: Leftovers, catalogue: Catalogue, status: Status, is_behind: bool) -> Pulse:
+    """What a running process was in the middle of."""
+    pending = {kind: batch_in(slots.table()) for kind, slots in leftovers.pending.items()}
+    in_flight = pending.get(Unfinished) or batch_of(Unfinished, [])
+    return Pulse(
+        leftovers.time,
+        in_flight if catalogue.knows_in_flight else None,
+        is_behind,
+        is_paused=bool(status.tally and status.tally.paused),
+        open_ranges=pending.get(Marker),
+        calls=pending.get(UnfinishedCall),
+        collectives=pending.get(UnfinishedCollective),
+        heartbeat=status.heartbeat,
+    )
 
 
 class CaptureReader:
@@ -105,7 +125,7 @@ class CaptureReader:
             else:
                 return None
         if section:
-            enter_damage(catalogue, section, self._archive.path.name)
+            section.enter_damage(catalogue, self._archive.path.name)
         return assembly.finish(catalogue)
 
     def _is_old(self, header: Header) -> bool:
@@ -155,10 +175,10 @@ class CaptureReader:
         unknown, damaged = 0, list[RawBlock]()
         for group, _ in self.spool.groups(wanted):
             if layout := self.spool.event_layout(group[0].kind):
-                batch, sources, spoiled = self.spool.read(layout, group)
+                table, sources, spoiled = self.spool.read(layout, group)
                 damaged += spoiled
-                leftovers.finished(layout.kind, batch)
-                fresh = _not_yet_given(batch, sources, given)
+                leftovers.finished(table)
+                fresh = _not_yet_given(table, sources, given)
                 assembly.add_batch(layout.kind, fresh)
                 self.position.rows += fresh.num_rows
                 found |= sources
@@ -190,11 +210,11 @@ class CaptureReader:
             catalogue.count_loss(DAMAGED_BLOCK)
         leftovers.count_losses(catalogue, status, missing, live)
         if live:
-            self.pulse = leftovers.pulse(catalogue, status, is_behind=not caught_up)
+            self.pulse = _pulse(leftovers, catalogue, status, is_behind=not caught_up)
         if whole:
             last_time = max(status.heartbeat, assembly.last_time)
-            for kind, batch in leftovers.unfinished(last_time).items():
-                assembly.add_batch(kind, batch)
-                self.position.unfinished_rows += batch.num_rows
+            for table in leftovers.unfinished(last_time):
+                assembly.add_batch(table.kind, batch_in(table))
+                self.position.unfinished_rows += table.rows
             leftovers.enter_ending(catalogue, status, last_time, live)
         return catalogue

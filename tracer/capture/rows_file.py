@@ -5,31 +5,16 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
 from wavespan.capture.checksum import block_seed, checksum, weighted_sum
-from wavespan.capture.pending_file import SpoolTally, Status
-from wavespan.schemas.arrow import Array
+from wavespan.capture.pending_file import Status
 from wavespan.schemas.wspan.blocks import DamageError
-from wavespan.schemas.wspan.layout import KindLayout, Layout, RawRows
+from wavespan.schemas.wspan.layout import KindLayout, Layout
+from wavespan.schemas.wspan.raw import RawGathering, RawRows, heap_extent
+from wavespan.schemas.wspan.table import Table
 
 _PAGE_BYTES = 4096
 _BLOCKS_PER_SEGMENT = 64
-_STATE = np.dtype(
-    [
-        ("number", "<u8"),
-        ("rows_ever", "<u8"),
-        ("rows_before", "<u8"),
-        ("sealed_number", "<u8"),
-        ("packed_number", "<u8"),
-        ("sealed_at", "<i8"),
-        ("kind", "<u2"),
-        ("unused", "<u2"),
-        ("packed_again", "<u4"),
-        ("check", "<u8"),
-    ]
-)
+_STATE = struct.Struct("<QQQQQqH2xIQ")
 _NUMBER = struct.Struct("<Q")
 _PACKED_NUMBER_OFFSET = 32
 _PACKED_AGAIN_OFFSET = 52
@@ -62,17 +47,39 @@ class Listing(NamedTuple):
 class Reading(NamedTuple):
     """What some blocks gave. One that was overwritten meanwhile gives nothing."""
 
-    batch: pa.RecordBatch
+    table: Table
     sources: dict[int, int]  # each block's rows, by its number
     damaged: list[RawBlock]
 
 
-def _blocks_at(places: Array, states: Array, rows: Array, sealed: Array) -> list[RawBlock]:
-    checksums = states["check"] & np.uint64((1 << _CHECKSUM_BITS) - 1)
-    everywhere = np.arange(len(states))
-    fields = (states["number"], everywhere, states["kind"], rows, sealed, states["rows_before"])
-    columns = (field[places].tolist() for field in (*fields, checksums, states["sealed_at"]))
-    return [RawBlock(*values) for values in zip(*columns, strict=True)]
+class _State(NamedTuple):
+    number: int
+    rows_ever: int
+    rows_before: int
+    sealed_number: int
+    packed_number: int
+    sealed_at: int
+    kind: int
+    packed_again: int
+    check: int
+
+    @property
+    def counted(self) -> int:
+        return (self.rows_ever - self.rows_before) % (1 << 64)
+
+    def block(self, place: int, rows: int, sealed: bool) -> RawBlock:
+        own = self.check % (1 << _CHECKSUM_BITS)
+        return RawBlock(
+            self.number, place, self.kind, rows, sealed, self.rows_before, own, self.sealed_at
+        )
+
+
+class _Place(NamedTuple):
+    """What the reads of one state come to."""
+
+    listed: RawBlock | None
+    rows_ever: int
+    damaged_rows: int = 0
 
 
 class RowsFile:
@@ -88,11 +95,11 @@ class RowsFile:
         """Of a block's state and of its bytes."""
         segment, index = divmod(place, _BLOCKS_PER_SEGMENT)
         start = segment * (_PAGE_BYTES + _BLOCKS_PER_SEGMENT * self._block_bytes)
-        return start + index * _STATE.itemsize, start + _PAGE_BYTES + index * self._block_bytes
+        return start + index * _STATE.size, start + _PAGE_BYTES + index * self._block_bytes
 
-    def _states(self, starts: range) -> Array:
+    def _states(self, starts: range) -> bytes:
         pages = (os.pread(self._descriptor, _PAGE_BYTES, start) for start in starts)
-        return np.frombuffer(b"".join(page.ljust(_PAGE_BYTES, b"\0") for page in pages), _STATE)
+        return b"".join(page.ljust(_PAGE_BYTES, b"\0") for page in pages)
 
     def listing(self) -> Listing:
         """The blocks as they are now."""
@@ -100,54 +107,48 @@ class RowsFile:
         starts = range(0, os.fstat(self._descriptor).st_size, segment_bytes)
         # A read is not atomic. So the seal is taken from one read, the rows from the next, and
         # they count only if the block has the same number in the read after that.
-        early, states, late = (self._states(starts) for _ in range(3))
-        number = early["number"]
-        steady = (number == states["number"]) & (number == late["number"])
-        sealed = early["sealed_number"] == number
-        packed = late["packed_number"] == number
-        # A block that began between the reads is left for next time, and is no loss.
-        ever = np.where(steady, states["rows_ever"], late["rows_before"])
-        if self._tally:
-            packed |= late["packed_again"] == number.astype(np.uint32)
-            return self._checked(self._tally, states, steady, sealed, packed & (number != 0), ever)
-        rows = states["rows_ever"] - states["rows_before"]
-        possible = (rows <= self._block_bytes // 8) & (states["rows_ever"] < _MOST_ROWS_EVER)
-        filled = np.flatnonzero(possible & (rows > 0) & (number != 0) & steady & ~packed)
-        return Listing(sorted(_blocks_at(filled, states, rows, sealed)), int(ever[possible].sum()))
-
-    def _checked(
-        self,
-        tally: SpoolTally,
-        states: Array,
-        steady: Array,
-        sealed: Array,
-        packed: Array,
-        ever: Array,
-    ) -> Listing:
-        """A state counts its rows twice. They differ in the middle of a write, and after damage."""
-        most_rows = self._block_bytes // 8
-        counted = states["rows_ever"] - states["rows_before"]
-        rows = states["check"] >> np.uint64(_CHECKSUM_BITS)
-        was_offered = (states["check"] == _NO_ROWS) & (states["number"] != 0) & sealed
-        agree = (counted == rows) | (was_offered & (counted <= most_rows))
-        listed = steady & ~packed & (rows > 0)
-        damaged = 0
-        for block in _blocks_at(np.flatnonzero(steady & ~agree), states, rows, sealed):
-            if block.rows and self._is_intact(block):
-                ever[block.place] = min(block.rows_before + block.rows, _MOST_ROWS_EVER)
-                continue
-            listed[block.place] = False
-            if (lost := int(counted[block.place])) > most_rows:  # one of the two totals is wrong
-                lost = min(block.rows, most_rows)
-                ever[block.place] = min(int(ever[block.place]), block.rows_before + lost)
-            damaged += 1 if packed[block.place] else max(lost, 1)
-        total = int(ever[ever < _MOST_ROWS_EVER].sum())
-        if np.count_nonzero(states["check"]) < tally.places:  # states were cut off or wiped
-            unsealed = int(rows[listed & ~sealed].sum())
-            gone = max(min(tally.sealed_rows, _MOST_ROWS_EVER) + unsealed - total, 1)
+        reads = [self._states(starts) for _ in range(3)]
+        parsed = {read: list(map(_State._make, _STATE.iter_unpack(read))) for read in set(reads)}
+        early, states, late = (parsed[read] for read in reads)
+        places = list(map(self._place, range(len(states)), early, states, late))
+        blocks = sorted(place.listed for place in places if place.listed)
+        total = sum(place.rows_ever for place in places if place.rows_ever < _MOST_ROWS_EVER)
+        damaged = sum(place.damaged_rows for place in places)
+        if self._tally and sum(state.check != 0 for state in states) < self._tally.places:
+            # States were cut off or wiped.
+            unsealed = sum(block.rows for block in blocks if not block.sealed)
+            gone = max(min(self._tally.sealed_rows, _MOST_ROWS_EVER) + unsealed - total, 1)
             total, damaged = total + gone, damaged + gone
-        blocks = _blocks_at(np.flatnonzero(listed), states, rows, sealed)
-        return Listing(sorted(blocks), total, damaged)
+        return Listing(blocks, total, damaged)
+
+    def _place(self, place: int, early: _State, state: _State, late: _State) -> _Place:
+        if not (number := early.number) == state.number == late.number:
+            return _Place(None, late.rows_before)  # it began meanwhile, and is left for next time
+        sealed, packed = early.sealed_number == number, late.packed_number == number
+        if self._tally:
+            packed = number != 0 and (packed or late.packed_again == number % (1 << 32))
+            return self._checked(place, state, sealed, packed)
+        if state.counted > self._block_bytes // 8 or state.rows_ever >= _MOST_ROWS_EVER:
+            return _Place(None, 0)
+        is_listed = state.counted and number and not packed
+        block = state.block(place, state.counted, sealed) if is_listed else None
+        return _Place(block, state.rows_ever)
+
+    def _checked(self, place: int, state: _State, sealed: bool, packed: bool) -> _Place:
+        """A state counts its rows twice. They differ in the middle of a write, and after damage."""
+        most_rows, counted = self._block_bytes // 8, state.counted
+        rows = state.check >> _CHECKSUM_BITS
+        listed = state.block(place, rows, sealed) if rows and not packed else None
+        was_offered = state.check == _NO_ROWS and state.number != 0 and sealed
+        if counted == rows or (was_offered and counted <= most_rows):
+            return _Place(listed, state.rows_ever)
+        if rows and self._is_intact(state.block(place, rows, sealed)):
+            return _Place(listed, state.rows_before + rows)
+        lost, ever = counted, state.rows_ever
+        if lost > most_rows:  # one of the two totals is wrong
+            lost = min(rows, most_rows)
+            ever = min(ever, state.rows_before + lost)
+        return _Place(None, ever, 1 if packed else max(lost, 1))
 
     def _is_intact(self, block: RawBlock) -> bool:
         try:
@@ -160,13 +161,13 @@ class RowsFile:
     def _load(self, layout: KindLayout, block: RawBlock) -> RawRows | None:
         state_offset, offset = self._offsets(block.place)
         size = min(block.rows * layout.row_bytes, self._block_bytes)
-        data = os.pread(self._descriptor, self._block_bytes if layout.has_texts else size, offset)
+        data = os.pread(self._descriptor, self._block_bytes if layout.texts else size, offset)
         if os.pread(self._descriptor, 8, state_offset) != _NUMBER.pack(block.number):
             return None
         rows = min(size, len(data)) // layout.row_bytes
         piece = RawRows(memoryview(data)[: rows * layout.row_bytes], data)
         if self._tally:
-            first_text, end = layout.heap_extent(piece.rows)
+            first_text, end = heap_extent(layout, piece.rows)
             if rows < block.rows or end > len(data):
                 raise DamageError("a block is cut")
             total = block_seed(block.number, block.rows_before, block.kind)
@@ -177,7 +178,9 @@ class RowsFile:
 
     def read(self, layout: KindLayout, blocks: Sequence[RawBlock]) -> Reading:
         """The rows of these blocks of one kind."""
-        pieces, sources, damaged = [], {}, []
+        most_rows = self._block_bytes // layout.row_bytes
+        gathering = RawGathering(layout, sum(min(block.rows, most_rows) for block in blocks))
+        sources, damaged = {}, []
         for block in blocks:
             try:
                 piece = self._load(layout, block)
@@ -185,9 +188,9 @@ class RowsFile:
                 damaged.append(block)
                 continue
             if piece and block.number not in sources:
-                pieces.append(piece)
+                gathering.add(piece)
                 sources[block.number] = len(piece.rows) // layout.row_bytes
-        return Reading(layout.from_raw(pieces), sources, damaged)
+        return Reading(gathering.table(), sources, damaged)
 
     def mark_packed(self, blocks: Iterable[RawBlock]) -> None:
         """Let the collector use these blocks again."""

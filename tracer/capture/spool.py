@@ -9,11 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import pyarrow as pa
-
 from wavespan.capture import pending_file
 from wavespan.capture.archive import raw_piece, records_in
-from wavespan.capture.pending_file import Status
+from wavespan.capture.pending_file import Slots, Status
 from wavespan.capture.rows_file import Listing, RawBlock, Reading, RowsFile
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
@@ -21,7 +19,8 @@ from wavespan.schemas.records import CATALOGUE_KINDS, EVENT_KINDS
 from wavespan.schemas.records.identity import Process
 from wavespan.schemas.snapshots import is_snapshot
 from wavespan.schemas.wspan.blocks import SECTION_KIND, Block, DamageError, block_at, scan
-from wavespan.schemas.wspan.layout import KindLayout, Layout, RawRows
+from wavespan.schemas.wspan.layout import KindLayout, Layout
+from wavespan.schemas.wspan.raw import RawRows, from_raw
 
 SUFFIX = ".spool"
 FILES = ("catalogue", "rows", "pending", "alive")
@@ -121,7 +120,7 @@ class Spool:
         for kind, same in pieces.items():
             layout = self.layout.kinds[kind]
             try:
-                records += records_in(layout, layout.from_raw(same))
+                records += records_in(from_raw(layout, same))
             except DamageError:
                 damaged += len(same)
         return records, damaged
@@ -222,7 +221,7 @@ class Spool:
         with self._rows(os.O_WRONLY) as rows:
             rows.mark_packed(blocks)
 
-    def pending(self) -> dict[type[Record], pa.RecordBatch]:
+    def pending(self) -> dict[type[Record], Slots]:
         """The slots in use: unfinished kernels and calls, open ranges and losses."""
         with self._open("pending") as descriptor:
             return pending_file.read_slots(descriptor, self.layout)

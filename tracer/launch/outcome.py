@@ -24,7 +24,7 @@ class Outcome:
 
 def read_outcome(packed: Sequence[Path], live: Sequence[Path]) -> Outcome:
     """Add up the finished `.wspan` files and the spools that are still in use."""
-    from wavespan.pipeline import gather
+    from wavespan.capture.totals import totals_of
     from wavespan.schemas.records.gpu import Copy, CounterSample, CounterValue, Dispatch, Unfinished
     from wavespan.schemas.records.host import UNFINISHED_CALL_KINDS, Call, Marker
     from wavespan.schemas.records.sampling import PcSample
@@ -43,28 +43,31 @@ def read_outcome(packed: Sequence[Path], live: Sequence[Path]) -> Outcome:
     outcome = Outcome(len(packed) + len(live), len(live))
     outcome.counts.update(dict.fromkeys(nouns.values(), 0))  # sets their order
     outcome.size = sum(path.stat().st_size for path in packed)
-    if packed:
-        trace = gather(packed)
-        outcome.losses = trace.losses
-        for process in trace.processes:
-            for kind, events in process.events.items():
-                outcome.counts[nouns.get(kind, "other event")] += events.rows
-        if outcome.counts[nouns[Unfinished]]:
-            from wavespan.launch.waiting import waiting_lines
+    losses = Counter[str]()
+    for path in packed:
+        totals = totals_of(path)
+        losses += totals.losses
+        for kind, rows in totals.rows.items():
+            outcome.counts[nouns.get(kind, "other event")] += rows
+    outcome.losses = dict(sorted(losses.items()))
+    if outcome.counts[nouns[Unfinished]]:
+        from wavespan.launch.waiting import waiting_lines
 
-            outcome.waiting = waiting_lines(trace)
+        outcome.waiting = waiting_lines(packed)
     return outcome
 
 
 def write_empty_capture(folder: Path, pid: int, program: str, reason: str) -> None:
     """Leave the reason where the verbs that a script runs next will find it."""
-    from wavespan.exporters.options import ExportOptions
-    from wavespan.exporters.wspan import export
-    from wavespan.schemas.catalogue import Catalogue
+    from wavespan.exporters.output import atomic_output
     from wavespan.schemas.records.identity import Process
-    from wavespan.schemas.trace import ProcessTrace, Trace
+    from wavespan.schemas.records.run import Note
+    from wavespan.schemas.wspan.writer import SectionWriter
 
     name, host = os.path.basename(program), os.uname().nodename
     process = Process(pid=pid, name=name, host=host, source="wavespan")
-    trace = Trace([ProcessTrace(Catalogue(process, notes=[reason]))])
-    export(trace, folder / NOTHING_TRACED, ExportOptions())
+    writer = SectionWriter(level=1)
+    with atomic_output(folder / NOTHING_TRACED) as file:
+        file.write(writer.opening(converted=True))
+        file.writelines(writer.catalogue([process, Note(reason)]))
+        file.write(writer.closing())

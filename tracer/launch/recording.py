@@ -7,12 +7,17 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from wavespan.launch.folders import entries, is_remote, make_writable, private_folder
 from wavespan.launch.outcome import NOTHING_TRACED, Outcome, read_outcome
 from wavespan.launch.settings import Settings
 from wavespan.schemas.errors import WavespanError
+
+if TYPE_CHECKING:
+    from wavespan.schemas.catalogue import Catalogue
+    from wavespan.schemas.records.stacks import Frame
+    from wavespan.stages.symbolise.stacks import FrameNamer
 
 STEP_SECONDS = 0.25
 _SLOW_STEP_SECONDS = 2.0  # after a failure, and where every rank of a job lists one remote folder
@@ -58,6 +63,7 @@ class Recording:
         with suppress(OSError):
             (folder / NOTHING_TRACED).unlink()  # an earlier attempt's
         self._earlier = entries(folder)
+        self._namer: FrameNamer | None = None
         self._senders: list[Sender] = []
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, name="packer", daemon=True)
@@ -101,6 +107,12 @@ class Recording:
             if not sender.finish():
                 self.failed = True
 
+    def _name_frames(self, catalogue: "Catalogue") -> "list[Frame]":
+        from wavespan.stages.symbolise.stacks import FrameNamer  # only `--stacks` pays for it
+
+        self._namer = self._namer or FrameNamer()
+        return self._namer.named(catalogue)
+
     def _has_news(self) -> bool:
         return bool(entries(self.folder) - self._earlier)
 
@@ -111,9 +123,8 @@ class Recording:
                 self.outcome = Outcome(deleted=not self.folder.exists())
                 return
         from wavespan.capture.packer import Packer
-        from wavespan.stages.symbolise.stacks import FrameNamer
 
-        packer = Packer(self.folder, run_id=self.settings.run_id, name_frames=FrameNamer().named)
+        packer = Packer(self.folder, run_id=self.settings.run_id, name_frames=self._name_frames)
         pause, saw_capture = 0.0, False
         while not self._ending.wait(pause):
             try:

@@ -12,7 +12,6 @@ from wavespan.analysis.wording import counted, duration_text, printable
 from wavespan.capture.spool import SUFFIX, Spool
 from wavespan.exporters.presentation.distinct_labels import distinct_labels
 from wavespan.pipeline import gather
-from wavespan.schemas.arrow import column
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.records.gpu import Unfinished
 from wavespan.schemas.trace import Trace
@@ -44,9 +43,10 @@ def _line(kernels: list[Row]) -> str:
     return printable(f"kernels waiting for {age} in {queue}: {_names(kernels)}")
 
 
-def waiting_lines(trace: Trace) -> list[str]:
+def waiting_lines(captures: Iterable[Path]) -> list[str]:
     """A line for each queue whose oldest kernel is from before the recording, or seems to hang."""
-    stuck = [demangle(process) for process in trace.processes if Unfinished in process.events]
+    processes = gather(captures).processes
+    stuck = [demangle(process) for process in processes if Unfinished in process.events]
     queues: dict[object, list[Row]] = {}
     for row in (unfinished := Survey(Trace(stuck)).of(UnfinishedKernels)).result:
         queues.setdefault((row["host"], row["pid"], row["agent"], row["queue"]), []).append(row)
@@ -62,7 +62,7 @@ def waiting_lines(trace: Trace) -> list[str]:
 def _with_earlier_kernels(spools: Iterable[Spool]) -> Iterable[Path]:
     for spool in spools:
         in_flight = spool.pending().get(Unfinished) if spool.is_live() else None
-        if in_flight and not column(in_flight, "launch").all():
+        if in_flight and not all(in_flight.table().numbers("launch")):
             yield spool.folder
 
 
@@ -70,5 +70,5 @@ def waiting_now(folder: Path) -> list[str]:
     """The lines of the running processes that still have kernels from before their recording."""
     with suppress(InputError, OSError):  # a process has just ended, and the closing lines follow
         if spools := list(_with_earlier_kernels(map(Spool, folder.glob(f"*{SUFFIX}")))):
-            return waiting_lines(gather(spools))
+            return waiting_lines(spools)
     return []

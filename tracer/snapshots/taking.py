@@ -14,7 +14,6 @@ from wavespan.capture.archive import Archive
 from wavespan.capture.reader import CaptureReader
 from wavespan.exporters.options import ExportOptions
 from wavespan.schemas.arrow import column, with_column
-from wavespan.schemas.builder import LATEST_TIME_NS
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.losses import PRUNED, RING_OVERWRITTEN, UNREADABLE_FILE
 from wavespan.schemas.pulse import Pulse
@@ -24,6 +23,7 @@ from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.run import Ending
 from wavespan.schemas.snapshots import REASON_PREFIX, SNAPSHOT_FROM, STOPPED_FOR, STOPPED_NS
 from wavespan.schemas.streams.spill import Spill
+from wavespan.schemas.times import LATEST_TIME_NS
 from wavespan.schemas.trace import Events, ProcessTrace, Trace, Window, enclosing
 from wavespan.snapshots.earlier_calls import last_collectives, with_calls_in_flight
 from wavespan.snapshots.incidents import process_words

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wavespan.capture import spool
 from wavespan.capture.archive import Archive
-from wavespan.capture.assembly import Assembly, enter_damage
+from wavespan.capture.assembly import Assembly
 from wavespan.capture.reader import CaptureReader
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
@@ -67,7 +67,7 @@ def _read_file(archive: Archive, spill: Spill, hold_open: bool = False) -> Trace
                 f"{archive.name.name} is cut short, or was copied without its {spool.SUFFIX} "
                 "folder. What it holds was read; an unknown number of later records is missing."
             )
-        enter_damage(section.catalogue, section, archive.name.name)
+        section.enter_damage(section.catalogue, archive.name.name)
         trace.processes.append(assemblies[index].finish(section.catalogue))
     return trace
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from wavespan.importers.readers.sqlite.database import Database, quoted
 from wavespan.schemas.arrow import Array
+from wavespan.schemas.native import ffi, library
 
 NULL = -(1 << 63)
 _MOST_SPREAD = 16  # rows of a joined table that are read for each one that is wanted
@@ -86,7 +87,6 @@ class PageReader:
     def _scan(
         self, table: str, names: set[str], first: int, last: int, most: int
     ) -> dict[str, Array]:
-        from wavespan.exporters.native import ffi, library  # slow to load, and rarely needed
 
         path, root = self._database.pages_of(table)
         places, alias = self._layout(table)
@@ -110,7 +110,7 @@ class PageReader:
                 most,
                 output,
             )
-            rows = library("sqlite").ws_sqlite_read(ffi.new("WsSqliteRead*", request))
+            rows = library().ws_sqlite_read(ffi.new("WsSqliteRead*", request))
         if rows <= 0:
             return {}
         return dict(zip(["rowid", *wanted], values[:, :rows], strict=True)) | {

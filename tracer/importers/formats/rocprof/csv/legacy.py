@@ -29,8 +29,8 @@ from wavespan.importers.formats.rocprof.csv.processes import CsvSet
 from wavespan.importers.readers.column_batch import ColumnBatch
 from wavespan.importers.readers.csv.cells import BLANK_TIME, CsvColumn, Holds, real
 from wavespan.importers.readers.csv.layout import simplified
-from wavespan.schemas.builder import LATEST_TIME_NS
 from wavespan.schemas.records.gpu import Copy, Dispatch
+from wavespan.schemas.times import LATEST_TIME_NS
 
 _COLUMNS = {
     "id": CsvColumn(("Dispatch_ID", "Index"), Holds.ID, 63),

@@ -1,0 +1,81 @@
+"""What `record`'s own process costs, and the whole cost of a dispatch, beside our first release."""
+
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from first_release import FIRST_COMMIT, first_command
+
+from collector import BURSTS, check_complete, cpu_seconds, resident_megabytes
+from harness import WAVESPAN, Figure, Sample, Setting, interleaved, interleaved_groups, usage_of
+from support.cli import environment
+from support.gpu import VirtualGpu
+from support.programs import code_object, program
+from support.puppet import Puppet, puppet_command
+
+_SETTLING_SECONDS = 0.6  # two of the packer's steps
+
+
+def _recorders(gpu: VirtualGpu) -> dict[str, list[object]]:
+    flags = ("record", "-q", "--trace", "kernel", "-o", gpu.capture, "--")
+    return {"untraced": [], "first": [*first_command(), *flags], "now": [WAVESPAN, *flags]}
+
+
+def _beside(what: str, now: Sample, first: Sample, unit: str, at_most: float) -> Iterator[Figure]:
+    yield Figure(what, now, unit)
+    yield Figure(f"... at commit {FIRST_COMMIT}", first, unit)
+    yield Figure("... against that", now / first, "x", at_most=at_most)
+
+
+def bench_small_job(setting: Setting) -> Iterator[Figure]:
+    """One kernel, from the command's start to its end."""
+    with VirtualGpu(setting.folder) as gpu:
+        variables = environment(**gpu.variables(VGPU_LOG=None))
+        job = ["sh", "-c", 'echo launch 1 | "$@"', "sh", *puppet_command(gpu)]
+
+        def seconds(recorder: list[object]) -> float:
+            shutil.rmtree(gpu.capture, ignore_errors=True)
+            return usage_of(*recorder, *job, environment=variables).cpu_seconds
+
+        measures = {way: partial(seconds, words) for way, words in _recorders(gpu).items()}
+        taken = interleaved(measures, setting.scaled(21, least=3))
+    now, first = (taken[way] - taken["untraced"] for way in ("now", "first"))
+    yield from _beside("CPU that `record` adds to a job of one kernel", now, first, "s", 0.5)
+
+
+def _whole_cost(gpu: VirtualGpu, recorder: list[object], kernels: int) -> dict[str, float]:
+    """CPU ns for each dispatch, and the recorder's peak memory."""
+    shutil.rmtree(gpu.capture, ignore_errors=True)
+    bursts = gpu.run(*recorder, program("overhead"), code_object(), *BURSTS, VGPU_LOG=None)
+    costs = json.loads(bursts.stdout)
+    taken = {"program": costs["submit_ns"] + costs["other_ns"], "recorder": 0.0, "peak": 0.0}
+    if recorder:
+        puppet = Puppet(gpu.start(*recorder, *puppet_command(gpu), VGPU_LOG=None))
+        readings = []
+        for count in (kernels // 10, kernels):  # the first pays for the start-up
+            puppet.do(f"launch {count}")
+            time.sleep(_SETTLING_SECONDS)
+            readings.append(cpu_seconds(puppet.process.pid))
+        taken["recorder"] = (readings[1] - readings[0]) / kernels * 1e9
+        taken["peak"] = resident_megabytes(puppet.process.pid, "VmHWM")
+        puppet.end()
+        check_complete(gpu)
+    return taken
+
+
+def bench_whole_cost(setting: Setting) -> Iterator[Figure]:
+    """The program launches in bursts of 100. The recorder's share comes from a longer run."""
+    kernels = setting.scaled(3_000_000, least=1_000_000)
+    with VirtualGpu(setting.folder) as gpu:
+        measures = {w: partial(_whole_cost, gpu, r, kernels) for w, r in _recorders(gpu).items()}
+        taken = interleaved_groups(measures, setting.scaled(11, least=3))
+    now, first, untraced = (taken[way] for way in ("now", "first", "untraced"))
+    ours, theirs = (each["program"] - untraced["program"] for each in (now, first))
+    what = "Added CPU per dispatch, kernels only"
+    yield from _beside(f"{what}: in the program", ours, theirs, "ns", 0.6)
+    yield from _beside(f"{what}: in `record`", now["recorder"], first["recorder"], "ns", 0.5)
+    ours, theirs = ours + now["recorder"], theirs + first["recorder"]
+    yield from _beside(f"{what}: in both", ours, theirs, "ns", 0.5)
+    yield from _beside("`record`'s peak memory", now["peak"], first["peak"], "MB", 0.5)
