@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -33,7 +32,7 @@ def _named_at_the_end(path: Path) -> Iterator[BinaryIO]:
 def atomic_output(path: Path, follow_link: bool = True) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block ends well, and else vanishes."""
     target = path.resolve() if follow_link else path
-    partial = target.with_name(f".{target.name[:_NAME_KEPT]}.{secrets.token_hex(4)}.partial")
+    partial = target.with_name(f".{target.name[:_NAME_KEPT]}.{os.urandom(4).hex()}.partial")
     try:
         if follow_link and target.exists() and not target.is_file() and not target.is_dir():
             with target.open("wb") as file:  # a pipe or device must not be renamed over

@@ -1,7 +1,6 @@
 """The part of a process's trace that is small enough to hold in memory."""
 
 import dataclasses
-import hashlib
 import itertools
 from dataclasses import dataclass, field
 
@@ -116,6 +115,8 @@ class Catalogue:
     @property
     def key(self) -> str:
         """Differs between any two recorded processes, even with one pid and host name."""
+        import hashlib  # it loads OpenSSL, which `record` has no use for
+
         own, began = self.process, self.clocks[0].unix if self.is_recorded else 0
         facts = (own.host, own.boot_id, own.pid, own.rank, own.run_id, began)
         return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()

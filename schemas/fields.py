@@ -6,6 +6,7 @@ Only the standard library is used here, since the build derives the C++ structs 
 import dataclasses
 import enum
 import functools
+import operator
 import re
 import typing
 from collections.abc import Callable
@@ -61,11 +62,22 @@ class Field(NamedTuple):
 
 
 class Record:
-    """Base of all record kinds. Ids are local to a process, and 0 means none or unknown."""
+    """Base of all record kinds. Ids are local to a process, and 0 means none or unknown.
+
+    Kinds share its comparison and text, since compiling their own would slow every command's start.
+    """
 
     __slots__ = ()
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
     KIND: ClassVar[int]  # stored in every block, so never reused
+
+    def __eq__(self, other: object) -> bool:
+        values = _values_of(type(self))
+        return type(other) is type(self) and values(self) == values(other)
+
+    def __repr__(self) -> str:
+        fields = (f"{each.name}={getattr(self, each.name)!r}" for each in dataclasses.fields(self))
+        return f"{type(self).__name__}({', '.join(fields)})"
 
 
 class Category(NamedTuple):
@@ -100,6 +112,11 @@ class Event(Record):
 def per_kind(compute: Callable[[_Kind], _Result]) -> Callable[[_Kind], _Result]:
     """`functools.cache`, which the type checker does not accept for classes."""
     return typing.cast("Callable[[_Kind], _Result]", functools.cache(compute))
+
+
+@per_kind
+def _values_of(kind: type[Record]) -> Callable[[object], object]:
+    return operator.attrgetter(*(each.name for each in dataclasses.fields(kind)))
 
 
 def kind_name(kind: type[Record]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..fields import U16, U32, U64, Category, Event, Text, Time, Track
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Busy(Event):
     """A stretch in which an agent ran at least one kernel."""
 
@@ -19,7 +19,7 @@ class Busy(Event):
     agent: U32 = 0
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class GpuRange(Event):
     """A marker range on one agent: from the first to the last kernel launched inside it."""
 

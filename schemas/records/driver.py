@@ -31,7 +31,7 @@ class Pairing(Choice):
     NO_START = 2
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class KfdEvent(Event):
     """A driver event. An instant, or one half without the other, has `end` equal to `start`.
 
@@ -77,7 +77,7 @@ class Metric(Choice):
     MEMORY_CLOCK = 13
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Telemetry(Event):
     """One reading of a GPU's sensor."""
 

@@ -17,7 +17,7 @@ class Direction(Choice):
     FILL = 5
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Dispatch(Event):
     """One execution of a kernel."""
 
@@ -54,7 +54,7 @@ class Dispatch(Event):
     perhaps_ended: U8 = 0  # 1 only in an `unfinished` from before the recording, if that is unknown
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Unfinished(Dispatch):
     """A dispatch still in flight: it runs from its submission to the capture's last time.
 
@@ -64,7 +64,7 @@ class Unfinished(Dispatch):
     KIND = 33
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Untimed(Dispatch):
     """A dispatch whose input gives no times. `start` and `end` are 0."""
 
@@ -72,7 +72,7 @@ class Untimed(Dispatch):
     TRACK = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Copy(Event):
     """A memory copy or fill that did not run as a kernel."""
 
@@ -101,7 +101,7 @@ class Copy(Event):
     direction: Direction = Direction.UNKNOWN
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class CounterValue(Event):
     """A hardware counter's value for one dispatch."""
 
@@ -122,7 +122,7 @@ class CounterValue(Event):
     weight: F64 = 0.0  # of a derived ratio in a mean: its denominator; else 0
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class CounterSample(Event):
     """What a hardware counter counted on a whole GPU, between two reads."""
 

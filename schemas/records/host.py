@@ -18,7 +18,7 @@ class Api(Choice):
     PYTHON = 7
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Call(Event):
     """A function call on a host thread."""
 
@@ -65,7 +65,7 @@ class DataType(Choice):
     FLOAT8_E5M2 = 12
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Collective(Event):
     """An RCCL call that moves data. It has no `call` record besides."""
 
@@ -96,14 +96,14 @@ class Collective(Event):
     collective: U64 = 0  # as in the `dispatch` that carries it out; calls of one group share it
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class UnfinishedCall(Call):
     """A call that has not returned: it runs to the capture's last time. `operations` is 0."""
 
     KIND = 43
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class UnfinishedCollective(Collective):
     """The same for a collective, with the `sequence` that it gets if it succeeds."""
 
@@ -121,7 +121,7 @@ class MarkerStyle(Choice):
     INSTANT = 2
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Marker(Event):
     """A range or mark that the application named."""
 

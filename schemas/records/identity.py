@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..fields import I32, I64, U32, U64, Blob, Choice, Record, Text
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Process(Record):
     """The traced process."""
 
@@ -21,7 +21,7 @@ class Process(Record):
     source: Text = ""  # `wavespan`, or the format that it was imported from
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Property(Record):
     """A fact about the run: a version, a setting, or an allow-listed variable as `env.NAME`."""
 
@@ -30,7 +30,7 @@ class Property(Record):
     value: Text = ""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Thread(Record):
     """A host thread."""
 
@@ -47,7 +47,7 @@ class Device(Choice):
     OTHER = 2
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Agent(Record):
     """A GPU or CPU, as one process sees it."""
 
@@ -67,7 +67,7 @@ class Agent(Record):
     shader_engines: U32 = 0  # of all its chiplets
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Queue(Record):
     """A hardware queue."""
 
@@ -77,7 +77,7 @@ class Queue(Record):
     number: U64 = 0  # the N of "Queue N"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Stream(Record):
     """A HIP stream."""
 
@@ -87,7 +87,7 @@ class Stream(Record):
     label: Text = ""  # a name that the application gave it
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Kernel(Record):
     """A kernel symbol."""
 
@@ -102,7 +102,7 @@ class Kernel(Record):
     name: Text = ""  # in full and demangled; a stage fills it from `symbol` when empty
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class CodeObject(Record):
     """An ELF file of GPU code."""
 
@@ -112,7 +112,7 @@ class CodeObject(Record):
     elf: Blob = b""  # stored only with PC sampling
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Name(Record):
     """A text that many events share: a function's or a counter's name."""
 
@@ -121,7 +121,7 @@ class Name(Record):
     text: Text = ""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Location(Record):
     """A sampled instruction."""
 

@@ -16,7 +16,7 @@ class MemoryOperation(Choice):
     RECLAIM = 5
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Allocation(Event):
     """An allocation or release through the runtime."""
 
@@ -36,7 +36,7 @@ class Allocation(Event):
     operation: MemoryOperation = MemoryOperation.UNKNOWN
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Scratch(Event):
     """The runtime growing or releasing a queue's scratch memory, while the queue waits."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..fields import U32, Category, Event, Time, Track
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Unrecorded(Event):
     """A pause between two stretches of recording. What was launched in it is unknown."""
 

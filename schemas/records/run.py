@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..fields import I64, U64, Record, Text, Time
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Clock(Record):
     """One moment on both clocks. It holds until the next."""
 
@@ -14,7 +14,7 @@ class Clock(Record):
     unix: I64 = 0  # ns of CLOCK_REALTIME
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Loss(Record):
     """Records that were dropped or repaired for one reason. Each is counted once."""
 
@@ -26,7 +26,7 @@ class Loss(Record):
     reason: Text = ""  # in snake case
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Note(Record):
     """An assumption or a limit that the reader of the trace should know."""
 
@@ -34,7 +34,7 @@ class Note(Record):
     text: Text = ""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Ending(Record):
     """The last moment at which the process is known to have been recording."""
 

@@ -49,7 +49,7 @@ class StallReason(Choice):
     SLEEP = 9
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class PcSample(Event):
     """Where one wave was. Invalid samples are not stored, but counted as a loss."""
 

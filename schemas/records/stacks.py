@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..fields import I64, U32, U64, Record, Text
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Stack(Record):
     """A call stack: its innermost frame, and the stack of that frame's caller."""
 
@@ -15,7 +15,7 @@ class Stack(Record):
     frame: U32 = 0
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Frame(Record):
     """A place in host code that makes a call. A frame of Python code has no `module`."""
 
@@ -29,7 +29,7 @@ class Frame(Record):
     frames: Text = ""  # of native code, as in `location`; a stage fills it from `address`
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Module(Record):
     """An executable or a shared library of the host."""
 

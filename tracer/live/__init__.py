@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wavespan.exporters.otlp.destination import Routes
 from wavespan.exporters.otlp.options import SendOptions
 
 if TYPE_CHECKING:
@@ -22,6 +21,8 @@ class BackgroundSender:
         self, options: SendOptions, tell: Callable[[str], None], quiet: bool = False
     ) -> None:
         """A bad flag raises before the program runs. A bad environment is only told."""
+        from wavespan.exporters.otlp.destination import Routes
+
         self._routes, self._tell, self._quiet = Routes.of(options), tell, quiet
         for note in [] if quiet else self._routes.notes:
             tell(f"note: {note}")

@@ -1,6 +1,5 @@
 """The names that `--counters` and `--pmc` take. Their table loads only when one is given."""
 
-import shutil
 from collections.abc import Callable
 
 import click
@@ -91,6 +90,8 @@ def _is_list(word: str) -> bool:
 
 def _is_a_name(word: str, may_be_a_program: bool) -> bool:
     """Whether a word after `--pmc` or `--counters` is meant as a counter, even a misspelt one."""
+    import shutil  # it loads three compression libraries
+
     if word.startswith("-") or word.isdecimal() or "/" in word:
         return False
     return not (may_be_a_program and word not in _known() and shutil.which(word))
