@@ -15,6 +15,7 @@ def main() -> None:
     ffi = cffi.FFI()
     for header in sorted(headers, key=lambda name: Path(name).name != "columns_api.h"):
         ffi.cdef(re.sub(r"(?m)^#.*", "", Path(header).read_text()))
+    ffi.cdef("int mallopt(int parameter, int value);")  # glibc's
     ffi.set_source("_bindings", None)
     ffi.emit_python_code(output)
 

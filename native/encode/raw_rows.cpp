@@ -15,26 +15,29 @@ namespace {
 
 constexpr std::size_t kMostRowBytes = 4096;
 
-template <typename T>
-void mark_changes(const char* first, const char* rows, std::size_t count, std::size_t row_bytes,
-                  char* changed) {
-  const T usual = load<T>(first, 0);
-  T bits = 0;
-  for (std::size_t row = 0; row < count; ++row) bits |= load<T>(rows + row * row_bytes, 0) ^ usual;
-  store(changed, 0, bits);
+// The bits of each byte of a row that differ from the first row's in any of these rows.
+void mark_changes(const WsRowShape& shape, const char* rows, std::size_t count, char* changed) {
+  using Bytes = char __attribute__((vector_size(16)));
+  const auto* first = static_cast<const char*>(shape.first_row);
+  const std::size_t row_bytes = shape.row_bytes;
+  const auto mark = [=](auto bits, std::size_t at) {
+    using T = decltype(bits);
+    const T usual = load<T>(first + at, 0);
+    for (const char* row = rows; row != rows + count * row_bytes; row += row_bytes) {
+      bits |= load<T>(row + at, 0) ^ usual;
+    }
+    store(changed + at, 0, bits);
+  };
+  std::size_t at = 0;
+  for (; at + sizeof(Bytes) <= row_bytes; at += sizeof(Bytes)) mark(Bytes{}, at);
+  for (; at + 8 <= row_bytes; at += 8) mark(std::uint64_t{}, at);
+  for (; at < row_bytes; ++at) mark(char{}, at);
 }
 
 // Most fields hold one value for long stretches, and need no column.
 bool has_all_columns(const WsRowShape& shape, const char* rows, std::size_t count) {
   std::array<char, kMostRowBytes> changed;
-  const auto* first = static_cast<const char*>(shape.first_row);
-  std::size_t at = 0;
-  for (; at + 8 <= shape.row_bytes; at += 8) {
-    mark_changes<std::uint64_t>(first + at, rows + at, count, shape.row_bytes, &changed[at]);
-  }
-  for (; at < shape.row_bytes; ++at) {
-    mark_changes<std::uint8_t>(first + at, rows + at, count, shape.row_bytes, &changed[at]);
-  }
+  mark_changes(shape, rows, count, changed.data());
   bool has_all = true;
   for (WsField* field = shape.fields; field != shape.fields + shape.field_count; ++field) {
     const char* own = &changed[field->offset];
@@ -52,11 +55,24 @@ using wavespan::encode::load;
 using wavespan::encode::store;
 
 uint64_t ws_weighted_sum(const void* data, size_t first, size_t after) {
-  std::uint64_t sum = 0;
-  for (std::size_t word = first; word < after; ++word) {
-    sum += load<std::uint64_t>(data, word) * (2 * word + 1);
+  // Word i has the weight 2i + 1. Summing the running sums from the back multiplies by the place
+  // without a multiplication, in four lanes at once.
+  std::uint64_t total = 0;
+  for (; first < after && (after - first) % 4 != 0; ++first) {
+    total += load<std::uint64_t>(data, first) * (2 * first + 1);
   }
-  return sum;
+  std::array<std::uint64_t, 4> sums{};
+  std::array<std::uint64_t, 4> by_place{};
+  for (; after > first; after -= 4) {
+    for (std::size_t lane = 0; lane < 4; ++lane) {
+      by_place[lane] += sums[lane];
+      sums[lane] += load<std::uint64_t>(data, after - 4 + lane);
+    }
+  }
+  for (std::size_t lane = 0; lane < 4; ++lane) {
+    total += 8 * by_place[lane] + (2 * (first + lane) + 1) * sums[lane];
+  }
+  return total;
 }
 
 bool ws_take_rows(const WsRowShape* shape, const void* rows, size_t count, size_t at) {

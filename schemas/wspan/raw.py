@@ -34,6 +34,8 @@ def _places(
 
 def heap_extent(layout: KindLayout, rows: bytes | memoryview) -> tuple[int, int]:
     """Where the first of these rows' texts begins and the last ends; zeros without any."""
+    if not layout.texts:
+        return 0, 0
     used = [p for field in layout.texts.values() for p in _places(layout, field, rows) if p[1]]
     return (min(used)[0], max(map(sum, used))) if used else (0, 0)
 

@@ -157,9 +157,9 @@ class Section:
         if self.losses.get(UNKNOWN_RECORD_KIND):
             catalogue.note(f"{file_name} has records that only a newer wavespan can read.")
 
-    def holds_source(self, number: int) -> bool:
-        """Whether a raw block is here, although a packer died before it could mark it so."""
-        return any(number in sources for sources in self.recent_sources)
+    def held_sources(self) -> set[int]:
+        """Raw blocks that are here, although a packer may have died before it marked them so."""
+        return set().union(*self.recent_sources)
 
 
 class Archive:

@@ -21,7 +21,7 @@ from wavespan.schemas.records.stacks import Frame
 from wavespan.schemas.times import LATEST_TIME_NS
 from wavespan.schemas.wspan.writer import SectionWriter
 
-_ZSTD_LEVEL = 3
+_ZSTD_LEVEL = 1  # real kernels pack 1% larger than at 3, in a fifth less time
 
 NameFrames = Callable[[Catalogue], list[Frame]]
 """Gives frames of launch stacks with their names, while the program's files are still there."""
@@ -76,7 +76,8 @@ class Packing:
 
     def _unpacked(self, listing: Listing) -> list[RawBlock]:
         section = self._catch_up()
-        stored = [b for b in listing.blocks if section and section.holds_source(b.number)]
+        held = section.held_sources() if section else ()
+        stored = [block for block in listing.blocks if block.number in held]
         if stored:
             self.spool.mark_packed(stored)
         left_out = self._damaged.union(stored)
@@ -145,7 +146,7 @@ class Packing:
         last_time = max(status.heartbeat, self._last_time)
         for table in leftovers.unfinished(last_time):
             source = FIRST_PENDING_SOURCE + table.kind.KIND
-            if not section.holds_source(source):
+            if source not in section.held_sources():
                 self._append(file, [writer.events(table, {source: table.rows})])
         # Counted afresh, so that these replace what a packer that died here had written.
         catalogue = section.catalogue.copy()

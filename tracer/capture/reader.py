@@ -164,7 +164,8 @@ class CaptureReader:
     ) -> tuple[Shortfall, int]:
         """Gives the rows that are missing, and those of kinds that we do not know."""
         listing, given = self.spool.listing(), self.position.raw
-        blocks = [b for b in listing.blocks if not (section and section.holds_source(b.number))]
+        held = section.held_sources() if section else ()
+        blocks = [block for block in listing.blocks if block.number not in held]
         # Rows given before are read again only to tell what has finished.
         wanted = [b for b in blocks if whole or b.rows > given.get(b.number, 0)]
         found = {b.number: given[b.number] for b in blocks if b.number in given}

@@ -123,7 +123,9 @@ class Recording:
                 self.outcome = Outcome(deleted=not self.folder.exists())
                 return
         from wavespan.capture.packer import Packer
+        from wavespan.schemas.allocator import keep_freed_memory
 
+        keep_freed_memory()
         packer = Packer(self.folder, run_id=self.settings.run_id, name_frames=self._name_frames)
         pause, saw_capture = 0.0, False
         while not self._ending.wait(pause):

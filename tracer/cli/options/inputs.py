@@ -175,7 +175,7 @@ input_paths = click.argument(
 
 def read_trace(inputs: Iterable[Path], selection: Selection) -> "Trace":
     """Read and prepare the inputs, showing on a terminal that this is under way."""
-    from wavespan.cli.allocator import keep_freed_memory
+    from wavespan.schemas.allocator import keep_freed_memory
     from wavespan.cli.progress import activity
     from wavespan.pipeline import read
 
