@@ -44,7 +44,7 @@ LOWEST_TESTS := $(addprefix tests/, \
     reports/test_page.py::test_the_heat_map_shows_the_late_rank_although_all_steps_are_equally_long \
     reports/test_report_verb.py sampling/test_symbolising.py \
     stages/test_demangle.py)
-LOWEST_TOOLS := hypothesis|py-rattler|pytest|pytest-timeout|trustme
+LOWEST_TOOLS := hypothesis|perfetto|py-rattler|pytest|pytest-timeout|trustme
 BUILD_OPTIONS := --no-build-isolation -Cbuild-dir=build/meson \
     -Csetup-args=-Dpython.install_env=venv -Csetup-args=-Dpython.bytecompile=-1
 

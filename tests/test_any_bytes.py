@@ -11,6 +11,7 @@ import unicodedata
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 
 from support import otlp
 from support.cli import wavespan
@@ -18,7 +19,6 @@ from support.timelines import every_kind, for_display
 from support.trace_processor import open_trace
 from wavespan import pipeline
 from wavespan.analysis import ANALYSES
-from wavespan.exporters.perfetto.protos import pb
 from wavespan.schemas.arrow import make_batch
 from wavespan.schemas.fields import fields_of
 from wavespan.schemas.records.stacks import Frame, Module, Stack

@@ -10,6 +10,8 @@ from google.protobuf.message import Message
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from wavespan.exporters.wire import varint
+
 from .body import Body, Piece
 
 _ID_KEYS = ("traceId", "spanId", "parentSpanId", "profileId")
@@ -47,13 +49,7 @@ class Syntax(Protocol):
 
 
 def _field(number: int, pieces: Sequence[Piece]) -> list[Piece]:
-    head = bytearray([number << 3 | _LENGTH_DELIMITED])
-    size = sum(map(len, pieces))
-    while size > 0x7F:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    head.append(size)
-    return [bytes(head), *pieces]
+    return [varint(number << 3 | _LENGTH_DELIMITED) + varint(sum(map(len, pieces))), *pieces]
 
 
 class _Protobuf:

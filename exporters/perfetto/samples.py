@@ -20,7 +20,7 @@ from wavespan.schemas.trace import ProcessTrace
 
 from .encoder import Rows, Shape
 from .layout import ProcessTracks
-from .protos import pb
+from .protos import PERF_SAMPLE, encoded
 from .sequence import PacketSequence
 
 _SITE = ("kernel", "location", "stall_reason")
@@ -75,8 +75,8 @@ class Samples:
 
     def _encode_thread(self, agent: int) -> bytes:
         tid = self._layout.sample_thread(agent)
-        return bytes(pb.PerfSample(cpu=0, pid=self._layout.pid, tid=tid).SerializeToString())
+        return encoded(PERF_SAMPLE, cpu=0, pid=self._layout.pid, tid=tid)
 
     @staticmethod
     def _encode_stack(iid: int) -> bytes:
-        return bytes(pb.PerfSample(callstack_iid=iid).SerializeToString())
+        return encoded(PERF_SAMPLE, callstack_iid=iid)

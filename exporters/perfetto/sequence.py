@@ -1,5 +1,7 @@
 """One packet sequence, and the texts interned on it."""
 
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
@@ -7,9 +9,21 @@ from typing import Any
 from wavespan.exporters.native import Fragments
 from wavespan.exporters.presentation.spans import Entry, EntryTable, Value
 
-from .protos import packet, pb
+from .protos import (
+    DEBUG_ANNOTATION,
+    INTERNED_DATA,
+    SEQ_INCREMENTAL_STATE_CLEARED,
+    TRACK_EVENT,
+    encoded,
+    packet,
+)
 
 _VALUE_FIELDS = {bool: "bool_value", float: "double_value"}
+
+
+@functools.lru_cache(maxsize=1 << 12, typed=True)  # kernels share most of them, and so do ranks
+def _annotation(name_iid: int, field: str, value: Value) -> bytes:
+    return encoded(TRACK_EVENT, debug_annotations={"name_iid": name_iid, field: value})
 
 
 class PacketSequence:
@@ -18,7 +32,7 @@ class PacketSequence:
     def __init__(self, number: int) -> None:
         self.number = number
         self._iids: dict[str, dict[Hashable, int]] = defaultdict(dict)
-        self._unsent = pb.InternedData()
+        self._unsent = bytearray()  # fields of `InternedData`
         self._begun = False
         self._fragments: dict[EntryTable, Fragments] = {}
 
@@ -27,7 +41,7 @@ class PacketSequence:
         iids = self._iids[table]
         if key not in iids:
             iids[key] = len(iids) + 1
-            getattr(self._unsent, table).add(iid=iids[key], **fields)
+            self._unsent += encoded(INTERNED_DATA, **{table: {"iid": iids[key], **fields}})
         return iids[key]
 
     def find(self, table: str, key: Hashable) -> int:
@@ -44,8 +58,11 @@ class PacketSequence:
 
     def annotation_key(self, key: str) -> bytes:
         """The field of a `DebugAnnotation` that names it."""
-        named = pb.DebugAnnotation(name_iid=self.name("debug_annotation_names", key))
-        return bytes(named.SerializeToString())
+        return encoded(DEBUG_ANNOTATION, name_iid=self.name("debug_annotation_names", key))
+
+    def annotation(self, key: str, value: Value) -> bytes:
+        """One argument, as a field of a `TrackEvent`."""
+        return _annotation(self.name("debug_annotation_names", key), *self._value(value))
 
     def fragments(self, table: EntryTable) -> Fragments:
         """The table's entries as fields of a `TrackEvent`."""
@@ -55,33 +72,30 @@ class PacketSequence:
 
     def preamble(self) -> bytes:
         """The packet that has to precede events which use what was interned since the last."""
-        if self._begun and not self._unsent.ListFields():
+        if self._begun and not self._unsent:
             return b""
-        fields: dict[str, Any] = {"interned_data": self._unsent}
+        fields: dict[str, Any] = {"interned_data": bytes(self._unsent)}
         if not self._begun:
             fields |= {
-                "sequence_flags": pb.TracePacket.SEQ_INCREMENTAL_STATE_CLEARED,
+                "sequence_flags": SEQ_INCREMENTAL_STATE_CLEARED,
                 "first_packet_on_sequence": True,
                 "trace_packet_defaults": {
                     "perf_sample_defaults": {"timebase": {"name": "PC samples"}}
                 },
             }
-        self._begun, self._unsent = True, pb.InternedData()
+        self._begun, self._unsent = True, bytearray()
         return packet(trusted_packet_sequence_id=self.number, **fields)
 
     def _encode(self, entry: Entry) -> bytes:
-        event = pb.TrackEvent()
+        names = {}
         if entry.category:
-            event.category_iids.append(self.name("event_categories", entry.category))
+            names["category_iids"] = self.name("event_categories", entry.category)
         if entry.name:
-            event.name_iid = self.name("event_names", entry.name)
-        for key, value in entry.attributes.items():
-            event.debug_annotations.add(
-                name_iid=self.name("debug_annotation_names", key), **self._value(value)
-            )
-        return bytes(event.SerializeToString())
+            names["name_iid"] = self.name("event_names", entry.name)
+        annotations = itertools.starmap(self.annotation, entry.attributes.items())
+        return b"".join([encoded(TRACK_EVENT, **names), *annotations])
 
-    def _value(self, value: Value) -> dict[str, Value]:
+    def _value(self, value: Value) -> tuple[str, Value]:
         if isinstance(value, str):
-            return {"string_value_iid": self.text("debug_annotation_string_values", value)}
-        return {_VALUE_FIELDS.get(type(value), "int_value" if value < 0 else "uint_value"): value}
+            return "string_value_iid", self.text("debug_annotation_string_values", value)
+        return _VALUE_FIELDS.get(type(value), "int_value" if value < 0 else "uint_value"), value

@@ -7,7 +7,7 @@ from wavespan.exporters.native import Fragments
 from wavespan.exporters.presentation.host_frames import HostFrame
 from wavespan.exporters.presentation.stacks import LaunchStacks
 
-from .protos import packet, pb
+from .protos import LABEL_OPTIONAL, TRACK_EVENT, TYPE_UINT64, encoded, packet
 from .sequence import PacketSequence
 
 # Texts share no frames as call stacks do, so a process's later stacks get only their innermost.
@@ -20,11 +20,15 @@ def field_declaration() -> bytes:
 
     Perfetto merges this into its own `TrackEvent`. An extension would show as an argument.
     """
-    event = pb.TrackEvent.DESCRIPTOR
-    field = event.fields_by_name["callstack_iid"]
-    known = {"name": field.name, "number": field.number, "type": field.type}
-    message = {"name": event.name, "field": [known | {"label": "LABEL_OPTIONAL"}]}
-    file = {"name": "wavespan.proto", "package": event.file.package, "message_type": [message]}
+    name = "callstack_iid"
+    field = {
+        "name": name,
+        "number": TRACK_EVENT[name],
+        "label": LABEL_OPTIONAL,
+        "type": TYPE_UINT64,
+    }
+    message = {"name": "TrackEvent", "field": [field]}
+    file = {"name": "wavespan.proto", "package": "perfetto.protos", "message_type": [message]}
     return packet(extension_descriptor={"extension_set": {"file": [file]}})
 
 
@@ -59,14 +63,10 @@ def stack_fragments(sequence: PacketSequence, stacks: LaunchStacks) -> Fragments
         if not frames:
             return b""
         ids = [*map(frame_id, frames)]
-        event = pb.TrackEvent(callstack_iid=sequence.intern("callstacks", frames, frame_ids=ids))
+        iid = sequence.intern("callstacks", frames, frame_ids=ids)
         shown = frames if room > 0 else frames[-_INNERMOST:]
         text = "\n".join(map(text_of, reversed(shown))) + "\n…" * (len(shown) < len(frames))
         room -= len(text)
-        event.debug_annotations.add(
-            name_iid=sequence.name("debug_annotation_names", "launch_stack"),
-            string_value_iid=sequence.text("debug_annotation_string_values", text),
-        )
-        return bytes(event.SerializeToString())
+        return sequence.annotation("launch_stack", text) + encoded(TRACK_EVENT, callstack_iid=iid)
 
     return Fragments(encode)

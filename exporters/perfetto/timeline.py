@@ -17,7 +17,12 @@ from .encoder import Encoder
 from .focus import Focus
 from .identities import TaskIds
 from .layout import ProcessTracks
-from .protos import packet, pb
+from .protos import (
+    BUILTIN_CLOCK_BOOTTIME,
+    BUILTIN_CLOCK_REALTIME,
+    PROCESS_ORDERING_EXPLICIT,
+    packet,
+)
 from .samples import Samples
 from .sensors import Drawn, Sensors
 from .sequence import PacketSequence
@@ -63,7 +68,7 @@ class Timeline:
         """Write everything."""
         self._write_clocks()
         self._write(
-            packet(track_descriptor={"uuid": 0, "process_ordering": "PROCESS_ORDERING_EXPLICIT"})
+            packet(track_descriptor={"uuid": 0, "process_ordering": PROCESS_ORDERING_EXPLICIT})
         )
         if any(each.catalogue.stacks for each in self._processes):
             self._write(field_declaration())
@@ -94,12 +99,12 @@ class Timeline:
         before = [clock for clock in clocks if clock.boot <= self._window.first]
         for clock in before[-1:] or clocks[:1]:
             readings = {
-                pb.BUILTIN_CLOCK_BOOTTIME: clock.boot,
-                pb.BUILTIN_CLOCK_REALTIME: clock.unix,
+                BUILTIN_CLOCK_BOOTTIME: clock.boot,
+                BUILTIN_CLOCK_REALTIME: clock.unix,
             }
             if min(readings.values()) >= 0:
                 snapshot = {
-                    "primary_trace_clock": pb.BUILTIN_CLOCK_BOOTTIME,
+                    "primary_trace_clock": BUILTIN_CLOCK_BOOTTIME,
                     "clocks": [{"clock_id": key, "timestamp": ns} for key, ns in readings.items()],
                 }
                 self._write(packet(clock_snapshot=snapshot))

@@ -8,7 +8,7 @@ import numpy as np
 
 from wavespan.schemas.arrow import Array
 
-from .protos import packet
+from .protos import EXPLICIT, SIBLING_MERGE_BEHAVIOR_BY_SIBLING_MERGE_KEY, UNIT_SIZE_BYTES, packet
 from .sink import Write
 
 _DENSE_KEYS = 1 << 16
@@ -63,7 +63,7 @@ class TrackTree:
         if place not in self._children:
             merging = _merging(parent, name, rank, len(self._children) * 2 + 1)
             uuid = self._children[place] = self.declare(
-                child_ordering="EXPLICIT", **merging, **fields
+                child_ordering=EXPLICIT, **merging, **fields
             )
             self._lane_fields[uuid] = merging
         return self._children[place]
@@ -75,7 +75,7 @@ class TrackTree:
                 parent_uuid=parent,
                 name=name,
                 sibling_order_rank=rank,
-                counter={"unit": "UNIT_SIZE_BYTES"} if unit == "bytes" else {"unit_name": unit},
+                counter={"unit": UNIT_SIZE_BYTES} if unit == "bytes" else {"unit_name": unit},
                 **({"description": about} if about else {}),
             )
         return self._children[parent, name]
@@ -104,6 +104,6 @@ def _merging(parent: int, name: str, rank: int, merge_key: int) -> dict[str, Any
         **({"parent_uuid": parent} if parent else {}),
         "name": name,
         "sibling_order_rank": rank,
-        "sibling_merge_behavior": "SIBLING_MERGE_BEHAVIOR_BY_SIBLING_MERGE_KEY",
+        "sibling_merge_behavior": SIBLING_MERGE_BEHAVIOR_BY_SIBLING_MERGE_KEY,
         "sibling_merge_key": str(merge_key),
     }

@@ -3,25 +3,28 @@
 They end the file, so that a finished trace need not be parsed to find them.
 """
 
+import dataclasses
 import gzip
+import json
 import zlib
 from typing import BinaryIO
 
-import msgspec
-
-_HEADING = b'{"wavespan_outline":'  # no name can hold this, since JSON escapes its quotes
+_KEY = "wavespan_outline"
+_HEADING = f'{{"{_KEY}":'.encode()  # no name can hold this, since JSON escapes its quotes
 _MOST_BYTES = 1 << 19  # of an outline that is read: about 4,000 ranks, whose commands fill a URL
 _GZIP = b"\x1f\x8b"
 
 
-class GpuOutline(msgspec.Struct):
+@dataclasses.dataclass
+class GpuOutline:
     """A GPU's track, and those of its queues or streams."""
 
     name: str
     queues: list[str]
 
 
-class ProcessOutline(msgspec.Struct):
+@dataclasses.dataclass
+class ProcessOutline:
     """A process, with the GPUs that ran its kernels."""
 
     name: str  # as the UI shows it
@@ -29,13 +32,9 @@ class ProcessOutline(msgspec.Struct):
     gpus: list[GpuOutline]
 
 
-class _Document(msgspec.Struct):
-    wavespan_outline: list[ProcessOutline]
-
-
 def outline_text(processes: list[ProcessOutline]) -> str:
     """What the file has to end with. The processes are in rank order."""
-    return msgspec.json.encode(_Document(processes)).decode()
+    return json.dumps({_KEY: processes}, default=vars, separators=(",", ":"), ensure_ascii=False)
 
 
 def _tail(file: BinaryIO) -> bytes:
@@ -53,8 +52,10 @@ def _tail(file: BinaryIO) -> bytes:
 
 def read_outline(file: BinaryIO) -> list[ProcessOutline]:
     """Empty for a trace without one, and for a damaged file, of which the UI will complain."""
+    import msgspec  # which writing a trace need not load
+
     try:
         _, heading, rest = _tail(file).rpartition(_HEADING)
-        return msgspec.json.decode(heading + rest, type=_Document).wavespan_outline
+        return msgspec.json.decode(heading + rest, type=dict[str, list[ProcessOutline]])[_KEY]
     except (OSError, EOFError, zlib.error, UnicodeError, RecursionError, msgspec.DecodeError):
         return []

@@ -18,6 +18,7 @@ import mutations as spoil
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 
 from support import corpus, otlp
 from support.cli import wavespan
@@ -27,7 +28,6 @@ from wavespan import pipeline
 from wavespan.capture.packer import Packer
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.syntax import JSON, PROTOBUF
-from wavespan.exporters.perfetto.protos import pb
 from wavespan.exporters.perfetto.timeline import Timeline
 from wavespan.importers.readers.sqlite import query
 from wavespan.pipeline import gather

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as pb
 
 from support import kinds as r
 from support.timelines import T, process, trace_of, written
 from wavespan.exporters import perfetto
 from wavespan.exporters.options import ExportOptions
-from wavespan.exporters.perfetto.protos import pb
 from wavespan.exporters.perfetto.timeline import Timeline
 from wavespan.schemas.arrow import make_batch
 from wavespan.schemas.errors import OutputError

@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from wavespan.importers.readers.faults import Faults
 from wavespan.importers.readers.values import MALFORMED, integer, scaled
@@ -147,6 +146,8 @@ class RecordBlock(Generic[_Record]):
 
     @staticmethod
     def _thousandths(numbers: list[Any]) -> Array:
+        import pyarrow.compute as pc  # slow to load, and only JSON has such numbers
+
         joined = b",".join(numbers)
         if not joined.translate(None, b"0123456789.,"):
             try:

@@ -4,7 +4,6 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 
 from wavespan.schemas.arrow import column, make_batch
@@ -58,6 +57,6 @@ def with_busy(process: ProcessTrace) -> ProcessTrace:
         if batches := list(_stretches(process, gap_ns)):
             yield sort_batch(pa.concat_batches(batches))
 
-    agents = len(np.unique(agent_of_queue(catalogue)[1:]))
+    agents = len(set(agent_of_queue(catalogue)[1:].tolist()))
     busy = Events(read, min(dispatches.rows, agents * (_MOST_STRETCHES + 1)), dispatches.window)
     return dataclasses.replace(process, catalogue=catalogue).with_events(Busy, busy)

@@ -1,0 +1,15 @@
+"""Protobuf's wire format, for what Python frames without the library."""
+
+_ONE_BYTE = [bytes([value]) for value in range(0x80)]
+
+
+def varint(value: int) -> bytes:
+    """A number that is not negative, seven bits to a byte."""
+    if value < 0x80:
+        return _ONE_BYTE[value]
+    digits = bytearray()
+    while value > 0x7F:
+        digits.append(value & 0x7F | 0x80)
+        value >>= 7
+    digits.append(value)
+    return bytes(digits)
