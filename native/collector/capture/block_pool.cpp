@@ -268,6 +268,7 @@ Shortage BlockPool::add_blocks(std::size_t count, std::size_t bytes_each) noexce
       if (!allocate(path_, file_bytes_, end - file_bytes_, base + (file_bytes_ - start))) {
         return errno;
       }
+      cache_zeros(path_, file_bytes_, end - file_bytes_);
       file_bytes_ = end;
     }
     for (std::size_t index = first; index < first + count; ++index) {

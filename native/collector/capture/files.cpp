@@ -1,12 +1,16 @@
 #include "capture/files.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
 
@@ -128,6 +132,24 @@ void* hold_lock(const std::string& path) {
   madvise(page, kPageBytes, MADV_DONTFORK);
   if (handed_files::are_taken()) handed_files::close(path);  // a child would share the lock
   return page;
+}
+
+void cache_zeros(const std::string& path, std::uint64_t offset, std::size_t bytes) {
+  constexpr long kXfsMagic = 0x58465342;
+  static std::array<char, std::size_t{256} << 10> zeros;  // never written, so it takes no memory
+  const File file(path, O_RDWR);
+  struct statfs system {};
+  // Others gain nothing, and a network would carry the zeros.
+  if (!file.is_open() || fstatfs(file.descriptor(), &system) != 0 ||
+      (system.f_type != EXT4_SUPER_MAGIC && system.f_type != kXfsMagic &&
+       system.f_type != OVERLAYFS_SUPER_MAGIC)) {
+    return;
+  }
+  for (const std::uint64_t end = offset + bytes; offset < end;) {
+    const std::size_t count = std::min(zeros.size() - (offset % zeros.size()), end - offset);
+    if (pwrite(file.descriptor(), zeros.data(), count, static_cast<off_t>(offset)) <= 0) return;
+    offset += count;
+  }
 }
 
 void prefault(void* address, std::size_t bytes) {

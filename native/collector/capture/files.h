@@ -33,6 +33,10 @@ bool allocate(const std::string& path, std::uint64_t offset, std::size_t bytes, 
 // does not share the lock.
 void* hold_lock(const std::string& path);
 
+// For a range that was just allocated. A write brings pages into the cache in large runs, and one
+// fault then maps a whole run. Without this, each page costs a fault, and five times as much.
+void cache_zeros(const std::string& path, std::uint64_t offset, std::size_t bytes);
+
 // Takes the page faults now, on this thread.
 void prefault(void* address, std::size_t bytes);
 
