@@ -1,6 +1,7 @@
 """How fast and how small the Python stage is. Rates leave out the process's start-up."""
 
 import sqlite3
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,11 +15,13 @@ from first_release import FIRST_COMMIT, first_command
 import baselines
 import inputs
 from harness import WAVESPAN, Figure, Sample, Setting, Usage, interleaved, once, usage_of
+from support.trace_processor import open_trace
 from wavespan.pipeline import gather
 from wavespan.schemas.records.gpu import Dispatch
 
 _ROUNDS = 5
 _START_UP_DISPATCHES = 100
+_SMALL_KERNELS = 2225
 
 
 class _Discard(BaseHTTPRequestHandler):
@@ -88,7 +91,7 @@ def bench_perfetto(setting: Setting) -> Iterator[Figure]:
     baseline = partial(baselines.cpu_seconds_each, baselines.perfetto_builder, workload)
     ours, theirs = _rates(setting, 10_000_000, _convert, baseline)
     yield Figure("Capture to Perfetto", ours, "M dispatches per CPU-s")
-    yield Figure("... against `TraceProtoBuilder`", ours / theirs, "x", at_least=30)
+    yield Figure("... against `TraceProtoBuilder`", ours / theirs, "x", at_least=80)
 
 
 def bench_compression(setting: Setting) -> Iterator[Figure]:
@@ -106,7 +109,7 @@ def bench_otlp(setting: Setting) -> Iterator[Figure]:
     with _receiver() as endpoint:
         ours, theirs = _rates(setting, 10_000_000, partial(_send, endpoint), baseline)
     yield Figure("Capture to OTLP protobuf, sent over HTTP", ours, "M dispatches per CPU-s")
-    yield Figure("... against OpenTelemetry's SDK", ours / theirs, "x", at_least=100)
+    yield Figure("... against OpenTelemetry's SDK", ours / theirs, "x", at_least=150)
 
 
 def _fetchall_seconds(database: Path) -> float:
@@ -132,6 +135,25 @@ def bench_rocpd(setting: Setting) -> Iterator[Figure]:
     yield Figure("rocpd to Perfetto, 1 M dispatches, with start-up", taken["ours"], "CPU-s")
     ratio = taken["ours"] / taken["fetchall"]
     yield Figure("... against `sqlite3`'s `fetchall` of them", ratio, "x", at_most=1)
+
+
+def bench_small_run(setting: Setting) -> Iterator[Figure]:
+    run = inputs.real_run(inputs.ROCPD_RUN)
+    commands = {"now": [sys.executable, "-m", "wavespan"], "first": first_command()}
+
+    def seconds(name: str) -> float:
+        output = setting.folder / f"{name}.pftrace"
+        return usage_of(*commands[name], "convert", run, "-o", output).cpu_seconds
+
+    for name in commands:
+        seconds(name)  # which also compiles the modules
+        if len(open_trace(setting.folder / f"{name}.pftrace").slices("kernel")) != _SMALL_KERNELS:
+            raise RuntimeError(f"{name}.pftrace lacks kernels")
+    taken = interleaved({name: partial(seconds, name) for name in commands}, setting.scaled(21, 5))
+    what = f"A real rocpd run of {_SMALL_KERNELS:,} kernels to Perfetto, with start-up"
+    yield Figure(what, taken["now"], "CPU-s")
+    ratio = taken["now"] / taken["first"]
+    yield Figure(f"... against commit {FIRST_COMMIT}", ratio, "x", at_most=0.75)
 
 
 def bench_size(setting: Setting) -> Iterator[Figure]:

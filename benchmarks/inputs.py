@@ -22,7 +22,7 @@ from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.trace import Events, Request, Trace, Window
 
 LLM_RUNS = ("rocprofv3-csv/gemma4-r9700", "rocprofv3-csv/qwen35-9b-r9700")
-_ROCPD_RUN = "rocpd/llm-prefill-rx9070xt"
+ROCPD_RUN = "rocpd/llm-prefill-rx9070xt"
 _GAP_NS = 10_000
 _MOST_NOISE_NS = 250
 
@@ -66,7 +66,7 @@ def capture(dispatches: int, path: Path) -> Path:
 
 def rocpd(dispatches: int, path: Path) -> Path:
     """Write a rocpd database with that many dispatches of a language model."""
-    scale_rocpd.write(next(real_run(_ROCPD_RUN).glob("*.db")), path, dispatches)
+    scale_rocpd.write(next(real_run(ROCPD_RUN).glob("*.db")), path, dispatches)
     return path
 
 

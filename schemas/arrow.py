@@ -141,11 +141,25 @@ def lengths_of(batch: pa.RecordBatch) -> Array:
     return np.asarray(ends_of(batch) - column(batch, "start"))
 
 
+def computed(function: str, *arguments: object) -> Any:
+    """One of Arrow's functions. Its methods would load `pyarrow.compute`, four times as slow."""
+    from pyarrow._compute import call_function
+
+    return call_function(function, arguments)
+
+
+def distinct(values: Array) -> list[int]:
+    """Each of some integers once, in the order in which they first come."""
+    if (values == values[:1]).all():
+        return list(values[:1].tolist())
+    return list(computed("unique", to_arrow(values)).to_pylist())
+
+
 def take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
     """The rows that a boolean mask or an array of indices picks."""
     if rows.dtype == np.bool_:
-        return batch if rows.all() else batch.filter(to_arrow(rows))
-    return batch.take(to_arrow(rows))
+        return batch if rows.all() else computed("filter", batch, to_arrow(rows))
+    return computed("take", batch, to_arrow(rows))
 
 
 def without_derived(batch: pa.RecordBatch) -> pa.RecordBatch:

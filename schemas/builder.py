@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from .arrow import batch_of, column, ends_of, make_batch, schema_of, take
+from .arrow import batch_of, column, distinct, ends_of, make_batch, schema_of, take
 from .catalogue import Catalogue
 from .fields import Record
 from .losses import IMPOSSIBLE_TIME, IMPOSSIBLE_VALUE
@@ -75,7 +75,7 @@ class ProcessBuilder:
         if not kept.num_rows:
             return
         if "thread" in kept.schema.names:
-            for thread in kept.column("thread").unique().to_pylist():
+            for thread in distinct(column(kept, "thread")):
                 if thread:
                     self.catalogue.threads.setdefault(thread, Thread(thread))
         self._batches[kind].append(kept)

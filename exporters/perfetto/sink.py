@@ -5,7 +5,6 @@ import os
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -44,6 +43,8 @@ def _gzip_member(data: bytearray) -> bytes:
 @contextlib.contextmanager
 def _gzipped(file: BinaryIO) -> Iterator[Write]:
     """A gzip file may be many members, which can be compressed apart."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
     threads = min(len(os.sched_getaffinity(0)), pa.cpu_count(), _MOST_THREADS)
     members: deque[Future[bytes]] = deque()
     gathered = bytearray()

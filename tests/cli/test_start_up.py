@@ -69,3 +69,11 @@ def test_record_packs_and_reports_without_numpy_or_arrow(gpu, orders):
     assert packages(modules) == {"click", "wavespan", "zstandard", "_cffi_backend"}
     assert is_packed(gpu.capture)
     assert kernels_in(gpu.capture).total() == (200_000 if orders else 0)
+
+
+def test_a_conversion_to_perfetto_loads_no_library_that_it_can_do_without(corpus, tmp_path):
+    database, output = corpus["rocpd/llm-prefill-rx9070xt"].path, tmp_path / "t.pftrace"
+    modules = imported_by("main()", "convert", database, "-o", output)
+    assert output.exists()
+    assert not packages(modules) & {"google", "msgspec", "pandas", "perfetto", "rich"}
+    assert not modules & {"numpy.ma", "pyarrow.compute", "pyarrow.dataset"}

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import gc
+import importlib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -147,6 +149,17 @@ _with_options = stacked(
 )
 
 
+@functools.cache
+def _load_pipeline() -> None:
+    """Modules never die, and searching them for garbage takes a fifth of a small job."""
+    gc.disable()
+    try:
+        importlib.import_module("wavespan.pipeline")
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 def selection_options(verb: Verb) -> Verb:
     """Add the filters, and pass them to the verb as `selection`."""
 
@@ -162,6 +175,7 @@ def selection_options(verb: Verb) -> Verb:
             raise click.UsageError("--last needs a length above 0, such as 10s.")
         if chosen.to_ns is not None and chosen.to_ns < (chosen.from_ns or 0):
             raise click.UsageError("--to is before --from. Both count from the first event.")
+        _load_pipeline()
         verb(selection=chosen, **options)
 
     return _with_options(with_selection)
