@@ -5,6 +5,7 @@
 #   make test     run the tests; ARGS='tests/cli -k summary' goes to pytest
 #   make test-lowest  run some of them on the oldest dependencies that pyproject.toml allows
 #   make bench    measure against the baselines; ARGS='--scale 0.05 perfetto' for a quick look
+#   make gpu-report  check and measure wavespan on an AMD GPU, and write build/gpu-report.md
 #   make build    install the checkout into .venv
 #   make lint     lint-python and lint-native; FILES='...' limits them to those files or folders
 #   make format   format the code, or FILES
@@ -48,7 +49,7 @@ LOWEST_TOOLS := hypothesis|perfetto|py-rattler|pytest|pytest-timeout|trustme
 BUILD_OPTIONS := --no-build-isolation -Cbuild-dir=build/meson \
     -Csetup-args=-Dpython.install_env=venv -Csetup-args=-Dpython.bytecompile=-1
 
-.PHONY: bench build demo fuzz soak test test-lowest test-packaging wheel lint lint-python lint-native format reference lock clean always
+.PHONY: bench build demo fuzz gpu-report soak test test-lowest test-packaging wheel lint lint-python lint-native format reference lock clean always
 
 build: build/installed
 
@@ -63,6 +64,9 @@ demo: build
 
 bench: build
 	@python benchmarks/run.py $(ARGS)
+
+gpu-report: build
+	@python benchmarks/gpu_report.py build/gpu-report.md $(ARGS)
 
 DURATION ?= 600
 SOAKS ?= service visits injections

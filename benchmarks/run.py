@@ -35,6 +35,27 @@ def machine() -> str:
     return f"{cores} cores of {model[1] if model else '?'}, Python {platform.python_version()}"
 
 
+class Table:
+    """Runs benchmarks, and counts their figures and those that miss their targets."""
+
+    HEAD = "| What | Median (quartiles) | Target |\n|---|---|---|"
+
+    def __init__(self, scale: float) -> None:
+        self._scale = scale
+        self.figures = self.missed = 0
+
+    def rows(self, name: str, benchmark: Benchmark) -> Iterator[str]:
+        with tempfile.TemporaryDirectory(prefix="wavespan-bench-") as folder:
+            try:
+                for figure in benchmark(Setting(Path(folder), self._scale)):
+                    self.figures += 1
+                    self.missed += not figure.holds
+                    yield f"| {figure.what} | {figure.sample} {figure.unit} | {figure.target} |"
+            except UnavailableError as reason:
+                in_one_cell = " ".join(str(reason).split()).replace("|", "\\|")
+                yield f"| {name} | not run: {in_one_cell} | |"
+
+
 def main() -> int:
     known = benchmarks()
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Names: {', '.join(known)}")
@@ -45,19 +66,12 @@ def main() -> int:
     if not chosen:
         parser.error(f"no such benchmark. There are: {', '.join(known)}")
 
-    print(f"{machine()}\n\n| What | Median (quartiles) | Target |\n|---|---|---|")
-    missed = not_run = 0
+    print(f"{machine()}\n\n{Table.HEAD}")
+    table = Table(arguments.scale)
     for name in chosen:
-        with tempfile.TemporaryDirectory(prefix="wavespan-bench-") as folder:
-            try:
-                for figure in known[name](Setting(Path(folder), arguments.scale)):
-                    row = f"| {figure.what} | {figure.sample} {figure.unit} | {figure.target} |"
-                    print(row, flush=True)
-                    missed += not figure.holds
-            except UnavailableError as reason:
-                print(f"| {name} | not run: {reason} | |", flush=True)
-                not_run += 1
-    return 1 if missed or not_run == len(chosen) else 0
+        for row in table.rows(name, known[name]):
+            print(row, flush=True)
+    return 1 if table.missed or not table.figures else 0
 
 
 if __name__ == "__main__":
