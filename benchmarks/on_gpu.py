@@ -43,8 +43,8 @@ def _checked_run(program: GpuProgram) -> dict[str, float]:
     return faults | {
         "kernels": len(rows),
         "losses": sum(trace.losses.values()),
-        "usual_excess": np.median(excess),
-        "largest_excess": excess.max(),
+        "usual_excess": round(np.median(excess)),
+        "largest_excess": round(excess.max()),
         "recorded_ns": (end - start)[witnessed["grid"] == TIMED_GRID].min(),
         "event_ns": told["event_ns"],
     }
@@ -53,7 +53,7 @@ def _checked_run(program: GpuProgram) -> dict[str, float]:
 def bench_times(setting: Setting) -> Iterator[Figure]:
     """Each kernel reads the GPU's clock as it begins and ends."""
     program = GpuProgram(setting, 100 * setting.scaled(100), witnessed=True)
-    measures = {"untraced": program.run, "traced": partial(_checked_run, program)}
+    measures = {"untraced": partial(program.run), "traced": partial(_checked_run, program)}
     taken = interleaved_groups(measures, setting.scaled(5, least=2))
     traced, where = taken["traced"], program.where
     yield Figure(f"{where}: kernels, each recorded once", once(sum(traced["kernels"].values)), "")

@@ -61,7 +61,7 @@ class Field(NamedTuple):
     choices: type[Choice] | None
 
 
-class Record:
+class Record:  # noqa: PLW1641 - records change, so they have no hash
     """Base of all record kinds. Ids are local to a process, and 0 means none or unknown.
 
     Kinds share its comparison and text, since compiling their own would slow every command's start.
