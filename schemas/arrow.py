@@ -23,7 +23,9 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "time": np.dtype("<i8"),
     "f64": np.dtype("<f8"),
 }
-_NUMPY_OF_ARROW = {pa.from_numpy_dtype(dtype): dtype for dtype in NUMPY_TYPES.values()}
+_ARROW_OF_NUMPY = {dtype: pa.from_numpy_dtype(dtype) for dtype in NUMPY_TYPES.values()}
+# By the type's id, since Arrow hashes a type by printing it.
+_NUMPY_OF_ARROW = {arrow_type.id: dtype for dtype, arrow_type in _ARROW_OF_NUMPY.items()}
 
 CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
@@ -44,6 +46,12 @@ def schema_of(kind: type[Record]) -> pa.Schema:
 
 
 @per_kind
+def names_of(kind: type[Record]) -> tuple[str, ...]:
+    """Those of the kind's columns."""
+    return tuple(field.name for field in fields_of(kind))
+
+
+@per_kind
 def defaults_of(kind: type[Record]) -> dict[str, Any]:
     """What each field holds when the input does not give it."""
     return {field.name: field.default for field in dataclasses.fields(kind)}
@@ -51,17 +59,18 @@ def defaults_of(kind: type[Record]) -> dict[str, Any]:
 
 def highest_of(kind: type[Record], name: str) -> int:
     """The highest value of a kind's integer field, up to that of a signed 64-bit number."""
-    dtype = _NUMPY_OF_ARROW[schema_of(kind).field(name).type]
+    dtype = _NUMPY_OF_ARROW[schema_of(kind).field(name).type.id]
     return min(int(np.iinfo(dtype).max), (1 << 63) - 1)
 
 
 def to_arrow(values: Array) -> pa.Array:
     """Wrap numbers without copying. Unlike `pyarrow.array`, this never imports pandas (0.3 s)."""
     values = np.ascontiguousarray(values)
-    if values.dtype == np.bool_:
-        bits = pa.py_buffer(np.packbits(values, bitorder="little"))
-        return pa.Array.from_buffers(pa.bool_(), len(values), [None, bits])
-    arrow_type = pa.from_numpy_dtype(values.dtype)
+    if (arrow_type := _ARROW_OF_NUMPY.get(values.dtype)) is None:
+        if values.dtype == np.bool_:
+            bits = pa.py_buffer(np.packbits(values, bitorder="little"))
+            return pa.Array.from_buffers(pa.bool_(), len(values), [None, bits])
+        arrow_type = pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(arrow_type, len(values), [None, pa.py_buffer(values)])
 
 
@@ -92,13 +101,13 @@ def texts_to_arrow(texts: Sequence[str | bytes], arrow_type: pa.DataType = None)
 
 def is_numeric(values: pa.Array) -> bool:
     """Whether `column` can give it."""
-    return values.type in _NUMPY_OF_ARROW and not values.null_count
+    return values.type.id in _NUMPY_OF_ARROW and not values.null_count
 
 
 def column(batch: pa.RecordBatch, name: str) -> Array:
     """A numeric column without nulls, as a view that must not be written to."""
     values = batch.column(name)
-    dtype = _NUMPY_OF_ARROW[values.type]
+    dtype = _NUMPY_OF_ARROW[values.type.id]
     if len(values) == 0:
         return np.empty(0, dtype)
     return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
@@ -131,9 +140,14 @@ def dictionary_codes(values: pa.Array) -> Array:
     return np.frombuffer(values.buffers()[1], np.int32, len(values), values.offset * 4)
 
 
+def has_column(batch: pa.RecordBatch, name: str) -> bool:
+    """Far quicker than a search of the schema's `names`, which are listed anew each time."""
+    return bool(batch.schema.get_field_index(name) >= 0)
+
+
 def ends_of(batch: pa.RecordBatch) -> Array:
     """The end times; an instant ends when it starts."""
-    return column(batch, "end" if "end" in batch.schema.names else "start")
+    return column(batch, "end" if has_column(batch, "end") else "start")
 
 
 def lengths_of(batch: pa.RecordBatch) -> Array:
@@ -164,24 +178,24 @@ def take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
 
 def without_derived(batch: pa.RecordBatch) -> pa.RecordBatch:
     """The rows that the input has, and that no stage added."""
-    return take(batch, column(batch, "derived") == 0) if "derived" in batch.schema.names else batch
+    return take(batch, column(batch, "derived") == 0) if has_column(batch, "derived") else batch
 
 
 def with_column(batch: pa.RecordBatch, name: str, values: Array) -> pa.RecordBatch:
     """The batch with new values in one of its numeric columns."""
     index = batch.schema.get_field_index(name)
-    dtype = _NUMPY_OF_ARROW[batch.schema.field(index).type]
+    dtype = _NUMPY_OF_ARROW[batch.column(index).type.id]
     return batch.set_column(index, name, to_arrow(values.astype(dtype, copy=False)))
 
 
 def _as_column(values: Any, arrow_type: pa.DataType, rows: int) -> pa.Array:
     if isinstance(values, pa.Array):
         return values if values.type == arrow_type else values.cast(arrow_type)
-    if arrow_type not in _NUMPY_OF_ARROW:
+    if arrow_type.id not in _NUMPY_OF_ARROW:
         return texts_to_arrow(
             [values] * rows if isinstance(values, str | bytes) else values, arrow_type
         )
-    dtype = _NUMPY_OF_ARROW[arrow_type]
+    dtype = _NUMPY_OF_ARROW[arrow_type.id]
     if isinstance(values, int | float):
         return to_arrow(np.full(rows, values, dtype) if values else np.zeros(rows, dtype))
     return to_arrow(np.asarray(values, dtype))

@@ -121,9 +121,16 @@ class Catalogue:
         facts = (own.host, own.boot_id, own.pid, own.rank, own.run_id, began)
         return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
 
+    def table_of(self, kind: type[Record]) -> dict[int, Record]:
+        """The entries of a kind that has ids."""
+        table: dict[int, Record] = getattr(self, _TABLES[kind])
+        return table
+
     def add(self, record: Record) -> None:
         """Enter a record of any catalogue kind, in place of an earlier one with its id."""
-        if isinstance(record, Process):
+        if table := _TABLES.get(type(record)):
+            getattr(self, table)[getattr(record, "id")] = record  # noqa: B009
+        elif isinstance(record, Process):
             self.process = record
         elif isinstance(record, Property):
             self.properties[record.key] = record.value
@@ -131,10 +138,9 @@ class Catalogue:
             self.clocks.append(record)
         elif isinstance(record, Note):
             self.note(record.text)
-        elif isinstance(record, Ending):
-            self.ending = record
         else:
-            getattr(self, _TABLES[type(record)])[getattr(record, "id")] = record  # noqa: B009
+            assert isinstance(record, Ending)
+            self.ending = record
 
     def records(self) -> list[Record]:
         """Everything that `add` would need to make this catalogue again."""

@@ -23,6 +23,7 @@ from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
 from wavespan.schemas.records.gpu import Copy, Dispatch
 from wavespan.schemas.records.identity import Process
+from wavespan.schemas.streams.recent import RecentReads
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace, Trace
 from wavespan.stages.clocks.align import align_hosts
@@ -45,7 +46,7 @@ from wavespan.stages.merge.once import merged_once
 from wavespan.stages.merge.places import note_places
 from wavespan.stages.owners.operators import LiveOperators, with_operators
 from wavespan.stages.owners.steps import with_steps
-from wavespan.stages.select.filters import select
+from wavespan.stages.select.filters import of_ranks, select
 from wavespan.stages.select.selection import Selection
 from wavespan.stages.select.split import parts, stretches
 from wavespan.stages.symbolise import symbolise
@@ -85,10 +86,13 @@ def complete(process: ProcessTrace, spill: Spill) -> ProcessTrace:
     return process
 
 
-def gather(paths: _Paths) -> Trace:
-    """Files and folders as one trace, with the times and names that they hold."""
+def gather(paths: _Paths, ranks: tuple[int, ...] = ()) -> Trace:
+    """Files and folders as one trace, with the times and names that they hold.
+
+    `ranks` is a hint that the others will be left out.
+    """
     spill = Spill()
-    sets = read_files(map(Path, paths), spill)
+    sets = read_files(map(Path, paths), spill, ranks)
     for each in sets:
         if each.foreign:
             each.trace = each.trace.mapped(lambda process: complete(process, spill))
@@ -128,14 +132,19 @@ def prepare(
 
     trace = dataclasses.replace(trace, processes=sorted(trace.processes, key=rank_order))
     trace = trace.mapped(defined).mapped(demangle).mapped(without_stale_notes)
-    trace = anchor_clocks(align_hosts(trace) if whole else trace, selection.anchor)
+    if whole:
+        trace = align_hosts(trace, selection.sufficient_ranks)
+    trace = anchor_clocks(trace, selection.anchor)
+    if selection.sufficient_ranks:
+        trace = of_ranks(trace, selection.ranks)
+    trace = trace.mapped(RecentReads())
     trace = trace.mapped(with_steps).mapped(operators)  # before a filter drops their ranges
     return select(trace.mapped(flagged), selection).mapped(metrics).mapped(symbolise)
 
 
 def read(paths: _Paths, selection: Selection = _EVERYTHING) -> Trace:
     """Files and folders as one trace, ready for an analysis, `write` or `send`."""
-    return prepare(gather(paths), selection, whole=True)
+    return prepare(gather(paths, selection.sufficient_ranks), selection, whole=True)
 
 
 def derive(trace: Trace, needs: Derived, namer: FrameNamer | None = None) -> Trace:

@@ -70,11 +70,11 @@ def _merged(runs: list[tuple[Window, StoredColumns]]) -> Iterator[Columns]:
 
 def _rows_of(keys: Array, known: Array) -> Array:
     """Each key's place among sorted ones, or -1. None is lower than their first."""
-    low, high = int(keys.min()), int(keys.max())
+    low, high = int(keys[keys.argmin()]), int(keys[keys.argmax()])
     if high - low > _DENSE * len(keys):
-        rows = np.searchsorted(known, keys, "right") - 1
+        rows = known.searchsorted(keys, "right") - 1
         return np.where(known[rows] == keys, rows, -1)
-    first, last = np.searchsorted(known, low), np.searchsorted(known, high, "right")
+    first, last = known.searchsorted(low), known.searchsorted(high, "right")
     places = np.full(high - low + 1, -1)  # ids mostly count up, and indexing beats searching
     places[known[first:last] - low] = np.arange(first, last)
     return places.take(keys - low)
@@ -82,6 +82,8 @@ def _rows_of(keys: Array, known: Array) -> Array:
 
 def _places_among_equals(keys: Array) -> Array:
     """For each key, how many equal ones come before it."""
+    if (keys[1:] > keys[:-1]).all():
+        return np.zeros(len(keys), np.int64)
     order = np.argsort(keys, kind="stable")
     ordered, counted = keys[order], np.arange(len(keys))
     firsts = np.maximum.accumulate(counted * np.append(True, ordered[1:] != ordered[:-1]))
@@ -106,6 +108,7 @@ class KeyedTable:
         if any(before.last >= after.first for (before, _), (after, _) in itertools.pairwise(runs)):
             runs = self._stored(_merged(runs))
         self._pages = [page for _, page in runs]
+        self.rows = sum(page.rows for page in self._pages)
         self._firsts = np.array([keys.first for keys, _ in runs], np.int64)
 
     def _keyed(self, keys: Array, values: Mapping[str, Array]) -> Columns:
@@ -131,17 +134,26 @@ class KeyedTable:
                 self._pages[oldest] = self._spill.put_columns(evicted)
         return page
 
+    def _by_page(self, keys: Array) -> Iterator[tuple[int, Array]]:
+        if len(self._pages) == 1:
+            if len(asked := (keys >= self._firsts[0]).nonzero()[0]):
+                yield 0, asked
+            return
+        numbers = np.searchsorted(self._firsts, keys, "right") - 1
+        for number in np.flatnonzero(np.bincount(numbers + 1)[1:]).tolist():
+            yield number, np.flatnonzero(numbers == number)
+
     def _locate(self, keys: Array, exact: bool) -> Iterator[tuple[int, Columns, Array, Array]]:
         """For each page that has some of the keys: their places in `keys` and in the page."""
         keys = _signed(keys)
-        numbers = np.searchsorted(self._firsts, keys, "right") - 1
-        for number in np.flatnonzero(np.bincount(numbers + 1)[1:]).tolist():
-            page, asked = self._page(number), np.flatnonzero(numbers == number)
+        for number, asked in self._by_page(keys):
+            page = self._page(number)
             if exact:
                 rows = _rows_of(keys[asked], page[_KEY])
-                yield number, page, asked[rows >= 0], rows[rows >= 0]
+                found = rows >= 0
+                yield number, page, asked[found], rows[found]
             else:
-                yield number, page, asked, np.searchsorted(page[_KEY], keys[asked], "right") - 1
+                yield number, page, asked, page[_KEY].searchsorted(keys[asked], "right") - 1
 
     def lookup(self, keys: Array, exact: bool = True) -> tuple[Array, Columns]:
         """Which keys are there, and their values, with 0 for the others.
@@ -151,6 +163,8 @@ class KeyedTable:
         found = np.zeros(len(keys), np.bool_)
         values = {name: np.zeros(len(keys), dtype) for name, dtype in self._types.items()}
         for _, page, asked, rows in self._locate(keys, exact):
+            if len(asked) == len(keys):
+                return ~found, {name: page[name].take(rows) for name in values}
             found[asked] = True
             for name, array in values.items():
                 array[asked] = page[name].take(rows)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..arrow import column, ends_of, take
+from ..arrow import column, ends_of, has_column, take
 from ..trace import Events, Request, Window, enclosing
 from .spill import Spill
 
@@ -44,7 +44,7 @@ def sort_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch
     order = np.argsort(starts, kind="stable")  # fast on nearly sorted rows, unlike lexsort
     ordered = starts[order]
-    if "end" in batch.schema.names and (ordered[1:] == ordered[:-1]).any():
+    if has_column(batch, "end") and (ordered[1:] == ordered[:-1]).any():
         order = np.lexsort((-ends, starts))
     return take(batch, order)
 
@@ -54,6 +54,8 @@ def _merged(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def _slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
+    if 0 < batch.num_rows <= rows:
+        return iter((batch,))
     return (batch.slice(first, rows) for first in range(0, batch.num_rows, rows))
 
 
@@ -77,22 +79,30 @@ def _cut(
     return before, after
 
 
+def _loaded(chunk: Chunk, columns: Sequence[str] | None) -> pa.RecordBatch:
+    batch = chunk.load(columns)
+    return sort_batch(batch if columns is None else batch.select(columns))
+
+
 def in_start_order(
     chunks: Iterable[Chunk], columns: Sequence[str] | None = None
 ) -> Iterator[pa.RecordBatch]:
     """Merge the chunks' rows. `columns` must include `start`, and `end` if the kind has one."""
     arrival = itertools.count()
     waiting = [(chunk.window.first, next(arrival), chunk) for chunk in chunks]
+    if len(waiting) == 1:
+        yield from _slices(_loaded(waiting[0][2], columns), BATCH_ROWS)
+        return
     heapq.heapify(waiting)
     held: list[pa.RecordBatch] = []
     spill = Spill()
     while waiting:
         loaded = 0
         while waiting and loaded < BATCH_ROWS // 2:
-            batch = heapq.heappop(waiting)[2].load(columns)
+            batch = _loaded(heapq.heappop(waiting)[2], columns)
             loaded += batch.num_rows
             if batch.num_rows:
-                held.append(sort_batch(batch if columns is None else batch.select(columns)))
+                held.append(batch)
         crowded = sum(batch.num_rows for batch in held) > _HELD_ROWS
         # When crowded, rows that start at the watermark go too, or a flood of equal starts would
         # never leave. Only their order by length can suffer.

@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,9 @@ from ..errors import OutputError
 Columns = dict[str, Array]
 
 _FEW_ROWS = 1 << 12  # up to here, handling each column by itself costs more than it saves
+# A job's small processes each need a dozen spills, whose files would cost more than their rows.
+_KEPT_BY_ONE_BYTES, _KEPT_BY_ALL_BYTES = 1 << 20, 8 << 20
+_FEWEST_TO_NARROW = 256
 _NARROW_TYPES = [np.dtype(name) for name in ("u1", "u2", "u4")]
 
 
@@ -36,9 +39,22 @@ class _StoredNumbers(NamedTuple):
 class Spill:
     """Holds batches until nothing refers to them. Many processes' builders can share one."""
 
+    _kept_by_all: ClassVar[int] = 0  # bytes that stay in memory
+
     def __init__(self, descriptor: int | None = None) -> None:
         self._descriptor = descriptor  # of an empty file, if it is given
-        self._size = 0
+        self._size = self._kept = 0
+
+    def __del__(self) -> None:
+        type(self)._kept_by_all -= self._kept
+
+    def _keeps(self, size: int) -> bool:
+        """Whether memory has room for so many more bytes, which then count as taken."""
+        if self._kept + size > _KEPT_BY_ONE_BYTES or Spill._kept_by_all + size > _KEPT_BY_ALL_BYTES:
+            return False
+        self._kept += size
+        Spill._kept_by_all += size
+        return True
 
     def fileno(self) -> int:
         """The file's descriptor."""
@@ -50,17 +66,21 @@ class Spill:
 
     def put(self, batch: pa.RecordBatch) -> "StoredBatch":
         """Store a batch."""
+        if batch.num_rows <= _FEW_ROWS and self._keeps(batch.get_total_buffer_size()):
+            return _KeptBatch(self, batch)
         by_itself = batch.schema.names if batch.num_rows > _FEW_ROWS else []
         numeric = [name for name in by_itself if is_numeric(batch.column(name))]
         numbers = self.put_columns({name: column(batch, name) for name in numeric})
         rest = batch.drop_columns(numeric)
         message = rest.serialize()
         extent = self._write(pa.compress(message, "lz4"))
-        return StoredBatch(batch.schema, numbers, rest.schema, extent, message.size)
+        return _WrittenBatch(batch.schema, numbers, rest.schema, extent, message.size)
 
     def put_columns(self, columns: Mapping[str, Array]) -> "StoredColumns":
         """Store arrays of one length."""
         rows = len(next(iter(columns.values()), ()))
+        if rows <= _FEW_ROWS and self._keeps(sum(each.nbytes for each in columns.values())):
+            return StoredColumns(self, rows, {n: v.copy() for n, v in columns.items()})
         return StoredColumns(self, rows, {n: self._put_numbers(v) for n, v in columns.items()})
 
     def read(self, extent: _Extent) -> bytes:
@@ -68,7 +88,7 @@ class Spill:
         return os.pread(self.fileno(), extent.size, extent.offset)
 
     def _put_numbers(self, values: Array) -> _StoredNumbers:
-        if values.dtype.kind in "iu" and len(values):
+        if values.dtype.kind in "iu" and len(values) > _FEWEST_TO_NARROW:
             low = int(values.min())
             reach = int(values.max()) - low
             if not reach:
@@ -102,14 +122,16 @@ class StoredColumns:
 
     spill: Spill
     rows: int
-    columns: dict[str, _StoredNumbers]
+    columns: Mapping[str, _StoredNumbers | Array]
 
     def load(self, names: Collection[str] | None = None) -> Columns:
         """All of them, or those with these names. They must not be written to."""
         wanted = (name for name in self.columns if names is None or name in names)
         return {name: self._array(self.columns[name]) for name in wanted}
 
-    def _array(self, stored: _StoredNumbers) -> Array:
+    def _array(self, stored: _StoredNumbers | Array) -> Array:
+        if isinstance(stored, np.ndarray):
+            return stored
         if not stored.extent.size:
             return np.full(self.rows, stored.base, stored.dtype)
         values = np.frombuffer(self.spill.read(stored.extent), stored.narrow)
@@ -119,9 +141,25 @@ class StoredColumns:
         return values
 
 
+class StoredBatch(Protocol):
+    """A batch in a spill."""
+
+    def load(self, names: Collection[str] | None = None, /) -> pa.RecordBatch:
+        """The batch, with at least the columns of these names."""
+
+
 @dataclass(frozen=True, slots=True)
-class StoredBatch:
-    """A batch in a spill: its numbers column by column, and the rest as one compressed message."""
+class _KeptBatch:
+    spill: Spill  # which counts its memory for as long as it lives
+    batch: pa.RecordBatch
+
+    def load(self, _names: Collection[str] | None = None) -> pa.RecordBatch:
+        return self.batch
+
+
+@dataclass(frozen=True, slots=True)
+class _WrittenBatch:
+    """Its numbers column by column, and the rest as one compressed message."""
 
     schema: pa.Schema
     numbers: StoredColumns
@@ -130,7 +168,6 @@ class StoredBatch:
     size: int  # of the message
 
     def load(self, names: Collection[str] | None = None) -> pa.RecordBatch:
-        """The batch, with at least the columns of these names."""
         message = pa.decompress(self.numbers.spill.read(self.extent), self.size, "lz4")
         rest = pa.ipc.read_record_batch(message, self.rest)
         if not self.numbers.columns:

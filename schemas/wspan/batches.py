@@ -1,13 +1,17 @@
 """A block's plain columns as an Arrow batch, and back. The numbers are not copied."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from ..arrow import column, schema_of, text_offsets, texts_to_arrow
+from ..arrow import NUMPY_TYPES, column, schema_of, text_offsets, texts_to_arrow
 from ..fields import Record, fields_of, per_kind
 from .table import TYPE_CODES, Numbers, Table, Texts, spread
+
+_FEW_ROWS = 1 << 13
+_TYPE_OF_ID = {each.id: each for each in map(pa.from_numpy_dtype, NUMPY_TYPES.values())}
 
 
 @per_kind
@@ -29,13 +33,21 @@ def _texts(texts: Texts, rows: int, arrow_type: pa.DataType) -> pa.Array:
     return values
 
 
+def _repeats(one: bytes, rows: int, type_id: int) -> pa.Array:
+    values = one * rows if any(one) else bytes(len(one) * rows)  # zeros cost no page
+    return pa.Array.from_buffers(_TYPE_OF_ID[type_id], rows, [None, pa.py_buffer(values)])
+
+
+_shared_repeats = functools.lru_cache(maxsize=64)(_repeats)  # most columns of a block are all 0
+
+
 def _array(stored: Numbers | Texts, rows: int, arrow_type: pa.DataType) -> pa.Array:
     if isinstance(stored, Texts):
         return _texts(stored, rows, arrow_type)
-    if len(stored) != rows:
-        one = bytes(stored)
-        stored = one * rows if any(one) else bytes(len(one) * rows)  # zeros cost no page
-    return pa.Array.from_buffers(arrow_type, rows, [None, pa.py_buffer(stored)])
+    if len(stored) == rows:
+        return pa.Array.from_buffers(arrow_type, rows, [None, pa.py_buffer(stored)])
+    repeated = _shared_repeats if rows <= _FEW_ROWS else _repeats
+    return repeated(stored.tobytes(), rows, arrow_type.id)
 
 
 def batch_in(table: Table, names: Sequence[str] | None = None) -> pa.RecordBatch:

@@ -1,5 +1,6 @@
 """A packed block's columns: differences, split into byte planes, compressed with zstd."""
 
+import functools
 import struct
 import threading
 from collections.abc import Collection, Iterator
@@ -81,12 +82,13 @@ def pack_table(table: Table, compressor: zstandard.ZstdCompressor) -> bytes:
 
 
 def _split_columns(content: memoryview) -> Iterator[memoryview]:
-    while content:
-        if len(content) < _HEADER.size:
+    first, size = 0, len(content)
+    while first < size:
+        if size - first < _HEADER.size:
             raise DamageError("a column's header is cut")
-        size = _HEADER.size + _HEADER.unpack_from(content)[3]
-        yield content[:size]
-        content = content[size:]
+        after = first + _HEADER.size + _HEADER.unpack_from(content, first)[3]
+        yield content[first:after]
+        first = after
 
 
 def text_bytes(content: memoryview) -> int:
@@ -107,11 +109,18 @@ def _decompressed(data: memoryview, size: int) -> bytes:
         raise DamageError("a column does not decompress") from error
 
 
+@functools.lru_cache(maxsize=256)
+def _one_number(value: int, scalar: str, width: int) -> Numbers:
+    return memoryview(value.to_bytes(width, "little")).cast(TYPE_CODES[scalar])  # type: ignore[call-overload]
+
+
 def _unpack_numbers(packed: memoryview, rows: int, scalar: str, width: int) -> Numbers:
     transform, count, base, _ = _HEADER.unpack_from(packed)
     if transform not in (_ABOVE_BASE, _DIFFERENCE) or count > width or base >> (8 * width):
         raise DamageError("a column does not fit its field")
-    if count == 0:
+    if count == 0 and rows > 1:
+        return _one_number(base, scalar, width)
+    if count == 0:  # it has all its rows, and so may be changed in place
         return as_numbers(bytearray(base.to_bytes(width, "little")), TYPE_CODES[scalar])
     planes, values = _decompressed(packed[_HEADER.size :], count * rows), bytearray(rows * width)
     form = (base, count, width, transform == _DIFFERENCE)

@@ -28,7 +28,7 @@ class StoredField(NamedTuple):
     width: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KindLayout:
     """How one capture stores a kind that we know. Fields that we do not know are left out."""
 

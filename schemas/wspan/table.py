@@ -107,7 +107,7 @@ class Table(NamedTuple):
         texts = [
             data[first:after] for first, after in itertools.pairwise(stored.offsets(self.rows))
         ]
-        return [text.decode(errors="backslashreplace") for text in texts] if is_text else texts
+        return [text.decode("utf-8", "backslashreplace") for text in texts] if is_text else texts
 
     def records(self) -> list[Record]:
         """The rows as objects. A later release's choice becomes the last that we know."""

@@ -1,7 +1,7 @@
 """Matches collectives across ranks, to tell the time of the transfer from that of waiting."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +12,7 @@ from wavespan.analysis.spans import interleaved
 from wavespan.analysis.transfers import Attendance, Lineup, Member, Transfers
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.streams.backlog import concatenated, rows_in, rows_of
+from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.keyed_table import Columns
 from wavespan.stages.clocks.collective_clock import AGREEING_SHARE, FEWEST_BY_ORDER, slack_ns
 from wavespan.stages.clocks.hosts import hosts_of, shift_of
@@ -39,7 +40,12 @@ class Punctuality:
     wait_ns: int = 0
     blame_ns: int = 0
     squares: float = 0.0  # of the leads that make up its blame
-    peers: set[Member] = field(default_factory=set)  # itself included
+    circles: list[Collection[Member]] = field(default_factory=list)  # that it is one of
+
+    @property
+    def peers(self) -> set[Member]:
+        """Itself included."""
+        return set().union(*self.circles)
 
 
 def _whole(attendance: Attendance) -> Iterator[Columns]:
@@ -161,15 +167,17 @@ class Arrivals:
             self.matched += len(leads)
             (by_slot := Sums()).add(table["slot"].ravel(), waits.ravel())
             self.waits.update({slot: by_slot[slot] for slot in np.unique(table["slot"]).tolist()})
-            for place, member in enumerate(circle):
-                own, own_leads = self.members[member], leads[last == place]
+            totals, waited = lengths.sum(axis=0).tolist(), waits.sum(axis=0).tolist()
+            owns = [self.members[member] for member in circle]
+            for own, total_ns, wait_ns in zip(owns, totals, waited, strict=True):
                 own.matched += len(leads)
-                own.total_ns += int(lengths[:, place].sum())
-                own.wait_ns += int(waits[:, place].sum())
-                own.blame_ns += int(own_leads.sum())
-                own.squares += float(np.square(own_leads, dtype=np.float64).sum())
+                own.total_ns += total_ns
+                own.wait_ns += wait_ns
+            for place, its in groups(last):
+                owns[place].blame_ns += int(leads[its].sum())
+                owns[place].squares += float(np.square(leads[its], dtype=np.float64).sum())
         for member in circle.keys() & self.members.keys():
-            self.members[member].peers.update(circle)
+            self.members[member].circles.append(circle.keys())
 
 
 def _opening(attendance: Attendance, most: int = 1024) -> Columns:

@@ -1,7 +1,7 @@
 """What an analysis is, and how analyses share their work."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from wavespan.analysis.columns import Column, Row, View
@@ -19,18 +19,49 @@ class Survey:
         self.by_grid = by_grid  # whether each launch shape of a kernel gets a row
         self.window = enclosing([process.window for process in trace.processes]) or Window(0, 0)
         self._made: dict[object, object] = {}
+        self._in_step: list[ProcessReader] | None = None  # while they are being made
 
     def of(self, make: Callable[["Survey"], _Made]) -> _Made:
         """An analysis that has had every process, or anything else made from a survey: once."""
         if make not in self._made:
             made = self._made[make] = make(self)
-            if isinstance(made, Analysis):
+            if isinstance(made, ProcessReader) and made.in_step and self._in_step is not None:
+                self._in_step.append(made)
+            elif isinstance(made, ProcessReader):
                 for process in self.trace.processes:
                     made.add(process)
         return cast(_Made, self._made[make])
 
+    def read_in_step(self, wanted: Iterable[type["ProcessReader"]]) -> None:
+        """Give a process to all readers that allow it, and then the next, so it is decoded once."""
+        readers: list[ProcessReader] = []
+        self._in_step = readers
+        for each in wanted:
+            if each.in_step:
+                self.of(each)
+        self._in_step = None
+        for process in self.trace.processes:
+            for made in readers:
+                made.add(process)
 
-class Analysis:
+
+class ProcessReader:
+    """Is given each process of a survey, in their order.
+
+    One that is `in_step` may get a process before other such readers have had the later ones. Those
+    that it asked the survey for when it was made have had that process. It may ask for no others.
+    """
+
+    in_step = False
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+
+    def add(self, process: ProcessTrace) -> None:
+        """Read a process. An analysis that only draws on `survey.of` has nothing to read."""
+
+
+class Analysis(ProcessReader):
     """One list of the summary."""
 
     name: str  # its key in JSON, its `--section` and its module
@@ -38,12 +69,6 @@ class Analysis:
     columns: Sequence[Column]
     ranked = True  # see `View`
     timed: Sequence[str] = ()  # keys that stay zero in a row whose dispatches are all untimed
-
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
-
-    def add(self, process: ProcessTrace) -> None:
-        """Read a process. An analysis that only draws on `survey.of` has nothing to read."""
 
     def rows(self) -> list[Row]:
         """Plain data, ready for JSON. Each has the same keys, which may be more than `columns`."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from wavespan.analysis.base import Analysis
+from wavespan.analysis.base import Analysis, Survey
 from wavespan.analysis.causes import CAUSES
 from wavespan.analysis.columns import GPU, Column, Row, View
 from wavespan.analysis.devices import Devices
 from wavespan.analysis.gpu_use import GpuUse
 from wavespan.analysis.idleness import IdleTime
 from wavespan.analysis.utilisation import Utilisation
+from wavespan.schemas.trace import ProcessTrace
 
 _SORTS = {
     "start_up": "Before the first kernel",
@@ -45,6 +46,7 @@ def _times(use: GpuUse) -> Row:
 
 class Budget(Analysis):
     name, title = "budget", "Where the time went"
+    in_step = True
     columns = (
         GPU,
         Column("Span", "span_ns", "duration"),
@@ -59,8 +61,15 @@ class Budget(Analysis):
         Column("Not recorded", "unrecorded_ns", "duration", spare=5, unless_zero=True),
     )
 
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
+        self._utilisation = survey.of(Utilisation)
+
+    def add(self, _process: ProcessTrace) -> None:
+        self._utilisation.idleness.explain()
+
     def rows(self) -> list[Row]:
-        names, utilisation = self.survey.of(Devices).names, self.survey.of(Utilisation)
+        names, utilisation = self.survey.of(Devices).names, self._utilisation
         rows = []
         for device, use in sorted(utilisation.uses.items()):
             sorts = utilisation.idleness.of_device(device)

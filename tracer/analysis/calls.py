@@ -14,6 +14,7 @@ class Calls(Grouping):
     """A framework's calls, which enclose the runtimes', come last. Times include inner calls."""
 
     name, title, by = "calls", "Host calls", ("name", "category")
+    in_step = True
     columns = (Column("Function", "name", "text"), CATEGORY, *STATISTICS)
 
     def add(self, process: ProcessTrace) -> None:

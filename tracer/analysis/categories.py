@@ -18,6 +18,7 @@ _COUNTED = [k for k in EVENT_KINDS if not issubclass(k, (Dispatch, *UNFINISHED_C
 
 class Categories(Grouping):
     name, title, sums = "categories", "Categories", ("count", "total")
+    in_step = True
     columns = (CATEGORY, Column("Count", "count", "count"), TOTAL)
     ranked, timed = False, ("total_ns",)
 

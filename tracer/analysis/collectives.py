@@ -1,7 +1,7 @@
 """Communication by operation and size, and how long the ranks waited for each other in it."""
 
 from wavespan.analysis.arrivals import Arrivals
-from wavespan.analysis.base import Analysis
+from wavespan.analysis.base import Analysis, Survey
 from wavespan.analysis.columns import CALLS, GPU, OWNER, TOTAL, Column, Row, View
 from wavespan.analysis.devices import Devices
 from wavespan.analysis.processes import identity
@@ -23,6 +23,7 @@ class Collectives(Analysis):
     """Each rank's call counts, so a row's times are sums over all ranks."""
 
     name, title = "collectives", "Collectives"
+    in_step = True
     columns = (
         Column("Operation", "operation", "term"),
         Column("Size", "bytes", "size"),
@@ -37,8 +38,12 @@ class Collectives(Analysis):
         Column("Kernel", "kernel", "kernel", spare=5),
     )
 
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
+        self._transfers = survey.of(Transfers)
+
     def rows(self) -> list[Row]:
-        transfers, waits = self.survey.of(Transfers), self.survey.of(Arrivals).waits
+        transfers, waits = self._transfers, self.survey.of(Arrivals).waits
         rows = []
         for kind, row in transfers.durations.rows().items():
             ns, bus_bytes = row["total_ns"], transfers.bus_bytes[kind]
@@ -92,7 +97,7 @@ class Collectives(Analysis):
 
     def notes(self) -> list[str]:
         pooled = f"Collectives beyond the first {MOST_SIZES:,} sizes are pooled by operation."
-        return [pooled] * self.survey.of(Transfers).pooled + self.survey.of(Arrivals).doubts
+        return [pooled] * self._transfers.pooled + self.survey.of(Arrivals).doubts
 
     def lacking(self) -> str | None:
         if not self.result:

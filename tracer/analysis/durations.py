@@ -1,5 +1,6 @@
 """Statistics of durations by key, in memory that does not grow with their number."""
 
+import itertools
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -16,11 +17,13 @@ PERCENTILES = (50, 90, 99)
 _DROPPED_BITS = 52 - 6
 _BUCKET_BITS = 64 - _DROPPED_BITS
 _NEVER = np.iinfo(np.int64).max
+_JOINED_ROWS = 1 << 14  # smaller batches wait for each other, as a batch has a cost of its own
+_MOST_WAITING = 256
 
 
 def _padded(values: Array, size: int, fill: int = 0) -> Array:
     missing = size - len(values)
-    return np.append(values, np.full(missing, fill, values.dtype)) if missing > 0 else values
+    return np.concatenate((values, np.full(missing, fill, values.dtype))) if missing > 0 else values
 
 
 class Sums:
@@ -42,6 +45,14 @@ class Sums:
     def _add(self, half: int, sums: Array) -> None:
         self._halves[half] = _padded(self._halves[half], len(sums))
         self._halves[half][: len(sums)] += sums
+
+    def gather(self, other: "Sums", slots: Array) -> None:
+        """Add each of the other's sums to the slot that `slots` has in its place."""
+        size = int(slots.max(initial=0)) + 1
+        for half, sums in enumerate(other._halves):
+            if len(sums):
+                self._halves[half] = _padded(self._halves[half], size)
+                np.add.at(self._halves[half], slots[: len(sums)], sums)
 
     def __getitem__(self, slot: int) -> int:
         low, high = (int(half[slot]) if slot < len(half) else 0 for half in self._halves)
@@ -101,6 +112,8 @@ class Durations(Generic[Key]):
         self._greatest: Array = np.zeros(0, np.int64)
         self._means: Array = np.zeros(0)
         self._squares: Array = np.zeros(0)  # of distances from the mean
+        self._waiting: dict[str | None, list[tuple[Array, Array]]] = {}  # None for durations
+        self._waiting_rows = self._waiting_batches = 0
 
     def add(
         self,
@@ -116,13 +129,27 @@ class Durations(Generic[Key]):
         """
         codes = codes.astype(np.intp, copy=False)
         table = np.bincount(codes)
-        used = np.flatnonzero(table)
-        table[used] = [self.slots.setdefault(key(code), len(self.slots)) for code in used.tolist()]
+        used = table.nonzero()[0]
+        known = self.slots
+        table[used] = [known.setdefault(key(code), len(known)) for code in used.tolist()]
         slots = table.take(codes)
-        for name, values in sums.items():
-            self._sums[name].add(slots, np.broadcast_to(values, len(slots)))
-        if ns is not None and len(ns):
-            self._add_durations(slots, ns)
+        if not len(slots):
+            return
+        for name, values in (*sums.items(), *([] if ns is None else [(None, ns)])):
+            column = values if isinstance(values, np.ndarray) else np.full(len(slots), values)
+            self._waiting.setdefault(name, []).append((slots, column))
+        self._waiting_rows += len(slots)
+        self._waiting_batches += 1
+        if self._waiting_rows >= _JOINED_ROWS or self._waiting_batches >= _MOST_WAITING:
+            self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        for name, parts in self._waiting.items():
+            add = self._add_durations if name is None else self._sums[name].add
+            for _, alike in itertools.groupby(parts, lambda part: part[1].dtype):
+                slots, values = zip(*alike, strict=True)
+                add(*(np.concatenate(each) if each[1:] else each[0] for each in (slots, values)))
+        self._waiting, self._waiting_rows, self._waiting_batches = {}, 0, 0
 
     def _add_durations(self, slots: Array, durations: Array) -> None:
         self._make_room()
@@ -152,6 +179,7 @@ class Durations(Generic[Key]):
 
     def rows(self) -> dict[Key, Row]:
         """Each key's figures, the largest total first. One without durations has None for most."""
+        self._add_waiting()
         self._make_room()
         totals = [self._totals[slot] for slot in range(len(self.slots))]
         whole = sum(totals)

@@ -129,9 +129,13 @@ class Idleness:
             for name in seen & process.catalogue.names.keys():
                 self._times[key].by_call[process.catalogue.names[name].text] += by_name[name]
 
-    def of_device(self, device: int) -> dict[str, IdleTime]:
-        """By sort."""
+    def explain(self) -> None:
+        """Those that wait. None of their processes may have further gaps."""
         while self._waiting:
             index, waiting = self._waiting.popitem()
             self._explain(self._processes[index], waiting)
+
+    def of_device(self, device: int) -> dict[str, IdleTime]:
+        """By sort."""
+        self.explain()
         return {name: self._times[device, sort] for sort, name in enumerate(SORTS)}

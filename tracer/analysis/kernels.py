@@ -1,8 +1,10 @@
 """Time by kernel, by launch shape and by process. Other analyses draw on this one pass."""
 
 import functools
-from collections import Counter
-from collections.abc import Iterator
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ import pyarrow as pa
 
 from wavespan.analysis.base import Grouping, Survey
 from wavespan.analysis.columns import CALLS, TOTAL, Column, Row
-from wavespan.analysis.durations import Durations
+from wavespan.analysis.durations import Durations, Sums
 from wavespan.analysis.launches import MOST_SHAPES, Launch, LaunchShapes, Sizes
 from wavespan.analysis.registers import KernelBuild, reading_of
 from wavespan.analysis.wording import counted
@@ -19,12 +21,15 @@ from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records.gpu import CounterSample, CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.identity import Kernel
 from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
+from wavespan.schemas.streams.lookup import by_id, per_kernel_list
 from wavespan.schemas.trace import ProcessTrace, Trace
 from wavespan.stages.class_rules import COMMUNICATION_CLASS, COPY_CLASS
 from wavespan.stages.classes import KernelClasses
 
 COMPUTE, COPYING, COMMUNICATION = range(3)
 _PURPOSES = {COPY_CLASS: COPYING, COMMUNICATION_CLASS: COMMUNICATION}
+_UNKNOWN = Kernel()
+_BUILD = attrgetter("name", "symbol", "vgprs", "agprs", "sgprs")
 _WORK_KEYS = ("compute_ns", "copying_ns", "communication_ns")
 Work = Counter[str]  # how many timed dispatches a process ran, and their summed durations
 KernelShape = tuple[str, Sizes | None, Sizes | None]  # a name, a grid and a workgroup
@@ -34,13 +39,23 @@ GRID, WORKGROUP = Column("Grid", "grid", "sizes"), Column("Workgroup", "workgrou
 
 def kernel_name(catalogue: Catalogue, kernel: int) -> str:
     """The full name."""
-    return catalogue.kernels.get(kernel, Kernel()).name or "unknown kernel"
+    return catalogue.kernels.get(kernel, _UNKNOWN).name or "unknown kernel"
+
+
+@per_kernel_list
+def _kernel_names(catalogue: Catalogue) -> dict[int, str]:
+    names = {kernel: kernel_name(catalogue, kernel) for kernel in catalogue.kernels}
+    return defaultdict(functools.partial(kernel_name, Catalogue(), 0), names)
+
+
+def _purposes(classes: KernelClasses) -> Array:
+    return np.array([_PURPOSES.get(name, COMPUTE) for name in classes.names], np.uint8)
 
 
 def with_purpose(process: ProcessTrace, *names: str) -> Iterator[tuple[pa.RecordBatch, Array]]:
     """Batches of dispatches, and whether each is `COMPUTE`, `COPYING` or `COMMUNICATION`."""
     classes = KernelClasses(process.catalogue)
-    purposes = np.array([_PURPOSES.get(name, COMPUTE) for name in classes.names], np.uint8)
+    purposes = _purposes(classes)
     for batch in process.batches(Dispatch, ["start", "end", *names, *classes.COLUMNS]):
         yield batch, purposes.take(classes.rows(batch))
 
@@ -59,6 +74,51 @@ class LaunchTotal(NamedTuple):
     def shape(self) -> KernelShape:
         """Which row they are in with `--by grid`."""
         return self.name, self.launch.grid, self.launch.workgroup
+
+
+class _JobLaunches:
+    """Sums the slots of all processes. Only a launch that none has had is looked at by itself."""
+
+    def __init__(self) -> None:
+        self.keys: list[LaunchTotal] = []  # by place, and without their sums
+        self.calls, self.ns = Sums(), Sums()
+        self._places: dict[LaunchTotal, int] = {}
+        self._by_hash: dict[int, int] = {}
+        self._codes: dict[Hashable, int] = {}
+        self._kernel_codes = per_kernel_list(
+            lambda catalogue: by_id(catalogue.kernels, lambda kernel: self._code(_BUILD(kernel)))
+        )
+
+    def _code(self, key: Hashable) -> int:
+        return self._codes.setdefault(key, len(self._codes) + 1)
+
+    def add(self, catalogue: Catalogue, launches: LaunchShapes) -> Array:
+        """Return the place of each slot."""
+        source, classes = catalogue.process.source, KernelClasses(catalogue)
+        readings = {model: reading_of(catalogue, model.gfx) for model in launches.models}
+        settings = [
+            (each, readings[each], source, catalogue.definitions) for each in launches.models
+        ]
+        model_codes = np.array(list(map(self._code, settings)))
+        hashes = launches.hashes(self._kernel_codes(catalogue), model_codes).tolist()
+        places = np.array(list(map(self._by_hash.get, hashes, itertools.repeat(-1))), np.intp)
+        for slot in np.flatnonzero(places < 0).tolist():
+            launch = launches.launch(slot)
+            key = LaunchTotal(
+                kernel_name(catalogue, launch.kernel),
+                classes.of_kernel(launch.kernel, launch.in_collective),
+                launch._replace(kernel=0),  # ids differ between processes
+                readings[launch.model].build(
+                    catalogue.kernels.get(launch.kernel, _UNKNOWN), source
+                ),
+            )
+            if key not in self._places:
+                self._places[key] = len(self.keys)
+                self.keys.append(key)
+            places[slot] = self._by_hash[hashes[slot]] = self._places[key]
+        self.calls.gather(launches.calls, places)
+        self.ns.gather(launches.ns, places)
+        return places
 
 
 class DispatchSlots(NamedTuple):
@@ -120,6 +180,7 @@ def _ranked(rows: Iterator[Row]) -> list[Row]:
 
 class Kernels(Grouping):
     name, title, by, sums = "kernels", "Kernels", ("name",), ("untimed",)
+    in_step = True
     timed = ("total_ns", "share")
 
     def __init__(self, survey: Survey) -> None:
@@ -142,7 +203,7 @@ class Kernels(Grouping):
         self.works: list[tuple[ProcessTrace, Work]] = []
         self.slots: list[DispatchSlots] = []  # of the processes for which there are counters
         self._is_sampled = is_sampled(survey.trace)
-        self._calls, self._ns = Counter[LaunchTotal](), Counter[LaunchTotal]()
+        self._launches = _JobLaunches()
         self._by_shape = Durations[KernelShape](*self.sums)
 
     def add(self, process: ProcessTrace) -> None:
@@ -150,37 +211,33 @@ class Kernels(Grouping):
         classes, launches = KernelClasses(catalogue), LaunchShapes(catalogue)
         joins = self._is_sampled or CounterValue in process.events
         slots = KeyedTable(self._read(process, launches, joins))
-        reading, keys = functools.cache(functools.partial(reading_of, catalogue)), []
-        for slot, launch in enumerate(launches.launches):
-            kernel = catalogue.kernels.get(launch.kernel, Kernel())
-            key = LaunchTotal(
-                kernel_name(catalogue, launch.kernel),
-                classes.of_kernel(launch.kernel, launch.in_collective),
-                launch._replace(kernel=0),  # ids differ between processes
-                reading(launch.model.gfx).build(kernel, catalogue.process.source),
-            )
-            calls, ns = launches.calls[slot], launches.ns[slot]
-            self._calls[key] += calls
-            self._ns[key] += ns
-            keys.append(key)
-            purpose, timed = (
-                _PURPOSES.get(key.kernel_class, COMPUTE),
-                calls - launches.untimed[slot],
-            )
-            work["dispatches"] += timed
-            work["collectives"] += timed * (purpose == COMMUNICATION)
-            work[_WORK_KEYS[purpose]] += ns
+        places = self._launches.add(catalogue, launches)
+        purposes = _purposes(classes)[classes.of_kernels(launches.kernels, launches.in_collective)]
+        calls, untimed, ns = Sums(), Sums(), Sums()
+        for total, parts in (
+            (calls, launches.calls),
+            (untimed, launches.untimed),
+            (ns, launches.ns),
+        ):
+            total.gather(parts, purposes)
+        for purpose, key in enumerate(_WORK_KEYS):
+            work["dispatches"] += calls[purpose] - untimed[purpose]
+            work[key] = ns[purpose]
+        work["collectives"] = calls[COMMUNICATION] - untimed[COMMUNICATION]
         self.works.append((process, work))
-        self.slots += [DispatchSlots(process, slots, keys)] * joins
+        if joins:
+            keys = [self._launches.keys[place] for place in places.tolist()]
+            self.slots.append(DispatchSlots(process, slots, keys))
 
     def _read(
         self, process: ProcessTrace, launches: LaunchShapes, joins: bool
     ) -> Iterator[tuple[Array, Columns]]:
         """Count all dispatches. With `joins`, give their ids and slots too."""
-        name = functools.cache(functools.partial(kernel_name, process.catalogue))
+        name = _kernel_names(process.catalogue).__getitem__
 
+        @functools.cache
         def shape(slot: int) -> KernelShape:
-            launch = launches.launches[slot]
+            launch = launches.launch(slot)
             return name(launch.kernel), launch.grid, launch.workgroup
 
         for kind in (Dispatch, Untimed):
@@ -202,8 +259,10 @@ class Kernels(Grouping):
     def totals(self) -> dict[str | KernelShape, list[LaunchTotal]]:
         """By name, and with `by_grid` also by shape."""
         totals: dict[str | KernelShape, list[LaunchTotal]] = {}
-        for key, calls in self._calls.items():
-            total = key._replace(calls=calls, total_ns=self._ns[key])
+        for place, key in enumerate(self._launches.keys):
+            total = key._replace(
+                calls=self._launches.calls[place], total_ns=self._launches.ns[place]
+            )
             totals.setdefault(key.name, []).append(total)
             if self.survey.by_grid:
                 totals.setdefault(key.shape, []).append(total)
@@ -228,7 +287,7 @@ class Kernels(Grouping):
         )
 
     def notes(self) -> list[str]:
-        crowded = {each.name for each in self._calls if each.launch.is_rest}
+        crowded = {each.name for each in self._launches.keys if each.launch.is_rest}
         if crowded and self.survey.by_grid:
             return [
                 f"Not all launch shapes of {counted(len(crowded), 'kernel')} have a row, as a "

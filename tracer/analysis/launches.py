@@ -1,5 +1,6 @@
 """A process's dispatches, counted by kernel and launch shape in a table of bounded size."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,9 +21,12 @@ Sizes = tuple[int, int, int]
 _GRID, _WORKGROUP = ([f"{name}_{axis}" for axis in "xyz"] for name in ("grid", "workgroup"))
 _SIZES = (*_GRID, *_WORKGROUP, "lds", "scratch")
 # Odd, and without a pattern: powers of 2**64 divided by the golden ratio.
-_FACTORS = [np.uint64(pow(0x9E3779B97F4A7C15, n, 1 << 64)) for n in range(1, len(_SIZES) + 4)]
+_FACTORS = np.array([pow(0x9E3779B97F4A7C15, n, 1 << 64) for n in range(1, 14)], np.uint64)
 _CELL_BITS = 16
 _UNDERFILLED = (None, False, True)
+# The columns of a table of launches, in which `_SIZES` come between these.
+_KERNEL, _MODEL, _IN_COLLECTIVE, _FILLS, _FORM = 0, 1, 2, 11, 12
+_REST, _UNSHAPED, _SHAPED = range(3)  # forms
 
 
 class Launch(NamedTuple):
@@ -78,17 +82,43 @@ class LaunchShapes:
 
     def __init__(self, catalogue: Catalogue) -> None:
         models = {queue.id: model_of(catalogue, queue.agent) for queue in catalogue.queues.values()}
-        self._models = list(dict.fromkeys(models.values())) or [GpuModel()]
-        self._several = len(self._models) > 1  # or else nobody has to read the queues
-        self._models += [GpuModel()]
-        self._model_of_queue = by_id(models, self._models.index, np.uint32)
-        self._model_of_queue[0] = len(self._models) - 1
+        self.models = list(dict.fromkeys(models.values())) or [GpuModel()]
+        self._several = len(self.models) > 1  # or else nobody has to read the queues
+        self.models += [GpuModel()]
+        self._model_of_queue = by_id(models, self.models.index, np.uint32)
+        self._model_of_queue[0] = len(self.models) - 1
         self.columns = ["kernel", "collective", *_SIZES, *["queue"] * self._several]
-        self.launches: list[Launch] = []  # by slot
+        self._table: Array = np.zeros((0, _FORM + 1), np.int64)  # by slot
         self.calls, self.untimed, self.ns = Sums(), Sums(), Sums()
         self._slots: dict[int, int] = {}  # by hash
-        self._rests: dict[Launch, int] = {}
+        self._rests: dict[int, int] = {}
         self._shapes = np.zeros(max(catalogue.kernels, default=0) + 1, np.int64)
+
+    @property
+    def kernels(self) -> Array:
+        """By slot."""
+        return self._table[:, _KERNEL]
+
+    @property
+    def in_collective(self) -> Array:
+        """By slot."""
+        return self._table[:, _IN_COLLECTIVE]
+
+    def launch(self, slot: int) -> Launch:
+        """What a slot stands for."""
+        kernel, model, in_collective, *sizes, lds, scratch, fills, form = self._table[slot].tolist()
+        common = Launch(kernel, self.models[model], bool(in_collective), _UNDERFILLED[fills])
+        if form == _REST:
+            return common
+        shape = (tuple(sizes[:3]), tuple(sizes[3:])) if form == _SHAPED else (None, None)
+        return Launch(*common[:4], *shape, lds, scratch)  # type: ignore[call-arg]
+
+    def hashes(self, kernel_codes: Array, model_codes: Array) -> Array:
+        """By slot, and equal in all processes whose kernels and `models` get equal codes."""
+        table = self._table.copy()
+        table[:, _KERNEL] = kernel_codes.take(table[:, _KERNEL])
+        table[:, _MODEL] = model_codes.take(table[:, _MODEL])
+        return np.asarray(table.view(np.uint64) @ _FACTORS)
 
     def add(self, batch: pa.RecordBatch, lengths: Array | None) -> Array:
         """Count a batch with `columns`, and return each row's slot. Untimed ones lack lengths."""
@@ -100,9 +130,11 @@ class LaunchShapes:
         hashes = _hashes(facts)
         rows, standing = _representatives(hashes)
         slots = np.empty(batch.num_rows, np.int64)
-        slots[rows] = [self._slots.get(each, -1) for each in hashes[rows].tolist()]
+        slots[rows] = list(map(self._slots.get, hashes[rows].tolist(), itertools.repeat(-1)))
         if len(new := rows[slots[rows] < 0]):
-            table = np.stack([values[new].astype(np.int64) for values in facts], axis=1)
+            table = np.empty((len(new), _FORM + 1), np.int64)
+            for place, values in enumerate(facts):
+                table[:, place] = values.take(new)
             slots[new] = self._admitted(table, hashes[new])
         slots = slots.take(standing)
         self.calls.count(slots)
@@ -112,42 +144,48 @@ class LaunchShapes:
             self.ns.add(slots, lengths)
         return slots
 
-    def _has_room(self, kernels: Array) -> Array:
-        most = MOST_SHAPES if len(self.launches) < _MOST_LAUNCHES else 1
-        return np.asarray(self._shapes[kernels] < most)
+    def _with_room(self, kernels: Array) -> Array:
+        """The rows that get a slot of their own, which they take in turn."""
+        shapes = self._shapes
+        most = MOST_SHAPES if len(self._table) < _MOST_LAUNCHES else 1
+        rows = np.flatnonzero(shapes[kernels] < most)
+        np.add.at(shapes, kernels[rows], 1)
+        if len(self._table) + len(rows) <= _MOST_LAUNCHES and (shapes[kernels] <= most).all():
+            return rows
+        np.subtract.at(shapes, kernels[rows], 1)
+        kept: list[int] = []
+        for row, kernel in zip(rows.tolist(), kernels[rows].tolist(), strict=True):
+            if shapes[kernel] < (most if len(self._table) + len(kept) < _MOST_LAUNCHES else 1):
+                shapes[kernel] += 1
+                kept.append(row)
+        return np.array(kept, np.intp)
+
+    def _append(self, rows: Array) -> range:
+        self._table = np.concatenate((self._table, rows))
+        return range(len(self._table) - len(rows), len(self._table))
 
     def _admitted(self, table: Array, hashes: Array) -> Array:
-        """Slots for rows of facts that have none: their own if there is room, or else a rest's."""
+        """Slots for launches that have none: their own if there is room, or else a rest's."""
         grids, workgroups = table[:, 3:6], table[:, 6:9]
-        units = np.array([model.compute_units for model in self._models])[table[:, 1]]
+        units = np.array([model.compute_units for model in self.models])[table[:, _MODEL]]
         counts = np.ceil(grids / np.maximum(workgroups, 1)).prod(axis=1)
-        shaped: Array = np.asarray((table[:, 3:9] > 0).all(axis=1))
-        fills = (shaped & (units > 0)) * (1 + (counts < units))
-
-        def launch(row: int) -> Launch:
-            kernel, model, in_collective = table[row, :3].tolist()
-            return Launch(
-                kernel, self._models[model], bool(in_collective), _UNDERFILLED[fills[row]]
-            )
-
-        slots = np.full(len(table), -1)
-        for row in np.flatnonzero(self._has_room(table[:, 0])).tolist():
-            if self._has_room(table[row, 0]):
-                self._shapes[table[row, 0]] += 1
-                slots[row] = self._slots[int(hashes[row])] = len(self.launches)
-                *sizes, lds, scratch = table[row, 3:].tolist()
-                kept = launch(row)._replace(lds=lds, scratch=scratch)
-                if shaped[row]:
-                    kept = kept._replace(grid=tuple(sizes[:3]), workgroup=tuple(sizes[3:]))
-                self.launches.append(kept)
-        rest = np.flatnonzero(slots < 0)
-        keys = ((table[rest, 0] * len(self._models) + table[rest, 1]) * 2 + table[rest, 2]) * 3
-        _, firsts, which = np.unique(keys + fills[rest], return_index=True, return_inverse=True)
-        slots[rest] = np.array([self._rest(launch(row)) for row in rest[firsts]], np.int64)[which]
+        shaped = table[:, 3:9].min(axis=1) > 0
+        table[:, _FILLS] = (shaped & (units > 0)) * (1 + (counts < units))
+        table[:, _FORM] = _UNSHAPED + shaped
+        slots, own = np.full(len(table), -1), self._with_room(table[:, _KERNEL])
+        taken = self._append(table[own])
+        slots[own] = np.arange(taken.start, taken.stop)
+        self._slots.update(zip(hashes[own].tolist(), taken, strict=True))
+        if len(own) < len(table):
+            slots[slots < 0] = self._rests_of(table[slots < 0])
         return slots
 
-    def _rest(self, launch: Launch) -> int:
-        if launch not in self._rests:
-            self._rests[launch] = len(self.launches)
-            self.launches.append(launch)
-        return self._rests[launch]
+    def _rests_of(self, table: Array) -> Array:
+        table[:, _IN_COLLECTIVE + 1 : _FILLS], table[:, _FORM] = 0, _REST
+        places = table[:, _KERNEL] * len(self.models) + table[:, _MODEL]
+        keys = (places * 2 + table[:, _IN_COLLECTIVE]) * len(_UNDERFILLED) + table[:, _FILLS]
+        distinct, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+        is_new = np.array([key not in self._rests for key in distinct.tolist()])
+        taken = self._append(table[firsts[is_new]])
+        self._rests.update(zip(distinct[is_new].tolist(), taken, strict=True))
+        return np.array([self._rests[key] for key in distinct.tolist()], np.int64)[which]

@@ -64,6 +64,7 @@ class Operators(Grouping):
     """The statistics are of calls, each with the summed time of its kernels."""
 
     name, title, by, sums = "operators", "Operators", ("name",), ("kernels",)
+    in_step = True
     columns = (
         Column("Operator", "name", "text"),
         CALLS,

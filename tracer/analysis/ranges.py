@@ -9,7 +9,7 @@ from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Marker, MarkerStyle
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.derive.gpu_ranges import project
-from wavespan.stages.owners.rule import Ownership, has_ranges, knows_kernels, owned, placement_notes
+from wavespan.stages.owners.rule import Unplaced, has_ranges, knows_kernels, owned
 from wavespan.stages.owners.texts import distinct, range_names
 
 MOST_TEXTS = 10_000  # a text per request or step would make the summary grow with the run
@@ -21,6 +21,7 @@ class Ranges(Grouping):
     """The most kernel time first. A range's figures include those of the ranges inside it."""
 
     name, title, by = "ranges", "Ranges", ("name",)
+    in_step = True
     sums = (*_OF_KERNELS, "known")  # the last counts the rows of processes whose kernels are known
     columns = (
         Column("Range", "name", "text"),
@@ -33,7 +34,7 @@ class Ranges(Grouping):
 
     def __init__(self, survey: Survey) -> None:
         super().__init__(survey)
-        self._ownerships: list[Ownership] = []
+        self._unplaced = Unplaced()
         self._hides_kernels = not any(Dispatch in each.events for each in survey.trace.processes)
 
     def add(self, process: ProcessTrace) -> None:
@@ -48,7 +49,7 @@ class Ranges(Grouping):
         for batch in project(process):
             sums = {name: column(batch, name) for name in ("kernels", "kernel_ns")}
             self._add_by_name(process, batch, None, gpu_span_ns=lengths_of(batch), known=1, **sums)
-        self._ownerships.append(process.ownership)
+        self._unplaced.add(process.ownership)
 
     def _add_by_name(
         self, process: ProcessTrace, batch: pa.RecordBatch, ns: Array | None, **sums: Array | int
@@ -69,7 +70,7 @@ class Ranges(Grouping):
         notes = []
         if len(self.result) > MOST_TEXTS:
             notes.append(f"Range texts after the first {MOST_TEXTS:,} are pooled as {OTHER_TEXTS}.")
-        return notes + (placement_notes(self._ownerships) if self.result else [])
+        return notes + (self._unplaced.notes() if self.result else [])
 
     def lacking(self) -> str | None:
         if any(

@@ -9,6 +9,7 @@ from wavespan.schemas.arrow import Array
 from wavespan.schemas.streams.backlog import concatenated, rows_of
 from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
 
+_NEVER = np.iinfo(np.int64).max
 Stream = tuple[int, Iterator[Columns]]  # a time no later than its first `start`, and its batches
 
 
@@ -20,15 +21,20 @@ def interleaved(streams: list[Stream]) -> Iterator[Columns]:
     waiting = [(first, index, stream) for index, (first, stream) in enumerate(streams)]
     heapq.heapify(waiting)
     held: list[Columns] = []
+    earliest = _NEVER  # of the rows that are held
     while waiting:
         _, index, stream = heapq.heappop(waiting)
         if (batch := next(stream, None)) is not None:
             held.append(batch)
+            earliest = min(earliest, int(batch["start"][0]))
             heapq.heappush(waiting, (int(batch["start"][-1]), index, stream))
-        watermark = waiting[0][0] if waiting else np.iinfo(np.int64).max
+        watermark = waiting[0][0] if waiting else _NEVER
+        if watermark < earliest:
+            continue
         cuts = [(part, int(np.searchsorted(part["start"], watermark, "right"))) for part in held]
         ready = [rows_of(part, slice(cut)) for part, cut in cuts if cut]
         held = [rows_of(part, slice(cut, None)) for part, cut in cuts if cut < len(part["start"])]
+        earliest = min((int(part["start"][0]) for part in held), default=_NEVER)
         if len(ready) > 1:
             joined = concatenated(ready)
             yield rows_of(joined, np.argsort(joined["start"], kind="stable"))

@@ -32,7 +32,9 @@ class Summary:
     def __init__(self, trace: Trace, names: Sequence[str] = (), by_grid: bool = False) -> None:
         self.trace, self.whole = trace, not names
         self.survey = survey = Survey(trace, by_grid)
-        self.analyses = {name: survey.of(_analysis(name)) for name in names or ANALYSES}
+        wanted = {name: _analysis(name) for name in names or ANALYSES}
+        survey.read_in_step(wanted.values())
+        self.analyses = {name: survey.of(each) for name, each in wanted.items()}
         analyses = self.analyses.values()
         asked = trace.processes if any(each.timed for each in analyses) else ()
         untimed = sum(len(batch) for each in asked for batch in each.batches(Untimed, ["kernel"]))

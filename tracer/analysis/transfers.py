@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavespan.analysis.base import Survey
+from wavespan.analysis.base import ProcessReader, Survey
+from wavespan.analysis.devices import Devices
 from wavespan.analysis.durations import Durations
 from wavespan.analysis.kernels import kernel_name
 from wavespan.analysis.spans import Cover
@@ -65,27 +66,40 @@ def _by_name(name: str) -> tuple[Exchange, bool]:
     return operation, our_rule(name).in_step and operation in (Exchange.UNKNOWN, *WAIT_FOR_ALL)
 
 
-class Transfers:
+class Transfers(ProcessReader):
     """Draws on the kernels that `Utilisation` has set aside, and reads no dispatch itself."""
 
+    in_step = True
+
     def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
         self.durations = Durations[TransferKind]("rccl_calls", "exposed_ns")
         self.bus_bytes: dict[TransferKind, float] = defaultdict(float)
         self.pooled = False  # whether there were more than `MOST_SIZES`
         self.lineups: dict[Lineup, dict[Member, Attendance]] = defaultdict(dict)
         self._spill = Spill()
-        uses = sorted(survey.of(Utilisation).uses.items())
-        for index in sorted({index for _, use in uses for index in use.communicating}):
-            process = survey.trace.processes[index]
-            # A filter that keeps a kernel may drop its call, which can be much earlier.
-            calls = CollectiveCalls(with_framework_collectives(owned(process).ownership.whole))
-            for device, use in (each for each in uses if index in each[1].communicating):
-                computing = Cover(use.computing)
-                for kernels in use.communicating[index]:
-                    alone = kernels["end"] - kernels["fresh"]
-                    exposed = alone - computing.within(kernels["fresh"], kernels["end"])
-                    facts = kernels | calls.behind(kernels["collective"]) | {"exposed_ns": exposed}
-                    self._line_up((index, device), facts, *self._add(process, facts))
+        self._utilisation, self._devices = survey.of(Utilisation), survey.of(Devices)
+        self._read = 0  # processes
+
+    def add(self, _process: ProcessTrace) -> None:
+        while self._read < self._utilisation.finished:
+            self._add_process(self._read)
+            self._read += 1
+
+    def _add_process(self, index: int) -> None:
+        process, uses = self.survey.trace.processes[index], self._utilisation.uses
+        seen = sorted(uses.keys() & self._devices.of_agents(process).tolist())
+        if not (devices := [each for each in seen if index in uses[each].communicating]):
+            return
+        # A filter that keeps a kernel may drop its call, which can be much earlier.
+        calls = CollectiveCalls(with_framework_collectives(owned(process).ownership.whole))
+        for device in devices:
+            computing = Cover(uses[device].computing)
+            for kernels in uses[device].communicating[index]:
+                alone = kernels["end"] - kernels["fresh"]
+                exposed = alone - computing.within(kernels["fresh"], kernels["end"])
+                facts = kernels | calls.behind(kernels["collective"]) | {"exposed_ns": exposed}
+                self._line_up((index, device), facts, *self._add(process, facts))
 
     def _kind(self, process: ProcessTrace, kernel: int, *shape: int) -> tuple[TransferKind, bool]:
         """Also whether its name says that it may wait. `kernel` is -1 if its calls are known."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wavespan.analysis.base import Survey
+from wavespan.analysis.base import ProcessReader, Survey
 from wavespan.analysis.columns import Column
 from wavespan.analysis.copy_kernels import CopyKernels
 from wavespan.analysis.coverage import Coverage
@@ -45,10 +45,13 @@ def _copying_gpus(process: ProcessTrace) -> Array:
     return np.asarray(gpus & copying)
 
 
-class Utilisation:
+class Utilisation(ProcessReader):
     """Reads a trace's dispatches once. Processes that share a GPU are read side by side."""
 
+    in_step = True
+
     def __init__(self, survey: Survey) -> None:
+        super().__init__(survey)
         self._processes, self._devices = survey.trace.processes, survey.of(Devices)
         of_agents = [self._devices.of_agents(each) for each in self._processes]
         self._device_of_queue = [
@@ -69,17 +72,27 @@ class Utilisation:
         self.queues: dict[tuple[int, int], Coverage] = defaultdict(Coverage)  # by process and id
         self.gaps: list[Columns] = []  # between kernels, one row each, the longest first
         self.idleness = Idleness(self._processes, self._devices)
+        self.finished = 0  # how many of the first processes have been read, and all that they share
+        self._added = 0
         # Where no kernel was recorded, the time between copies is not known to be idle.
-        if any(Dispatch in each.events for each in self._processes):
-            for streams in self._sharing_devices():
-                for work in interleaved(streams):
-                    for device, rows in groups(work["device"]):
-                        self._add(device, rows_of(work, rows))
-        for index, process in enumerate(self._processes):
-            for batch in process.batches(Untimed, ["queue"]):
-                for queue, count in Counter(column(batch, "queue").tolist()).items():
-                    self.queues[index, queue].untimed += count
-                    self._use(int(self._device_of_queue[index][queue])).kernels.untimed += count
+        has_kernels = any(Dispatch in each.events for each in self._processes)
+        self._circles = self._sharing_devices() if has_kernels else {}
+        self._unread = {index for indices, _ in self._circles.values() for index in indices}
+
+    def add(self, process: ProcessTrace) -> None:
+        """A process is read along with the last that shares a GPU with it."""
+        indices, streams = self._circles.pop(index := self._added, ([], []))
+        for work in interleaved(streams):
+            for device, rows in groups(work["device"]):
+                self._add(device, rows_of(work, rows))
+        for batch in process.batches(Untimed, ["queue"]):
+            for queue, count in Counter(column(batch, "queue").tolist()).items():
+                self.queues[index, queue].untimed += count
+                self._use(int(self._device_of_queue[index][queue])).kernels.untimed += count
+        self._unread.difference_update(indices)
+        self._added += 1
+        while self.finished < self._added and self.finished not in self._unread:
+            self.finished += 1
 
     def recorded_ns(self, device: int) -> int:
         """For how long a device's kernels were being recorded, whether or not it ran any."""
@@ -93,10 +106,13 @@ class Utilisation:
             self.uses[device] = GpuUse(watch, device in self._with_copies, self._spill)
         return self.uses[device]
 
-    def _sharing_devices(self) -> list[list[Stream]]:
-        circles: list[tuple[set[int], list[Stream]]] = []
+    def _sharing_devices(self) -> dict[int, tuple[list[int], list[Stream]]]:
+        """The processes that are read side by side, and their streams, by the last of them."""
+        circles: dict[int, tuple[list[int], list[Stream]]] = {}
+        last_on: dict[int, int] = {}  # the circle of each device
+        devices_of: dict[int, set[int]] = {}
         for index, process in enumerate(self._processes):
-            used, streams = set[int](), list[Stream]()
+            used, indices, streams = set[int](), [index], list[Stream]()
             copying = self._devices.of_agents(process)[self._copying[index]]
             for kind, devices, read in (
                 (Dispatch, self._device_of_queue[index], self._dispatches),
@@ -105,11 +121,16 @@ class Utilisation:
                 if len(devices) and (events := process.events.get(kind)) and events.window:
                     used.update(devices.tolist())
                     streams.append((events.window.first, read(index)))
-            for circle in [circle for circle in circles if circle[0] & used]:
-                circles.remove(circle)
-                used, streams = used | circle[0], circle[1] + streams
-            circles.append((used, streams))
-        return [streams for _, streams in circles]
+            for last in sorted({last_on[device] for device in used & last_on.keys()}):
+                others, theirs = circles.pop(last)
+                used, indices, streams = (
+                    used | devices_of.pop(last),
+                    others + indices,
+                    theirs + streams,
+                )
+            circles[index], devices_of[index] = (indices, streams), used
+            last_on |= dict.fromkeys(used, index)
+        return circles
 
     def _dispatches(self, index: int) -> Iterator[Columns]:
         """One process's dispatches. Its queues and its copying are seen to on the way."""

@@ -1,6 +1,7 @@
 """Walks a `.wspan` file, which may be damaged or still growing."""
 
 import contextlib
+import functools
 import os
 import weakref
 from collections import deque
@@ -14,7 +15,7 @@ from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
 from wavespan.schemas.losses import DAMAGED_BLOCK, PRUNED, UNKNOWN_RECORD_KIND
 from wavespan.schemas.records import CATALOGUE_KINDS
-from wavespan.schemas.records.identity import Thread
+from wavespan.schemas.records.identity import Kernel, Name, Thread
 from wavespan.schemas.records.run import Loss
 from wavespan.schemas.wspan.blocks import (
     MOST_ROWS,
@@ -40,6 +41,7 @@ _MOST_MISSING_ROWS = 1 << 48
 # Catalogues stay in memory, and zstd can expand by any factor. Real ones reach about 50.
 _MOST_EXPANSION = 500
 _FREE_CATALOGUE_BYTES = 128 << 20
+_MOST_SHARED_BYTES = 1 << 20  # of a block whose entries are kept for the next process
 _ENTRY_BYTES = 256  # of a Python object, without its texts
 
 
@@ -65,6 +67,13 @@ def _table_in(layout: KindLayout, block: Block, names: Sequence[str] | None) -> 
     return from_raw(layout, [raw_piece(layout, block)])
 
 
+@functools.lru_cache(maxsize=8)
+def _shared_entries(layout: KindLayout, content: bytes, rows: int) -> dict[int, Record]:
+    """By id. A job's ranks mostly have equal blocks of kernels and names."""
+    records = records_in(unpack_table(layout, memoryview(content), rows))
+    return {getattr(record, "id"): record for record in records}  # noqa: B009
+
+
 class _File:
     """Opens the file for each read, since a job can have more captures than descriptors."""
 
@@ -83,8 +92,11 @@ class _File:
         if self._held is not None:
             yield self._held
         else:
-            with self.path.open("rb", buffering=0) as file:
-                yield file.fileno()
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                yield descriptor
+            finally:
+                os.close(descriptor)
 
 
 class EventBlock(NamedTuple):
@@ -107,6 +119,13 @@ class EventBlock(NamedTuple):
             raise InputError(f"cannot read {self.file.path}: {error.strerror}.") from error
         except DamageError as error:
             raise self.refusal(str(error)) from error
+
+    def is_damaged(self) -> bool:
+        """For one that was skipped. If the file cannot be read, `load` says so."""
+        with contextlib.suppress(OSError), self.file.descriptor() as descriptor:
+            block = block_at(descriptor, self.offset)
+            return block is not None and block.header == self.header and block.payload is None
+        return False
 
     def refusal(self, fault: str) -> InputError:
         """For a block whose checksums hold, but which no release of ours can have written."""
@@ -258,21 +277,28 @@ class Archive:
         section.newest[layout.kind] = EventBlock(self._file, block.offset, header, layout)
         return section.newest[layout.kind]
 
-    def _limit_expansion(self, block: Block) -> None:
+    def _limit_expansion(self, block: Block) -> int:
+        """The bytes that a packed block's entries will take, and 0 for any other."""
         if block.header.encoding != Encoding.PACKED or block.header.rows > MOST_ROWS:
-            return
-        self._catalogue_bytes += block.header.rows * _ENTRY_BYTES + text_bytes(block.content)
+            return 0
+        size = block.header.rows * _ENTRY_BYTES + text_bytes(block.content)
+        self._catalogue_bytes += size
         if self._catalogue_bytes > max(_FREE_CATALOGUE_BYTES, _MOST_EXPANSION * block.end):
             raise InputError(
                 f"{self.name}: block {block.header.number} takes its names to over "
                 f"{_MOST_EXPANSION} times its size, which is the limit. Record or convert it again."
             )
+        return size
 
     def _take_catalogue(self, section: Section, layout: KindLayout, block: Block) -> None:
         try:
-            self._limit_expansion(block)
-            for record in records_in(_table_in(layout, block, None)):
-                section.catalogue.add(record)
+            size = self._limit_expansion(block)
+            if layout.kind in (Kernel, Name) and 0 < size <= _MOST_SHARED_BYTES:
+                entries = _shared_entries(layout, bytes(block.content), block.header.rows)
+                section.catalogue.table_of(layout.kind).update(entries)
+            else:
+                for record in records_in(_table_in(layout, block, None)):
+                    section.catalogue.add(record)
         except DamageError:
             section.damaged_blocks += 1
         section.spool_offset = max([section.spool_offset, *block.sources])

@@ -1,17 +1,19 @@
 """Makes a process's trace from a capture's blocks, whatever state they are in."""
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 
 from wavespan.capture.archive import EventBlock, Section
-from wavespan.schemas.arrow import Array, column, schema_of, with_column
+from wavespan.schemas.arrow import Array, column, make_batch, names_of, with_column
 from wavespan.schemas.builder import plausible
 from wavespan.schemas.catalogue import TABLE_OF_FIELD, Catalogue
-from wavespan.schemas.fields import Record
+from wavespan.schemas.fields import Record, fields_of, per_kind
 from wavespan.schemas.losses import (
     IMPOSSIBLE_TIME,
     THREAD_NAME_DROPPED,
@@ -20,11 +22,13 @@ from wavespan.schemas.records.identity import Thread
 from wavespan.schemas.streams.ordering import Chunk, events_of, spilled
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.times import LATEST_TIME_NS
-from wavespan.schemas.trace import Events, ProcessTrace, Window
+from wavespan.schemas.trace import ProcessTrace, Window
 from wavespan.schemas.wspan.batches import batch_in
+from wavespan.schemas.wspan.blocks import Header
 
 _COMMON_THREAD_NAME = "common_thread_name"  # a property: the name of the threads without an entry
 _MOST_COMMON_THREADS = 65536
+_TABLES_OF_IDS = frozenset(TABLE_OF_FIELD.values())
 
 
 def _mend(catalogue: Catalogue) -> None:
@@ -38,40 +42,65 @@ def _mend(catalogue: Catalogue) -> None:
     if catalogue.ending and not 0 <= catalogue.ending.time < LATEST_TIME_NS:
         catalogue.ending = dataclasses.replace(catalogue.ending, time=0)
     for table, name in (("queues", "agent"), ("kernels", "code_object"), ("locations", "kernel")):
-        known = getattr(catalogue, TABLE_OF_FIELD[name])
-        for entry in list(getattr(catalogue, table).values()):
-            if getattr(entry, name) and getattr(entry, name) not in known:
+        entries = list(getattr(catalogue, table).values())
+        lost = set(map(attrgetter(name), entries)).difference(
+            getattr(catalogue, TABLE_OF_FIELD[name]), [0]
+        )
+        for entry in entries if lost else ():
+            if getattr(entry, name) in lost:
                 catalogue.add(dataclasses.replace(entry, **{name: 0}))
 
 
-def _with_known_ids(events: Events, known: dict[str, Array]) -> Events:
-    """Ids whose entries were lost become 0, which means unknown."""
+@per_kind
+def _id_fields(kind: type[Record]) -> frozenset[str]:
+    fields = (field for field in fields_of(kind) if field.scalar.name == "u32")
+    return frozenset(field.name for field in fields if field.name in TABLE_OF_FIELD)
 
-    def clear_unknown(batch: pa.RecordBatch) -> pa.RecordBatch:
-        for name in known.keys() & batch.schema.names:
-            if batch.schema.field(name).type != pa.uint32():
+
+class _KnownIds:
+    """Those of a catalogue as it is now. The ids of entries that were lost become 0, or unknown."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._listed = {table: list(getattr(catalogue, table)) for table in _TABLES_OF_IDS}
+        self._sorted: dict[str, Array] = {}
+
+    def _of(self, table: str) -> Array:
+        if table not in self._sorted:
+            self._sorted[table] = np.array(sorted({0, *self._listed[table]}), np.int64)
+        return self._sorted[table]
+
+    def cleared(self, fields: frozenset[str], batch: pa.RecordBatch) -> pa.RecordBatch:
+        for name in fields.intersection(batch.schema.names):
+            ids, known = column(batch, name), self._of(TABLE_OF_FIELD[name])
+            highest = int(ids[ids.argmax()])  # quicker than `max` for a few rows
+            if highest < len(known) and known[highest] == highest:
                 continue
-            ids = column(batch, name)
-            lowest, highest = int(ids.min()), int(ids.max())
-            first, after = np.searchsorted(known[name], [lowest, highest + 1])
+            lowest = int(ids[ids.argmin()])
+            first, after = known.searchsorted(lowest), known.searchsorted(highest + 1)
             if after - first <= highest - lowest:
-                is_known = np.isin(ids, known[name][first:after])
+                is_known = np.isin(ids, known[first:after])
                 batch = batch if is_known.all() else with_column(batch, name, ids * is_known)
         return batch
 
-    return events.mapped(clear_unknown)
 
-
-def _chunk_of(block: EventBlock) -> Chunk:
+def _chunk_of(block: EventBlock, was_skipped: bool) -> Chunk:
     window = Window(block.header.first, block.header.last)
 
     def load(names: Sequence[str] | None) -> pa.RecordBatch:
+        if was_skipped and block.is_damaged():
+            return make_batch(block.layout.kind, 0, {}, names)
         table = block.load(names)
         if table.times() != (*window, 0):
             raise block.refusal("its times are not those of its header")
         return batch_in(table, names)
 
     return Chunk(window, block.header.rows, load)
+
+
+def may_wait(header: Header, section: Section) -> bool:
+    """Whether a block of events need not be read until its rows are."""
+    may_vanish = section.catalogue.is_forked_worker and not section.is_converted  # in a ring
+    return 0 < header.first <= header.last < LATEST_TIME_NS and not may_vanish
 
 
 class Assembly:
@@ -87,11 +116,10 @@ class Assembly:
         self._chunks[kind].append(chunk)
         self.last_time = max(self.last_time, chunk.window.last)
 
-    def add_block(self, block: EventBlock, section: Section) -> None:
-        """Add a stored block of this section."""
-        may_vanish = section.catalogue.is_forked_worker and not section.is_converted  # in a ring
-        if 0 < block.header.first <= block.header.last < LATEST_TIME_NS and not may_vanish:
-            self._add(block.layout.kind, _chunk_of(block))
+    def add_block(self, block: EventBlock, section: Section, was_skipped: bool = False) -> None:
+        """Add a stored block of this section. One that was skipped has no rows if it is damaged."""
+        if may_wait(block.header, section):
+            self._add(block.layout.kind, _chunk_of(block, was_skipped))
         else:
             self.add_batch(block.layout.kind, batch_in(block.load()))
 
@@ -105,7 +133,7 @@ class Assembly:
     def _enter_common_threads(self, catalogue: Catalogue, name: str) -> None:
         ids: Array = np.empty(0, np.uint32)
         for kind, chunks in self._chunks.items():
-            fields = schema_of(kind).names
+            fields = names_of(kind)
             wanted = [field for field in fields if field in ("start", "end", "thread")]
             for chunk in chunks if "thread" in fields else ():
                 ids = np.union1d(ids, column(chunk.load(wanted), "thread"))
@@ -120,12 +148,11 @@ class Assembly:
         _mend(catalogue)
         if (name := catalogue.properties.pop(_COMMON_THREAD_NAME, None)) is not None:
             self._enter_common_threads(catalogue, name)
-        known = {
-            name: np.array(sorted({0, *getattr(catalogue, table)}), np.int64)
-            for name, table in TABLE_OF_FIELD.items()
-        }
+        cleared = _KnownIds(catalogue).cleared
         events = {
-            kind: _with_known_ids(events_of(chunks, schema_of(kind).names), known)
+            kind: events_of(chunks, names_of(kind)).mapped(
+                functools.partial(cleared, _id_fields(kind))
+            )
             for kind, chunks in self._chunks.items()
         }
         return ProcessTrace(catalogue, events)

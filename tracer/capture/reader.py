@@ -28,7 +28,7 @@ from wavespan.schemas.wspan.blocks import Header
 from wavespan.schemas.wspan.table import Table
 
 _PACKER_PATIENCE_S = 10.0  # a packer that holds the lock for longer is stopped, and changes nothing
-_EVENT_NUMBERS = frozenset(kind.KIND for kind in EVENT_KINDS)
+EVENT_NUMBERS = frozenset(kind.KIND for kind in EVENT_KINDS)
 
 
 @dataclass
@@ -129,7 +129,7 @@ class CaptureReader:
         return assembly.finish(catalogue)
 
     def _is_old(self, header: Header) -> bool:
-        if header.kind not in _EVENT_NUMBERS or not self._archive.sections:
+        if header.kind not in EVENT_NUMBERS or not self._archive.sections:
             return False
         clocks = self._archive.sections[-1].catalogue.clocks
         if self._horizon_unix and clocks:

@@ -31,16 +31,16 @@ def _nothing_read(paths: Sequence[Path], found: Findings, failures: Sequence[str
     return InputError(f"no trace in {where}. {known_formats()}")
 
 
-def read_files(paths: Iterable[Path], spill: Spill) -> list[FileSet]:
+def read_files(paths: Iterable[Path], spill: Spill, ranks: tuple[int, ...] = ()) -> list[FileSet]:
     """Read files and folders of any known formats. The last set holds the files left out.
 
     A file that cannot be read is named in the notes and counted as `unreadable_file`, unless
-    nothing else has events: that is an `InputError`.
+    nothing else has events: that is an `InputError`. With `ranks`, others' damage may go unseen.
     """
     given = list(paths)
     found = discover(given)
     tasks = [
-        ReadingTask(importer, together)
+        ReadingTask(importer, together, ranks)
         for (_, importer), files in found.inputs.items()
         for together in _sets_of(importer, files)
     ]

@@ -25,7 +25,8 @@ class Importer(Protocol):
 
     Each file is read, or fails, on its own. If files belong together, the module has two functions
     in place of `read`: `group(files)` parts those of one folder into a list of sets, and
-    `read_set(files, spill)` reads one of them.
+    `read_set(files, spill)` reads one of them. With `TAKES_RANKS`, that also gets the ranks that
+    the user chose.
     """
 
     def recognises(self, file: InputFile, head: bytes) -> bool:

@@ -39,13 +39,15 @@ class ReadingTask(NamedTuple):
 
     importer: str
     files: Sequence[InputFile]
+    ranks: tuple[int, ...] = ()  # a hint that the others will be left out
 
     def run(self, spill: Spill) -> _Outcome:
         """What the files hold, or why they cannot be read."""
         module = importer_named(self.importer)
         try:
             if hasattr(module, "read_set"):
-                trace = module.read_set(self.files, spill)
+                hint = [self.ranks] * hasattr(module, "TAKES_RANKS")
+                trace = module.read_set(self.files, spill, *hint)
             else:
                 trace = module.read(self.files[0], spill)
             converted = hasattr(module, "is_converted") and module.is_converted(self.files[0])

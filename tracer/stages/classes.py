@@ -11,6 +11,7 @@ from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.definitions import ClassRule
 from wavespan.schemas.records.identity import Kernel
+from wavespan.schemas.streams.lookup import per_kernel_list
 from wavespan.stages.class_rules import COMMUNICATION_CLASS, OTHER_CLASS, RULES, WordRule
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
@@ -43,25 +44,31 @@ def _users_class(rules: tuple[ClassRule, ...], *texts: str) -> str | None:
     return next(found, None)
 
 
+@per_kernel_list
+def _classified(catalogue: Catalogue) -> tuple[list[str], Array, Array]:
+    """The classes, each kernel id's code, and its code where an RCCL call launched it."""
+    rules = catalogue.definitions.classes
+    every = [OTHER_CLASS, *(rule.kernel_class for rule in RULES), *(r.name for r in rules)]
+    codes = {name: code for code, name in enumerate(dict.fromkeys(every))}
+    size = max(catalogue.kernels, default=0) + 1
+    narrow = np.min_scalar_type(len(codes))  # a damaged input may have a very high id
+    alone, launched = np.zeros(size, np.int32), np.full(size, codes[COMMUNICATION_CLASS], narrow)
+    for index, kernel in ({0: Kernel()} | catalogue.kernels).items():
+        if rules and (chosen := _users_class(rules, kernel.name, kernel.symbol)):
+            alone[index] = launched[index] = codes[chosen]
+        else:
+            alone[index] = codes[our_rule(kernel.name or kernel.symbol).kernel_class]
+    return list(codes), alone, launched
+
+
 class KernelClasses:
     """The classes of one process's kernels, as codes that index `names`."""
 
     COLUMNS = ("kernel", "collective")
 
     def __init__(self, catalogue: Catalogue) -> None:
-        rules = catalogue.definitions.classes
-        every = [OTHER_CLASS, *(rule.kernel_class for rule in RULES), *(r.name for r in rules)]
-        self.names = list(dict.fromkeys(every))  # the same for all processes of a trace
-        codes = {name: code for code, name in enumerate(self.names)}
-        size = max(catalogue.kernels, default=0) + 1
-        narrow = np.min_scalar_type(len(self.names))  # a damaged input may have a very high id
-        self.codes: Array = np.zeros(size, np.int32)  # by kernel id
-        self._in_collective = np.full(size, codes[COMMUNICATION_CLASS], narrow)
-        for index, kernel in ({0: Kernel()} | catalogue.kernels).items():
-            if rules and (chosen := _users_class(rules, kernel.name, kernel.symbol)):
-                self.codes[index] = self._in_collective[index] = codes[chosen]
-            else:
-                self.codes[index] = codes[our_rule(kernel.name or kernel.symbol).kernel_class]
+        # The names are the same for all processes of a trace, and the codes are by kernel id.
+        self.names, self.codes, self._in_collective = _classified(catalogue)
 
     def of_kernel(self, kernel: int, in_collective: bool = False) -> str:
         """The class of a kernel id. `in_collective` says that an RCCL call launched it."""
@@ -73,7 +80,10 @@ class KernelClasses:
 
     def rows(self, batch: pa.RecordBatch) -> Array:
         """Each dispatch's code. What a collective launched communicates, bar a user's rule."""
-        kernels, collectives = column(batch, "kernel"), column(batch, "collective")
+        return self.of_kernels(column(batch, "kernel"), column(batch, "collective"))
+
+    def of_kernels(self, kernels: Array, collectives: Array) -> Array:
+        """`rows`, from its two columns."""
         codes = self.codes.take(kernels)
         if collectives.any():
             return np.where(collectives > 0, self._in_collective.take(kernels), codes)

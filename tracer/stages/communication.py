@@ -5,9 +5,14 @@ import pyarrow as pa
 
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.streams.lookup import by_id
+from wavespan.schemas.streams.lookup import by_id, per_kernel_list
 from wavespan.stages.class_rules import COMMUNICATION_CLASS
 from wavespan.stages.classes import KernelClasses, our_rule
+
+
+@per_kernel_list
+def _out_of_step(catalogue: Catalogue) -> Array:
+    return by_id(catalogue.kernels, lambda kernel: not our_rule(kernel.name).in_step, bool)
 
 
 class Communication:
@@ -19,9 +24,7 @@ class Communication:
         """With `in_step`, only collectives count, in which the ranks wait for each other."""
         self._classes = KernelClasses(catalogue)
         self._code = self._classes.names.index(COMMUNICATION_CLASS)
-        self._exchanges = by_id(
-            catalogue.kernels, lambda kernel: in_step and not our_rule(kernel.name).in_step, bool
-        )
+        self._exchanges = _out_of_step(catalogue) & in_step
         named = self._classes.kernels_in(COMMUNICATION_CLASS) & ~self._exchanges
         self.has_named_kernels = bool(named.any())
 

@@ -7,6 +7,9 @@ import re
 import sys
 from collections.abc import Callable
 
+from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.records.identity import Kernel
+from wavespan.schemas.streams.lookup import per_kernel_list
 from wavespan.schemas.trace import ProcessTrace
 
 # libstdc++ before 13 does not know HIP's 16-bit floats. Built-in types take no part in
@@ -93,10 +96,17 @@ def demangled(symbol: str) -> str:
         return symbol
 
 
+@per_kernel_list
+def _named_kernels(catalogue: Catalogue) -> dict[int, Kernel]:
+    return {
+        kernel.id: dataclasses.replace(kernel, name=demangled(kernel.symbol))
+        for kernel in catalogue.kernels.values()
+        if kernel.symbol and not kernel.name
+    }
+
+
 def demangle(process: ProcessTrace) -> ProcessTrace:
     """Fill in missing kernel names. Those that the input gave stay as written."""
     catalogue = process.catalogue.copy()
-    for kernel in process.catalogue.kernels.values():
-        if kernel.symbol and not kernel.name:
-            catalogue.add(dataclasses.replace(kernel, name=demangled(kernel.symbol)))
+    catalogue.kernels |= _named_kernels(catalogue)
     return dataclasses.replace(process, catalogue=catalogue)

@@ -20,7 +20,7 @@ from wavespan.schemas.streams.backlog import Backlog, concatenated, rows_of
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.spill import Columns, Spill
 from wavespan.schemas.trace import ProcessTrace
-from wavespan.stages.owners.rule import Ownership, knows_kernels, placement_notes
+from wavespan.stages.owners.rule import Unplaced, knows_kernels
 from wavespan.stages.owners.steps import step_ownership
 
 MOST_STEPS = 10_000
@@ -35,6 +35,7 @@ class Steps(Analysis):
     """By process and number. The statistics are in `extras`."""
 
     name, title, columns = "steps", "Each step", STEP_COLUMNS
+    in_step = True
 
     def __init__(self, survey: Survey) -> None:
         super().__init__(survey)
@@ -45,7 +46,7 @@ class Steps(Analysis):
         # For sampled counters: the `_EXTENT` of each process's whole steps, by its `id`.
         self.extents: dict[int, Backlog] = defaultdict(functools.partial(Backlog, Spill()))
         self._is_sampled = is_sampled(survey.trace)
-        self._counts, self._placed = Counter[str](), list[Ownership]()
+        self._counts, self._unplaced = Counter[str](), Unplaced()
         self._ownerships = {id(each): step_ownership(each) for each in survey.trace.processes}
         self._width = bucket_width([each.steps.events.rows for each in self._ownerships.values()])
 
@@ -66,7 +67,8 @@ class Steps(Analysis):
         self._series += [self._owner(-1) | row for row in series.rows(self.survey.window.first)]
         self._counts["nested"] += ownership.nested_matches
         self._counts["filtered"] += ownership.whole.catalogue.is_filtered
-        self._placed += [ownership] * (not is_unplaced)
+        if not is_unplaced:
+            self._unplaced.add(ownership)
 
     def _add_steps(self, steps: Columns) -> Columns:
         """Returns those that are whole."""
@@ -160,7 +162,7 @@ class Steps(Analysis):
         if not self.result:
             return []
         own = step_notes(self._counts, len(self.result), MOST_GROUPS in self._groups)
-        return [*placement_notes(self._placed), *own]
+        return [*self._unplaced.notes(), *own]
 
     def lacking(self) -> str | None:
         if self.result:

@@ -3,13 +3,13 @@
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from wavespan.capture import spool
 from wavespan.capture.archive import Archive
-from wavespan.capture.assembly import Assembly
-from wavespan.capture.reader import CaptureReader
+from wavespan.capture.assembly import Assembly, may_wait
+from wavespan.capture.reader import EVENT_NUMBERS, CaptureReader
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.losses import CAPTURE_CUT_SHORT, PRUNED, RING_OVERWRITTEN
@@ -17,7 +17,9 @@ from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace, Trace
-from wavespan.schemas.wspan.blocks import MAGIC
+from wavespan.schemas.wspan.blocks import MAGIC, Header
+
+TAKES_RANKS = True
 
 
 def _in_spool(path: Path) -> bool:
@@ -50,10 +52,21 @@ def is_converted(file: InputFile) -> bool:
     return first is not None and first.is_converted
 
 
-def _read_file(archive: Archive, spill: Spill, hold_open: bool = False) -> Trace:
+def _read_file(
+    archive: Archive, spill: Spill, ranks: Collection[int], hold_open: bool = False
+) -> Trace:
+    def skips(header: Header) -> bool:
+        if not (ranks and archive.sections and header.kind in EVENT_NUMBERS):
+            return False
+        section = archive.sections[-1]
+        rank, is_next = section.catalogue.process.rank, header.number == section.next_number
+        return is_next and rank >= 0 and rank not in ranks and may_wait(header, section)
+
     assemblies: dict[int, Assembly] = defaultdict(lambda: Assembly(spill))
-    for block, _ in archive.advance(hold_open):
-        assemblies[len(archive.sections) - 1].add_block(block, archive.sections[-1])
+    for block, _ in archive.advance(hold_open, skips):
+        section = archive.sections[-1]
+        is_left_out = bool(ranks) and section.catalogue.process.rank not in ranks
+        assemblies[len(archive.sections) - 1].add_block(block, section, is_left_out)
     if not archive.sections:
         raise InputError(f"{archive.name} has no intact block. Copy or record it again.")
     trace = Trace()
@@ -72,7 +85,7 @@ def _read_file(archive: Archive, spill: Spill, hold_open: bool = False) -> Trace
     return trace
 
 
-def _read_capture(files: Sequence[InputFile], spill: Spill) -> Trace:
+def _read_capture(files: Sequence[InputFile], spill: Spill, ranks: Collection[int]) -> Trace:
     path = _archive_of(files[0])
     reader = CaptureReader(path)
     if path.suffix == ".wspan" and reader.spool.exists():
@@ -84,8 +97,8 @@ def _read_capture(files: Sequence[InputFile], spill: Spill) -> Trace:
         with files[0].open() as zipped, tempfile.NamedTemporaryFile() as copy:
             shutil.copyfileobj(zipped, copy)
             copy.flush()
-            return _read_file(Archive(Path(copy.name), path), spill, hold_open=True)
-    return _read_file(Archive(path), spill)
+            return _read_file(Archive(Path(copy.name), path), spill, ranks, hold_open=True)
+    return _read_file(Archive(path), spill, ranks)
 
 
 def _note_ranges_without_kernels(process: ProcessTrace) -> None:
@@ -100,10 +113,13 @@ def _note_ranges_without_kernels(process: ProcessTrace) -> None:
         )
 
 
-def read_set(files: Sequence[InputFile], spill: Spill) -> Trace:
-    """Each process's catalogue is read now, and its packed events when they are needed."""
+def read_set(files: Sequence[InputFile], spill: Spill, ranks: Collection[int] = ()) -> Trace:
+    """Each process's catalogue is read now, and its packed events when they are needed.
+
+    With `ranks`, the other ranks' packed events are not checked for damage now either.
+    """
     try:
-        trace = _read_capture(files, spill)
+        trace = _read_capture(files, spill, ranks)
     except (InputError, OSError) as error:
         if not any(file.path.exists() for file in files) and spool.spools_in(
             files[0].path.parent, False

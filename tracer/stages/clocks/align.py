@@ -2,11 +2,19 @@
 
 import dataclasses
 import enum
-from collections.abc import Hashable, Iterator, Sequence
+import functools
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from wavespan.schemas.trace import ProcessTrace, Trace
-from wavespan.stages.clocks.collective_clock import Offset, Series, offset_between, series_of
+from wavespan.stages.clocks.collective_clock import (
+    Offset,
+    Series,
+    communicators_of,
+    offset_between,
+    series_of,
+)
 from wavespan.stages.clocks.hosts import Host, hosts_of, moved
 
 # Kernels that match only in number, and put two wall clocks further apart, are another job's.
@@ -22,6 +30,37 @@ class _Method(enum.Enum):
     SAME_CLOCK = enum.auto()
 
 
+class _HostSeries:
+    """One process's side of each series is enough, since the others share its clock."""
+
+    def __init__(self, host: Host) -> None:
+        self._processes = host.processes
+        self._read: dict[int, dict[Hashable, Series]] = {}
+
+    def _add(self, index: int, by_order: bool, found: dict[Hashable, Series]) -> None:
+        if index not in self._read:
+            self._read[index] = series_of(self._processes[index])
+        for key, series in self._read[index].items():
+            if series.by_order == by_order:
+                found.setdefault(key, series)
+
+    @functools.cached_property
+    def by_ids(self) -> dict[Hashable, Series]:
+        """Only a process with a further communicator has its kernels read."""
+        found: dict[Hashable, Series] = {}
+        for index, process in enumerate(self._processes):
+            if not communicators_of(process) <= found.keys():
+                self._add(index, False, found)
+        return found
+
+    @functools.cached_property
+    def by_order(self) -> dict[Hashable, Series]:
+        found: dict[Hashable, Series] = {}
+        for index in range(len(self._processes)):
+            self._add(index, True, found)
+        return found
+
+
 @dataclass
 class _Placing:
     """`shift` takes the host's times to the reference's clock."""
@@ -30,6 +69,10 @@ class _Placing:
     method: _Method
     shift: int
     error_ns: int = 0  # known only for collectives
+
+    @functools.cached_property
+    def series(self) -> _HostSeries:
+        return _HostSeries(self.host)
 
 
 def _estimated(host: Host, reference: Host) -> _Placing:
@@ -42,15 +85,6 @@ def _estimated(host: Host, reference: Host) -> _Placing:
     return _Placing(host, _Method.COMMON_END, reference.window.last - host.window.last)
 
 
-def _all_series(host: Host) -> dict[Hashable, Series]:
-    """One process's side is enough, since the others share its clock."""
-    return {
-        key: series
-        for process in reversed(host.processes)
-        for key, series in series_of(process).items()
-    }
-
-
 def _measured(known: _Placing, other: _Placing, ours: Series, theirs: Series) -> Offset | None:
     offset = offset_between(ours, theirs)
     if not offset:
@@ -60,27 +94,64 @@ def _measured(known: _Placing, other: _Placing, ours: Series, theirs: Series) ->
     return None if doubtful and abs(offset.ns - other.shift) > _LARGEST_CORRECTION_NS else offset
 
 
-def _refine(reference: _Placing, others: Sequence[_Placing]) -> None:
+def _best_offset(known: _Placing, other: _Placing) -> Offset | None:
+    """Collectives are matched by their order only if none match by their ids."""
+    for series_in in (attrgetter("series.by_ids"), attrgetter("series.by_order")):
+        ours = series_in(known)
+        theirs = series_in(other) if ours else {}
+        offsets = (_measured(known, other, ours[key], theirs[key]) for key in ours if key in theirs)
+        if found := list(filter(None, offsets)):
+            return min(found, key=lambda offset: offset.error_ns)
+    return None
+
+
+def _place(other: _Placing, offset: Offset) -> None:
+    if not (other.host.is_presumed and abs(offset.ns) <= offset.error_ns):
+        other.method, other.shift, other.error_ns = _Method.COLLECTIVES, offset.ns, offset.error_ns
+
+
+def _refine(reference: _Placing, waiting: Sequence[_Placing]) -> None:
     """Place each host against the reference, or else against one that has been placed so."""
-    first = _all_series(reference.host)
-    waiting = [(placing, _all_series(placing.host)) for placing in others] if first else []
-    placed = [(reference, first)]
-    for known, ours in placed:  # grows meanwhile
+    placed = [reference]
+    for known in placed:  # grows meanwhile
         unmatched = []
-        for other, theirs in waiting:
-            shared = [key for key in ours if key in theirs]
-            offsets = [_measured(known, other, ours[key], theirs[key]) for key in shared]
-            by_ids = [o for o, key in zip(offsets, shared, strict=True) if not ours[key].by_order]
-            found = list(filter(None, by_ids)) or list(filter(None, offsets))
-            if not found:
-                unmatched.append((other, theirs))
-                continue
-            best = min(found, key=lambda offset: offset.error_ns)
-            if not (other.host.is_presumed and abs(best.ns) <= best.error_ns):
-                other.method, other.shift = _Method.COLLECTIVES, best.ns
-                other.error_ns = best.error_ns
-            placed.append((other, theirs))
+        for other in waiting:
+            if offset := _best_offset(known, other):
+                _place(other, offset)
+                placed.append(other)
+            else:
+                unmatched.append(other)
         waiting = unmatched
+
+
+def _placed_alone(
+    reference: _Placing, others: Sequence[_Placing], ranks: Collection[int]
+) -> list[_Placing] | None:
+    """The hosts of these ranks, placed, if the further hosts have no say in where they go.
+
+    Those have one if they may set the timeline or an anchor, or link a host to the reference.
+    """
+
+    def has_a_say(placing: _Placing) -> bool:
+        host = placing.host
+        may_set_timeline = host.window.first + placing.shift <= _LARGEST_CORRECTION_NS
+        lacks_clock = not all(each.catalogue.clocks for each in host.processes if each.window)
+        by_wall_clock = placing.method is _Method.WALL_CLOCK
+        return may_set_timeline or lacks_clock or host.is_presumed or not by_wall_clock
+
+    if reference.host.is_presumed or any(map(has_a_say, others)):
+        return None
+    wanted = [
+        placing
+        for placing in others
+        if any(each.catalogue.process.rank in ranks for each in placing.host.processes)
+    ]
+    offsets = list(filter(None, (_best_offset(reference, placing) for placing in wanted)))
+    if len(offsets) < len(wanted):
+        return None
+    for placing, offset in zip(wanted, offsets, strict=True):
+        _place(placing, offset)
+    return wanted
 
 
 def _names(placings: Sequence[_Placing]) -> str:
@@ -127,15 +198,22 @@ def _with_shared_clock_noted(trace: Trace) -> Trace:
     return dataclasses.replace(trace, input_notes=[*trace.input_notes, *notes])
 
 
-def align_hosts(trace: Trace) -> Trace:
-    """A trace of one host is left as it is."""
+def align_hosts(trace: Trace, ranks: Collection[int] = ()) -> Trace:
+    """A trace of one host is left as it is.
+
+    `ranks` get the times that they have in the whole trace. The other hosts may be left unaligned.
+    """
     hosts = hosts_of(trace.processes)
     if len(hosts) < 2:
         return _with_shared_clock_noted(trace)
     reference = min(hosts, key=lambda host: (host.wall_offset is None, host.is_presumed))
     placings = [_estimated(host, reference) for host in hosts]
     timeline = placings[hosts.index(reference)]
-    _refine(timeline, [placing for placing in placings if placing is not timeline])
+    others = [placing for placing in placings if placing is not timeline]
+    if ranks and (wanted := _placed_alone(timeline, others, ranks)) is not None:
+        placings = [timeline, *wanted]
+    else:
+        _refine(timeline, others)
     apart = any(placing.method is _Method.COLLECTIVES for placing in placings)
     if reference.is_presumed and not apart:
         return trace

@@ -92,6 +92,13 @@ def series_of(process: ProcessTrace) -> dict[Hashable, Series]:
     return series
 
 
+def communicators_of(process: ProcessTrace) -> set[int]:
+    """All for which `series_of` could give a series. No kernel is read."""
+    batches = process.batches(Collective, ["communicator"])
+    ids = (column(batch, "communicator").view(np.int64) for batch in batches)
+    return set().union(*(np.unique(each).tolist() for each in ids)) - {0}
+
+
 def _error_ns(estimate: int, times: Array, lows: Array, highs: Array) -> int:
     """How far the offset can be from the estimate, in the stretch where that is furthest."""
     bounds = [

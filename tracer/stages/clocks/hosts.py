@@ -4,12 +4,11 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import column, with_column
+from wavespan.schemas.arrow import column, has_column, with_column
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.fields import Record, fields_of
+from wavespan.schemas.fields import Record, fields_of, per_kind
 from wavespan.schemas.records.run import Clock
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Window, enclosing
 
@@ -94,9 +93,12 @@ def hosts_of(processes: Sequence[ProcessTrace]) -> list[Host]:
     ]
 
 
-def _shifted_events(kind: type[Record], events: Events, ns: int) -> Events:
-    times = {field.name for field in fields_of(kind) if field.scalar.name == "time"}
+@per_kind
+def _time_fields(kind: type[Record]) -> list[str]:
+    return [field.name for field in fields_of(kind) if field.scalar.name == "time"]
 
+
+def _shifted_events(kind: type[Record], events: Events, ns: int) -> Events:
     def read(request: Request) -> Iterator[pa.RecordBatch]:
         if asked := request.window:
             # Rows without times stay at 0, where a request for them must still find them.
@@ -104,9 +106,13 @@ def _shifted_events(kind: type[Record], events: Events, ns: int) -> Events:
             request = request._replace(window=moved)
         for batch in events.read(request):
             changed = batch
-            for name in times.intersection(batch.schema.names):
-                values = column(batch, name)
-                changed = with_column(changed, name, np.where(values > 0, values + ns, 0))
+            for name in _time_fields(kind):
+                if has_column(batch, name):
+                    values = column(batch, name)
+                    shifted = values + ns
+                    if values[values.argmin()] <= 0:
+                        shifted[values <= 0] = 0
+                    changed = with_column(changed, name, shifted)
             yield changed
 
     window = events.window and Window(events.window.first + ns, events.window.last + ns)

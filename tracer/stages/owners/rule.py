@@ -20,6 +20,7 @@ from wavespan.schemas.fields import Record
 from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
 from wavespan.schemas.records.host import Marker, MarkerStyle
 from wavespan.schemas.streams.intervals import groups
+from wavespan.schemas.streams.lookup import among
 from wavespan.schemas.trace import ProcessTrace, Window
 from wavespan.stages.owners.lanes import Claim, Lanes
 from wavespan.stages.owners.texts import framework_rows
@@ -57,7 +58,7 @@ class Ownership:
 
     def helpers(self, threads: Array) -> Array:
         """Which of these threads work for the others."""
-        return ~np.isin(threads, self.leaders)
+        return ~among(threads, self.leaders)
 
     def _count_launches(self, kind: type[Record]) -> tuple[int, int]:
         """How many records have a launch, and how many have none."""
@@ -100,7 +101,7 @@ class Ownership:
     def with_reach(self, ranges: pa.RecordBatch) -> pa.RecordBatch:
         """The ranges with the column `reach`, which `Launches.claims` needs."""
         threads = column(ranges, "thread")
-        leads = np.isin(threads, self.leaders)
+        leads = among(threads, self.leaders)
         leads &= ~framework_rows(self.whole.catalogue, ranges.column("text"))
         is_free = column(ranges, "style") == MarkerStyle.FREE
         reach = leads * np.where(is_free, Reach.UNOCCUPIED, Reach.HELPERS)
@@ -141,15 +142,28 @@ class Launches:
                 yield Claim(own, starts[own], ends[own], others, self._times[others], False)
 
 
-def placement_notes(ownerships: Sequence[Ownership]) -> list[str]:
-    """What to say of the kernels that have no launch."""
-    notes = [BY_RUN_TIME] * any(each.by_run_time() for each in ownerships)
-    if unplaced := sum(each.unplaced for each in ownerships):
-        notes.append(
-            f"Kernels whose launch is not in the input ({unplaced:,}) count in no range. "
-            "To place a kernel, the HIP call that launched it has to be traced too."
-        )
-    return notes
+class Unplaced:
+    """The kernels of some processes that have no launch."""
+
+    def __init__(self, ownerships: Sequence[Ownership] = ()) -> None:
+        self._count, self._by_run_time = 0, False
+        for each in ownerships:
+            self.add(each)
+
+    def add(self, ownership: Ownership) -> None:
+        """Count those of a further process."""
+        self._count += ownership.unplaced
+        self._by_run_time |= ownership.by_run_time()
+
+    def notes(self) -> list[str]:
+        """What to say of them."""
+        notes = [BY_RUN_TIME] * self._by_run_time
+        if self._count:
+            notes.append(
+                f"Kernels whose launch is not in the input ({self._count:,}) count in no range. "
+                "To place a kernel, the HIP call that launched it has to be traced too."
+            )
+        return notes
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ from wavespan.schemas.arrow import Array, column, take
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records.host import Api, Call, Marker, MarkerStyle
 from wavespan.schemas.streams.intervals import groups
+from wavespan.schemas.streams.lookup import among
 from wavespan.schemas.trace import ProcessTrace, Window
 from wavespan.stages.owners.texts import framework_rows
 
@@ -35,24 +36,31 @@ def _inside_operator_calls(process: ProcessTrace, ranges: pa.RecordBatch) -> Arr
 
 def leading_threads(process: ProcessTrace) -> Array:
     """A range inside an operator is not outermost: a backward hook's, say."""
-    catalogue, leaders = process.catalogue, set[int]()
+    catalogue, leaders = process.catalogue, np.zeros(0, np.uint32)
     has_calls = any(n.text.startswith(("aten::", "autograd::")) for n in catalogue.names.values())
-    never = [0, *autograd_threads(catalogue)]
+    never = np.array(sorted([0, *autograd_threads(catalogue)]), np.uint32)
     busy_until: dict[int, int] = {}  # the end of each thread's latest operator
     for batch in process.batches(Marker, _COLUMNS):
-        undecided = ~np.isin(column(batch, "thread"), [*never, *leaders])
+        undecided = ~(
+            among(column(batch, "thread"), never) | among(column(batch, "thread"), leaders)
+        )
         ranges = take(batch, undecided & (column(batch, "style") != MarkerStyle.INSTANT))
         if not ranges.num_rows:
             continue
         ends, enclosed = column(ranges, "end"), np.zeros(ranges.num_rows, np.bool_)
         operator_ends = ends * framework_rows(catalogue, ranges.column("text"))
-        for thread, rows in groups(column(ranges, "thread")):
+        threads = column(ranges, "thread")
+        # A server may have a thread for each request, so the loop is over those with operators.
+        with_operators = [*busy_until, *np.unique(threads[operator_ends > 0]).tolist()]
+        asked = np.flatnonzero(np.isin(threads, with_operators)) if with_operators else ends[:0]
+        for thread, own in groups(threads[asked]):
+            rows = asked[own]
             until = np.maximum(
                 np.maximum.accumulate(operator_ends[rows]), busy_until.get(thread, 0)
             )
             enclosed[rows], busy_until[thread] = until >= ends[rows], int(until[-1])
-        own = take(ranges, ~enclosed)
-        if has_calls and own.num_rows:
-            own = take(own, ~_inside_operator_calls(process, own))
-        leaders.update(np.unique(column(own, "thread")).tolist())
-    return np.array(sorted(leaders), np.uint32)
+        outermost = take(ranges, ~enclosed)
+        if has_calls and outermost.num_rows:
+            outermost = take(outermost, ~_inside_operator_calls(process, outermost))
+        leaders = np.union1d(leaders, column(outermost, "thread"))
+    return leaders

@@ -99,7 +99,8 @@ def of_categories(process: ProcessTrace, categories: tuple[str, ...]) -> Process
     return measured(process, kinds)
 
 
-def _by_rank(trace: Trace, ranks: tuple[int, ...]) -> Trace:
+def of_ranks(trace: Trace, ranks: tuple[int, ...]) -> Trace:
+    """The processes of these ranks. It is an error if there are none."""
     present = sorted({process.catalogue.process.rank for process in trace.processes} - {-1})
     if set(ranks).isdisjoint(present):
         found = "Its processes have no ranks: leave out --rank."
@@ -116,7 +117,7 @@ def select(trace: Trace, selection: Selection) -> Trace:
     window = _chosen_window(trace, selection)
     request = find_request(trace, selection.trace_id) if selection.trace_id else None
     if selection.ranks:
-        trace = _by_rank(trace, selection.ranks)
+        trace = of_ranks(trace, selection.ranks)
     if selection.by_marker:
         trace = by_marker(trace, selection)
     if window:

@@ -15,7 +15,7 @@ from wavespan.schemas.records.sampling import PcSample
 from wavespan.schemas.streams.intervals import Intervals
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Trace
 from wavespan.stages.owners.chosen import ChosenRanges, matching
-from wavespan.stages.owners.rule import OwnedProcess, owned, placement_notes
+from wavespan.stages.owners.rule import OwnedProcess, Unplaced, owned
 from wavespan.stages.owners.texts import distinct, range_names
 from wavespan.stages.select.narrowing import measured, pushed_down, where
 from wavespan.stages.select.selection import Selection
@@ -103,5 +103,5 @@ def by_marker(trace: Trace, selection: Selection) -> Trace:
         raise _nothing_chosen(trace, selection)
     marked = trace.mapped(lambda process: _inside(owned(process), chosen[id(process)]))
     ranged = [owned(process).ownership for process in trace.processes if chosen[id(process)]]
-    marked.input_notes += placement_notes(ranged)
+    marked.input_notes += Unplaced(ranged).notes()
     return marked

@@ -39,6 +39,12 @@ class Selection:
         return self.marker is not None or self.marker_regex is not None
 
     @property
+    def sufficient_ranks(self) -> tuple[int, ...]:
+        """`ranks`, unless a filter takes its times from the whole input."""
+        by_time = (self.from_ns, self.to_ns, self.last_ns, self.trace_id)
+        return self.ranks if all(each is None for each in by_time) else ()
+
+    @property
     def definitions(self) -> Definitions:
         """These keep every record, and only say what to call it."""
         return Definitions(self.step, self.classes)

@@ -1,0 +1,54 @@
+"""Keeps the few records of a small process decoded while one reader after another asks for them."""
+
+import dataclasses
+import threading
+from collections.abc import Iterator
+from functools import partial
+
+import pyarrow as pa
+
+from ..trace import Events, ProcessTrace, Request
+
+_FEW_ROWS = 1 << 13  # up to here, a read costs about the same whichever columns it asks for
+_MOST_BYTES = 4 << 20
+
+
+class RecentReads:
+    """The events that were read last, with all their columns. A trace's processes share one."""
+
+    def __init__(self) -> None:
+        self._batches: dict[int, tuple[Events, list[pa.RecordBatch], int]] = {}  # the oldest first
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def __call__(self, process: ProcessTrace) -> ProcessTrace:
+        """A stage. It must precede those that add columns on request."""
+        events = {
+            kind: Events(partial(self._read, each), each.rows, each.window)
+            for kind, each in process.events.items()
+            if each.rows <= _FEW_ROWS
+        }
+        return dataclasses.replace(process, events={**process.events, **events})
+
+    def _whole(self, events: Events) -> list[pa.RecordBatch]:
+        if known := self._batches.get(id(events)):
+            return known[1]
+        batches = list(events.read(Request()))
+        size = sum(batch.get_total_buffer_size() for batch in batches)
+        with self._lock:
+            self._batches[id(events)] = events, batches, size
+            self._bytes += size
+            while self._bytes > _MOST_BYTES and self._batches:
+                self._bytes -= self._batches.pop(next(iter(self._batches)))[2]
+        return batches
+
+    def _read(self, events: Events, request: Request) -> Iterator[pa.RecordBatch]:
+        if request.window and id(events) not in self._batches:
+            yield from events.read(request)  # which may pass over most blocks
+            return
+        for batch in self._whole(events):
+            if request.columns is None:
+                yield batch
+            else:
+                places = map(batch.schema.get_field_index, {"start", "end", *request.columns})
+                yield batch.select(sorted(place for place in places if place >= 0))
