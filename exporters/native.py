@@ -10,7 +10,8 @@ from wavespan.exporters.presentation.spans import Attribute, Type
 from wavespan.schemas.arrow import Array, text_offsets
 from wavespan.schemas.native import ffi
 
-_PADDING = bytes(32)  # lets the encoder copy in whole blocks
+PADDING_BYTES = 32  # let the encoder copy in whole blocks
+_PADDING = bytes(PADDING_BYTES)
 _FRAGMENT = 6  # WS_FRAGMENT
 
 
@@ -83,13 +84,17 @@ class NativeColumns:
 
     def fragments(self, ids: Array, fragments: Fragments) -> dict[str, Any]:
         """The descriptor of a fragment per row. Call `fragments.cover(ids)` first."""
+        return self.pieces(ids, fragments.data, fragments.pieces, fragments.widest)
+
+    def pieces(self, ids: Array, data: Array | bytes, pieces: Array, widest: int) -> dict[str, Any]:
+        """The same for padded `data`, in which `pieces` has each id's offset and size."""
         return {
             "type": _FRAGMENT,
             "values": self.pointer(ids),
             "width": ids.itemsize,
-            "bytes": self.pointer(fragments.data),
-            "pieces": self.pointer(fragments.pieces, "WsPiece"),
-            "widest": fragments.widest,
+            "bytes": self.pointer(data),
+            "pieces": self.pointer(pieces, "WsPiece"),
+            "widest": widest,
         }
 
     def array(self, descriptors: list[dict[str, Any]]) -> Any:

@@ -2,12 +2,21 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wavespan.exporters import native
-from wavespan.exporters.presentation.spans import Attribute, EntryTable, Spans, Type, numbers
+from wavespan.exporters.presentation.spans import (
+    Attribute,
+    EntryTable,
+    Lookup,
+    Spans,
+    Type,
+    numbers,
+)
+from wavespan.exporters.repeats import Repeats, repeats_in
 from wavespan.schemas.arrow import Array, text_offsets
 from wavespan.schemas.native import ffi, library
 
@@ -40,6 +49,14 @@ class PlacedSpans(NamedTuple):
     link: Contexts | None
     start: Array
     end: Array
+
+
+class _LookedUp(NamedTuple):
+    """What tables give a batch's rows."""
+
+    name: tuple[Array, native.Fragments] | None
+    attributes: list[dict[str, Any]]  # descriptors
+    shortened: Array
 
 
 class _EncodedTable:
@@ -136,30 +153,63 @@ class SpanEncoder:
                 done += encoded
         return count
 
-    def _describe(self, placed: PlacedSpans, memory: native.NativeColumns) -> tuple[Any, Array]:
-        spans, syntax, policy = placed.spans, self._packer.syntax, self._policy
-        shortened = np.zeros(len(placed.start), np.bool_)
-        names, attributes = [], []
-        if spans.names is not None:
-            names.append(memory.column(Attribute("", Type.TEXT, spans.names)))
-        for ids, table in spans.lookups:
+    def _looked_up(
+        self, lookups: list[Lookup], rows: int, memory: native.NativeColumns
+    ) -> _LookedUp:
+        name, attributes, shortened = None, [], np.zeros(rows, np.bool_)
+        for ids, table in lookups:
             if table not in self._tables:
-                self._tables[table] = _EncodedTable(table, syntax, policy)
+                self._tables[table] = _EncodedTable(table, self._packer.syntax, self._policy)
             encoded = self._tables[table]
             slots = encoded.slots(ids)
-            if fragments := encoded.names(slots):
-                names.append(memory.fragments(slots, fragments))
+            if (fragments := encoded.names(slots)) and not name:
+                name = slots, fragments
             attributes += [memory.fragments(slots, each) for each in encoded.attributes(slots)]
             if encoded.shortened:
                 shortened |= np.isin(ids, encoded.shortened)
-        texts = [each.values for each in spans.columns if each.type is Type.TEXT]
+        return _LookedUp(name, attributes, shortened)
+
+    def _columns(
+        self, columns: list[Attribute], memory: native.NativeColumns
+    ) -> list[dict[str, Any]]:
+        syntax = self._packer.syntax
+        return [memory.column(each, syntax.attribute_key(_key(each.key))) for each in columns]
+
+    def _shared(self, repeats: Repeats, memory: native.NativeColumns) -> _LookedUp | None:
+        """All that a group shares as one fragment. None if a span may have too many attributes."""
+        name, attributes, shortened = self._looked_up(repeats.shared.lookups, repeats.size, memory)
+        attributes += self._columns(repeats.shared.columns, memory)
+        if len(attributes) + len(repeats.own) >= self._policy.attribute_count:  # one may be a mark
+            return None
+        described = self._spans({}, attributes, memory)
+        encode = partial(self._library.ws_otlp_attributes, described, repeats.size)
+        joined = repeats.column(memory, self._library.ws_otlp_span_bound(described), encode)
+        if not joined:
+            return None
+        groups = repeats.groups
+        return _LookedUp(
+            name and (name[0].take(groups), name[1]),
+            [joined],
+            shortened.take(groups) if shortened.any() else np.zeros(len(groups), np.bool_),
+        )
+
+    def _describe(self, placed: PlacedSpans, memory: native.NativeColumns) -> tuple[Any, Array]:
+        spans, rows = placed.spans, len(placed.start)
+        if (repeats := repeats_in(spans, rows)) and (found := self._shared(repeats, memory)):
+            columns = repeats.own
+        else:
+            found, columns = self._looked_up(spans.lookups, rows, memory), spans.columns
+        if spans.names is not None:
+            name = memory.column(Attribute("", Type.TEXT, spans.names))
+        else:
+            assert found.name
+            name = memory.fragments(*found.name)
+        shortened = found.shortened
+        texts = [each.values for each in columns if each.type is Type.TEXT]
         for values in texts if spans.names is None else [*texts, spans.names]:
-            shortened |= np.diff(text_offsets(values)) > policy.text_bytes
+            shortened |= np.diff(text_offsets(values)) > self._policy.text_bytes
         mark = [numbers("truncated", shortened, shortened)] if shortened.any() else []
-        attributes += [
-            memory.column(each, syntax.attribute_key(_key(each.key)))
-            for each in (*mark, *spans.columns)
-        ]
+        attributes = found.attributes + self._columns([*mark, *columns], memory)
         link = placed.link
         arrays = {
             "trace_high": placed.own.trace_high,
@@ -172,14 +222,23 @@ class SpanEncoder:
             "start": placed.start,
             "end": placed.end,
         }
-        fields = {name: memory.pointer(values, "uint64_t") for name, values in arrays.items()}
+        fields = {key: memory.pointer(values, "uint64_t") for key, values in arrays.items()}
+        return self._spans(name, attributes, memory, **fields), shortened
+
+    def _spans(
+        self,
+        name: dict[str, Any],
+        attributes: list[dict[str, Any]],
+        memory: native.NativeColumns,
+        **fields: object,
+    ) -> Any:
         fields |= {
-            "name": memory.array(names[:1]),
+            "name": memory.array([name]),
             "attributes": memory.array(attributes),
             "attribute_columns": len(attributes),
-            "most_attributes": policy.attribute_count,
-            "most_characters": policy.attribute_length,
-            "most_text_bytes": policy.text_bytes,
-            "json": syntax.is_json,
+            "most_attributes": self._policy.attribute_count,
+            "most_characters": self._policy.attribute_length,
+            "most_text_bytes": self._policy.text_bytes,
+            "json": self._packer.syntax.is_json,
         }
-        return ffi.new("WsOtlpSpans*", fields), shortened
+        return ffi.new("WsOtlpSpans*", fields)

@@ -9,6 +9,7 @@ import numpy as np
 
 from wavespan.exporters.native import Fragments, NativeColumns
 from wavespan.exporters.presentation.spans import Attribute, Spans, Type, clean
+from wavespan.exporters.repeats import Repeats, repeats_in
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.native import ffi, library
 
@@ -53,6 +54,19 @@ class Rows:
     operations: Array | None = None
     ordinals: Array | None = None
     deepest: int = 1
+
+
+def _columns(
+    sequence: PacketSequence,
+    spans: Spans,
+    memory: NativeColumns,
+    further: Iterable[tuple[Array, Fragments]] = (),
+) -> list[dict[str, Any]]:
+    fragments = [*((ids, sequence.fragments(table)) for ids, table in spans.lookups), *further]
+    return [
+        *(memory.fragments(ids, encoded) for ids, encoded in fragments if encoded.cover(ids)),
+        *(memory.column(each, sequence.annotation_key(clean(each.key))) for each in spans.columns),
+    ]
 
 
 class Encoder:
@@ -101,6 +115,18 @@ class Encoder:
             self._tree.add_lane(lanes[index].track, lanes[index].lane)
         self._write(memoryview(self._buffer)[:size])
 
+    def _shared(
+        self, sequence: PacketSequence, repeats: Repeats, memory: NativeColumns
+    ) -> dict[str, Any] | None:
+        columns = _columns(sequence, repeats.shared, memory)
+        described = memory.array(columns), len(columns)
+
+        def encode(out: Any, pieces: Any) -> None:
+            if not self._native.ws_perfetto_details(*described, repeats.size, out, pieces):
+                raise MemoryError
+
+        return repeats.column(memory, self._native.ws_perfetto_details_bound(*described), encode)
+
     def _described(
         self, sequence: PacketSequence, stream: Iterable[Rows]
     ) -> Iterator[tuple[Any, NativeColumns]]:
@@ -110,14 +136,11 @@ class Encoder:
                 continue
             self.counter_values += len(rows.starts) * (rows.shape is Shape.COUNTERS)
             memory = NativeColumns()
-            fragments = [(ids, sequence.fragments(table)) for ids, table in rows.spans.lookups]
-            columns = [
-                memory.fragments(ids, encoded)
-                for ids, encoded in (*fragments, *rows.fragments)
-                if encoded.cover(ids)
-            ]
-            for column in rows.spans.columns:
-                columns.append(memory.column(column, sequence.annotation_key(clean(column.key))))
+            spans, columns = rows.spans, []
+            repeats = repeats_in(spans, len(rows.starts))
+            if repeats and (shared := self._shared(sequence, repeats, memory)):
+                spans, columns = Spans([], repeats.own), [shared]
+            columns += _columns(sequence, spans, memory, rows.fragments)
             fields = {
                 name: memory.pointer(np.require(values, dtype, "A"), ctype)
                 for name, (dtype, ctype) in _ARRAYS.items()

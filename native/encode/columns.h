@@ -43,6 +43,17 @@ inline std::uint8_t* put_fragment(std::uint8_t* out, const WsColumn& column, std
   return put_padded(out, column.bytes + piece.offset, piece.size);
 }
 
+// Makes a fragment of what `put_row(out, row)` writes for each row.
+template <typename PutRow>
+void put_pieces(std::uint8_t* bytes, WsPiece* pieces, std::size_t rows, PutRow put_row) {
+  std::uint32_t offset = 0;
+  for (std::size_t row = 0; row < rows; ++row) {
+    const auto end = static_cast<std::uint32_t>(put_row(bytes + offset, row) - bytes);
+    pieces[row] = {offset, end - offset};
+    offset = end;
+  }
+}
+
 inline std::uint8_t* put_key(std::uint8_t* out, const WsColumn& column) {
   return put_padded(out, column.key, column.key_size);
 }

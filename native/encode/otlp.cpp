@@ -259,6 +259,15 @@ std::size_t encode(const WsOtlpSpans& spans, const std::int64_t* rows, std::size
 
 size_t ws_otlp_span_bound(const WsOtlpSpans* spans) { return wavespan::encode::bound_of(*spans); }
 
+void ws_otlp_attributes(const WsOtlpSpans* spans, size_t rows, uint8_t* out, WsPiece* pieces) {
+  using namespace wavespan::encode;
+  put_pieces(out, pieces, rows, [=](Out at, size_t row) {
+    std::uint32_t dropped = 0;
+    return spans->json != 0 ? put_attributes<Json>(at, *spans, row, dropped)
+                            : put_attributes<Protobuf>(at, *spans, row, dropped);
+  });
+}
+
 size_t ws_otlp_encode(const WsOtlpSpans* spans, const int64_t* rows, size_t count, uint8_t* out,
                       size_t room, size_t* written) {
   using namespace wavespan::encode;

@@ -15,7 +15,7 @@ typedef struct {
   const uint64_t* start;
   const uint64_t* end;
   const WsColumn* name;        // a text, or a fragment that is the whole field
-  const WsColumn* attributes;  // a fragment is one whole attribute, or empty
+  const WsColumn* attributes;  // a fragment has whole attributes, and counts as one if any
   uint32_t attribute_columns;
   uint32_t most_attributes;  // further ones are counted as dropped
   uint32_t most_characters;  // of an attribute's text
@@ -25,6 +25,10 @@ typedef struct {
 
 // No span takes more bytes than this.
 size_t ws_otlp_span_bound(const WsOtlpSpans* spans);
+
+// Writes the attributes of each of the first `rows` as one fragment, and reads none of the ids and
+// times. `out` must hold the bound for each row.
+void ws_otlp_attributes(const WsOtlpSpans* spans, size_t rows, uint8_t* out, WsPiece* pieces);
 
 // Encodes `rows` as elements of `ScopeSpans.spans` (in JSON, each after a comma) for as long as
 // they fit into `room` bytes, but at least one. `out` must hold `room` plus the bound. Returns how

@@ -49,18 +49,11 @@ std::uint64_t flow_id(std::uint32_t sequence, std::uint64_t correlation, std::ui
 class Source {
  public:
   Source(WsPerfetto& encoder, std::uint32_t sequence, WsPerfettoRows& rows)
-      : encoder_(encoder), sequence_(sequence), rows_(rows) {
-    for (std::size_t index = 0; index < rows.column_count; ++index) {
-      const WsColumn& column = rows.columns[index];
-      most_bytes_ += most_bytes(column);
-      if (column.type == WS_FRAGMENT) {
-        fragments_.push_back(column);
-      } else if (column.type == WS_TEXT) {
-        texts_.push_back(column);
-      } else {
-        numbers_.add(column);
-      }
-    }
+      : encoder_(encoder),
+        sequence_(sequence),
+        rows_(rows),
+        details_(rows.columns, rows.column_count, rows.count) {
+    most_bytes_ += ws_perfetto_details_bound(rows.columns, rows.column_count);
     if (rows.names != nullptr) most_bytes_ += most_bytes(*rows.names);
   }
 
@@ -121,21 +114,11 @@ class Source {
     return put_varint_field(put_varint_field(out, event::kType, type), event::kTrack, track);
   }
 
-  std::uint8_t* put_fragments(std::uint8_t* out, std::size_t row) const {
-    for (const WsColumn& column : fragments_) out = put_fragment(out, column, row);
-    return out;
-  }
-
   std::uint8_t* put_details(std::uint8_t* out, std::size_t row) {
     if (rows_.names != nullptr) {
       out = put_bytes_field(out, event::kName, text_at(*rows_.names, row));
     }
-    out = put_fragments(out, row);
-    out = numbers_.put(out, row, rows_.count);
-    for (const WsColumn& column : texts_) {
-      if (is_present(column, row)) out = put_text_annotation(out, column, row);
-    }
-    return out;
+    return details_.put(out, row);
   }
 
   std::uint8_t* put_arrows(std::uint8_t* out, std::size_t row) const {
@@ -184,18 +167,16 @@ class Source {
     });
   }
 
-  std::uint8_t* put_sample(std::uint8_t* out, std::size_t row, std::size_t width) const {
+  std::uint8_t* put_sample(std::uint8_t* out, std::size_t row, std::size_t width) {
     return put_packet(out, start(), packet::kPerfSample, width,
-                      [&](std::uint8_t* body) { return put_fragments(body, row); });
+                      [&](std::uint8_t* body) { return details_.put(body, row); });
   }
 
   WsPerfetto& encoder_;
   std::uint32_t sequence_;
   WsPerfettoRows& rows_;
   std::size_t most_bytes_ = kMostBytesOfFrame;
-  std::vector<WsColumn> fragments_;
-  std::vector<WsColumn> texts_;
-  NumberAnnotations numbers_;
+  Details details_;
 };
 
 // Among equal rows the earlier source wins, and so encloses the others.
@@ -232,6 +213,24 @@ __attribute__((flatten)) int64_t ws_perfetto_encode(WsPerfetto* encoder, uint32_
   return wavespan::encode::put_merged(merged, out, out + capacity) - out;
 } catch (const std::exception&) {
   return -1;
+}
+
+size_t ws_perfetto_details_bound(const WsColumn* columns, size_t column_count) {
+  size_t bound = 0;
+  for (size_t index = 0; index < column_count; ++index) {
+    bound += wavespan::encode::most_bytes(columns[index]);
+  }
+  return bound;
+}
+
+bool ws_perfetto_details(const WsColumn* columns, size_t column_count, size_t rows, uint8_t* out,
+                         WsPiece* pieces) try {
+  wavespan::encode::Details details(columns, column_count, rows);
+  wavespan::encode::put_pieces(out, pieces, rows,
+                               [&](auto* at, size_t row) { return details.put(at, row); });
+  return true;
+} catch (const std::exception&) {
+  return false;
 }
 
 const WsLane* ws_perfetto_new_lanes(const WsPerfetto* encoder, size_t* count) {

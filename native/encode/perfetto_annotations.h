@@ -136,4 +136,35 @@ class NumberAnnotations {
   std::size_t rows_ = 0;
 };
 
+// Columns of any type, as fields of a TrackEvent. Rows must be asked for in order.
+class Details {
+ public:
+  Details(const WsColumn* columns, std::size_t column_count, std::size_t rows) : rows_(rows) {
+    for (const WsColumn* column = columns; column != columns + column_count; ++column) {
+      if (column->type == WS_FRAGMENT) {
+        fragments_.push_back(*column);
+      } else if (column->type == WS_TEXT) {
+        texts_.push_back(*column);
+      } else {
+        numbers_.add(*column);
+      }
+    }
+  }
+
+  std::uint8_t* put(std::uint8_t* out, std::size_t row) {
+    for (const WsColumn& column : fragments_) out = put_fragment(out, column, row);
+    out = numbers_.put(out, row, rows_);
+    for (const WsColumn& column : texts_) {
+      if (is_present(column, row)) out = put_text_annotation(out, column, row);
+    }
+    return out;
+  }
+
+ private:
+  std::size_t rows_;
+  std::vector<WsColumn> fragments_;
+  std::vector<WsColumn> texts_;
+  NumberAnnotations numbers_;
+};
+
 }  // namespace wavespan::encode

@@ -1,6 +1,8 @@
 // Writes Perfetto trace packets. See columns_api.h for the rules of this file.
 #pragma once
 
+#include <stdbool.h>
+
 #include "columns_api.h"
 
 enum WsShape {
@@ -43,6 +45,12 @@ void ws_perfetto_free(WsPerfetto* encoder);
 // ran out. Arrows join rows of one sequence only.
 int64_t ws_perfetto_encode(WsPerfetto* encoder, uint32_t sequence, WsPerfettoRows* sources,
                            size_t source_count, uint8_t* out, size_t capacity);
+
+// Writes the columns of each of `rows` as one fragment. `out` must hold the bound for each row.
+// False if memory ran out.
+size_t ws_perfetto_details_bound(const WsColumn* columns, size_t column_count);
+bool ws_perfetto_details(const WsColumn* columns, size_t column_count, size_t rows, uint8_t* out,
+                         WsPiece* pieces);
 
 // The lanes that the last call began to use, and that need a track descriptor.
 const WsLane* ws_perfetto_new_lanes(const WsPerfetto* encoder, size_t* count);
