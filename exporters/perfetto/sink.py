@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import stat
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,27 +14,13 @@ import pyarrow as pa
 
 from wavespan.exporters.output import atomic_output
 
+from .block_writer import BlockWriter
+
 Write = Callable[[bytes | memoryview], object]
 
-_CACHED_BYTES = 16 << 20
 _MEMBER_BYTES = 1 << 20
 _LEVEL = 2  # no slower than 1
 _MOST_THREADS = 16
-
-
-def _sparing_the_cache(file: BinaryIO) -> Write:
-    """Gives pages back once they are on disk, as filling fresh ones can cost more than encoding."""
-    unadvised = 0
-
-    def write(data: bytes | memoryview) -> None:
-        nonlocal unadvised
-        unadvised += file.write(data)
-        if unadvised >= _CACHED_BYTES:
-            unadvised = 0
-            with contextlib.suppress(OSError):  # a pipe has no pages
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    return write
 
 
 def _gzip_member(data: bytearray) -> bytes:
@@ -43,8 +31,6 @@ def _gzip_member(data: bytearray) -> bytes:
 @contextlib.contextmanager
 def _gzipped(file: BinaryIO) -> Iterator[Write]:
     """A gzip file may be many members, which can be compressed apart."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-
     threads = min(len(os.sched_getaffinity(0)), pa.cpu_count(), _MOST_THREADS)
     members: deque[Future[bytes]] = deque()
     gathered = bytearray()
@@ -72,5 +58,10 @@ def open_sink(path: Path) -> Iterator[Write]:
         if path.name.lower().endswith(".gz"):
             with _gzipped(file) as write:
                 yield write
+        elif stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            with ThreadPoolExecutor(1) as thread:
+                blocks = BlockWriter(file.fileno(), thread)
+                yield blocks.write
+                blocks.finish()
         else:
-            yield _sparing_the_cache(file)
+            yield file.write

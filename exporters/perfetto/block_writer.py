@@ -1,0 +1,77 @@
+"""Writes a large file past the page cache, which takes more CPU to fill than the encoding does."""
+
+import contextlib
+import errno
+import fcntl
+import mmap
+import os
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+
+_BLOCK_BYTES = 2 << 20  # a huge page, which the kernel pins in one step
+_BLOCKS = 4
+_CACHED_BLOCKS = 8  # so a small trace never waits for the disk
+_PATIENCE_S = 0.2
+
+
+class BlockWriter:
+    """Appends to an empty regular file on a thread, while the caller fills the next block.
+
+    A disk that keeps the caller waiting for longer than that works gets its cache back.
+    """
+
+    def __init__(self, descriptor: int, thread: ThreadPoolExecutor) -> None:
+        memory = mmap.mmap(-1, _BLOCKS * _BLOCK_BYTES, mmap.MAP_PRIVATE)
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        self._memory = memoryview(memory)
+        self._descriptor, self._thread = descriptor, thread
+        self._stores: deque[Future[None]] = deque()
+        self._size = 0
+        self._began, self._waited_s = time.monotonic(), 0.0
+        self._may_be_direct = True
+
+    def write(self, data: bytes | memoryview) -> None:
+        """Append. A failure may show only at a later call."""
+        rest = memoryview(data)
+        while rest:
+            at = self._size % len(self._memory)
+            count = min(len(rest), _BLOCK_BYTES - at % _BLOCK_BYTES)
+            self._memory[at : at + count] = rest[:count]
+            self._size, rest = self._size + count, rest[count:]
+            if self._size % _BLOCK_BYTES == 0:
+                self._hand_over(self._memory[at + count - _BLOCK_BYTES : at + count])
+
+    def finish(self) -> None:
+        """Wait until all is in the file."""
+        for store in self._stores:
+            store.result()
+        end = self._size % len(self._memory)
+        self._put(self._memory[end - end % _BLOCK_BYTES : end], is_direct=False)
+
+    def _hand_over(self, block: memoryview) -> None:
+        self._stores.append(self._thread.submit(self._store, block, self._size // _BLOCK_BYTES))
+        if len(self._stores) == _BLOCKS:
+            before = time.monotonic()
+            self._stores.popleft().result()
+            now = time.monotonic()
+            self._waited_s += now - before
+            if self._waited_s > now - self._began - self._waited_s + _PATIENCE_S:
+                self._may_be_direct = False
+
+    def _store(self, block: memoryview, number: int) -> None:
+        self._put(block, self._may_be_direct and number > _CACHED_BLOCKS)
+        if not self._may_be_direct and number % _CACHED_BLOCKS == 0:
+            with contextlib.suppress(OSError):  # pages that were just used are the cheapest to fill
+                os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def _put(self, data: memoryview, is_direct: bool) -> None:
+        while data:
+            try:
+                fcntl.fcntl(self._descriptor, fcntl.F_SETFL, os.O_DIRECT if is_direct else 0)
+                data = data[os.write(self._descriptor, data) :]
+            except OSError as error:
+                if not is_direct or error.errno != errno.EINVAL:
+                    raise
+                is_direct = self._may_be_direct = False  # the file system cannot
