@@ -1,12 +1,13 @@
 """Adds the stretches in which each agent ran at least one kernel."""
 
 import dataclasses
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import column, make_batch
+from wavespan.schemas.arrow import Array, column, make_batch
 from wavespan.schemas.records.derived import Busy
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.pauses import Unrecorded
@@ -15,19 +16,50 @@ from wavespan.schemas.streams.lookup import agent_of_queue
 from wavespan.schemas.streams.ordering import sort_batch
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Window
 
+_COLUMNS = ("start", "end", "queue")
 _MOST_STRETCHES = 100_000  # per agent; more would double a big trace and show nothing new
 
 
-def _stretches(process: ProcessTrace, gap_ns: int) -> Iterator[pa.RecordBatch]:
-    agent_of = agent_of_queue(process.catalogue)
-    parts: dict[int, list[Intervals]] = defaultdict(list)
-    for batch in process.batches(Dispatch, ["start", "end", "queue"]):
-        starts, ends = column(batch, "start"), column(batch, "end")
-        for agent, rows in groups(agent_of[column(batch, "queue")]):
-            parts[agent].append(Intervals.of_sorted(starts[rows], ends[rows], gap_ns))
-    for agent in sorted(parts.keys() - {0}):
-        starts, ends = Intervals.union(parts[agent], gap_ns)
-        yield make_batch(Busy, len(starts), {"start": starts, "end": ends, "agent": agent})
+def _union(starts: Array, ends: Array, gap_ns: int) -> Intervals:
+    """A stretch can begin only well after the kernel before has ended, which few kernels do."""
+    firsts = np.append(0, np.flatnonzero(starts[1:] - ends[:-1] > gap_ns) + 1)
+    return Intervals.of_sorted(starts[firsts], np.maximum.reduceat(ends, firsts), gap_ns)
+
+
+class _Stretches:
+    """Found while an output reads the dispatches, which saves unpacking them a second time."""
+
+    def __init__(self, process: ProcessTrace, gap_ns: int) -> None:
+        self._process, self._gap_ns = process, gap_ns
+        self._parts: dict[int, list[Intervals]] | None = None  # by agent, of the last whole read
+
+    def read_dispatches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        batches = self._process.events[Dispatch].read(request)
+        return self._noted(batches) if request == Request() else batches
+
+    def _noted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        agent_of = agent_of_queue(self._process.catalogue)
+        parts: dict[int, list[Intervals]] = defaultdict(list)
+        for batch in batches:
+            starts, ends, queues = (column(batch, name) for name in _COLUMNS)
+            agents = agent_of[queues.min() : int(queues.max()) + 1]
+            is_one = agents.min() == agents.max()
+            for agent, rows in groups(agents if is_one else agent_of.take(queues)):
+                parts[agent].append(_union(starts[rows], ends[rows], self._gap_ns))
+            yield batch
+        self._parts = parts
+
+    def read(self, _request: Request) -> Iterator[pa.RecordBatch]:
+        if self._parts is None:
+            deque(self._noted(self._process.batches(Dispatch, _COLUMNS)), maxlen=0)
+        parts, self._parts = self._parts or {}, None  # so that only one process's are held
+        batches = []
+        for agent in sorted(parts.keys() - {0}):
+            starts, ends = Intervals.union(parts[agent], self._gap_ns)
+            columns = {"start": starts, "end": ends, "agent": agent}
+            batches.append(make_batch(Busy, len(starts), columns))
+        if batches:
+            yield sort_batch(pa.concat_batches(batches))
 
 
 def _recorded_ns(process: ProcessTrace, window: Window) -> int:
@@ -53,10 +85,11 @@ def with_busy(process: ProcessTrace) -> ProcessTrace:
             "Its queues and `summary` have them all."
         )
 
-    def read(_request: Request) -> Iterator[pa.RecordBatch]:
-        if batches := list(_stretches(process, gap_ns)):
-            yield sort_batch(pa.concat_batches(batches))
-
     agents = len(set(agent_of_queue(catalogue)[1:].tolist()))
-    busy = Events(read, min(dispatches.rows, agents * (_MOST_STRETCHES + 1)), dispatches.window)
-    return dataclasses.replace(process, catalogue=catalogue).with_events(Busy, busy)
+    stretches = _Stretches(process, gap_ns)
+    busy = Events(
+        stretches.read, min(dispatches.rows, agents * (_MOST_STRETCHES + 1)), dispatches.window
+    )
+    noted = dataclasses.replace(dispatches, read=stretches.read_dispatches)
+    process = dataclasses.replace(process, catalogue=catalogue)
+    return process.with_events(Dispatch, noted).with_events(Busy, busy)

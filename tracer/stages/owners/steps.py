@@ -117,6 +117,8 @@ class StepOwnership(Ownership):
 
     def step_numbers(self, holders: Holders) -> pa.Array:
         """The column `step_number`."""
+        if not holders.ranges:
+            return pa.nulls(len(holders.rows), pa.int64())
         return nullable(holders.numbers("number"), holders.rows >= 0)
 
 
