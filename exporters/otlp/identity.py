@@ -19,6 +19,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from wavespan.schemas.arrow import Array, column, ends_of
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record
+from wavespan.schemas.native import ffi, library
 from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
 from wavespan.schemas.records.host import UNFINISHED_CALL_KINDS, Call, Collective, Marker
 from wavespan.schemas.trace import ProcessTrace
@@ -81,12 +82,8 @@ def _mix(state: Array | int, *columns: Array | int) -> Array:
     """SplitMix64's finaliser over each column in turn. It is one-to-one in each."""
     mixed = np.atleast_1d(np.asarray(state, np.uint64))
     for values in columns:
-        mixed = mixed + np.asarray(values).astype(np.uint64)
-        mixed ^= mixed >> np.uint64(30)
-        mixed *= np.uint64(0xBF58476D1CE4E5B9)
-        mixed ^= mixed >> np.uint64(27)
-        mixed *= np.uint64(0x94D049BB133111EB)
-        mixed ^= mixed >> np.uint64(31)
+        mixed = np.add(mixed, np.asarray(values), dtype=np.uint64, casting="unsafe")
+        library().ws_otlp_mix(ffi.from_buffer("uint64_t[]", mixed), len(mixed))
     return np.maximum(mixed, np.uint64(1))  # OTLP has no id 0
 
 
@@ -103,7 +100,7 @@ def _with_repeats_told_apart(ids: Array) -> Array:
 def _unsampled(batch: pa.RecordBatch) -> Array:
     if "parent_span" not in batch.schema.names:
         return np.zeros(batch.num_rows, np.bool_)
-    has_trace = (column(batch, "trace_high") | column(batch, "trace_low")) != 0
+    has_trace = (column(batch, "trace_high") != 0) | (column(batch, "trace_low") != 0)
     return np.asarray(has_trace & (column(batch, "parent_span") == 0))
 
 
@@ -202,7 +199,8 @@ class Identity:
             # An import is always read whole, so its rows can be counted off.
             first = self._rows_seen[family]
             self._rows_seen[family] += batch.num_rows
-            return self._numbered(family, np.arange(first, first + batch.num_rows) // PART_SPANS)
+            counted = np.arange(first, first + batch.num_rows, dtype=np.uint64)
+            return self._numbered(family, counted // np.uint64(PART_SPANS))
 
         if family is Family.CALLS or (
             family is Family.EVENTS and "correlation" in batch.schema.names
@@ -231,7 +229,7 @@ class Identity:
 
     def _parents(self, parts: Array, batch: pa.RecordBatch) -> tuple[Contexts, Array]:
         roots = self._roots(parts)
-        if "parent_span" not in batch.schema.names:
+        if "parent_span" not in batch.schema.names or not column(batch, "parent_span").max():
             return roots, np.zeros(batch.num_rows, np.bool_)
         stored = Contexts(
             *(column(batch, name) for name in ("trace_high", "trace_low", "parent_span"))

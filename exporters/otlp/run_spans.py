@@ -68,6 +68,9 @@ class RunState:
         """Stretch the parts over their rows. Returns the earlier ones that these rows passed by."""
         if not len(parts):
             return []
+        runs = np.append(0, np.flatnonzero(parts[1:] != parts[:-1]) + 1)  # mostly few and long
+        start, end = np.minimum.reduceat(start, runs), np.maximum.reduceat(end, runs)
+        parts = parts[runs]
         order = np.argsort(parts, kind="stable")
         touched, firsts = np.unique(parts[order], return_index=True)
         starts = np.minimum.reduceat(start[order], firsts).tolist()

@@ -134,9 +134,9 @@ class SpanEncoder:
         described, shortened = self._describe(placed, memory)
         capacity = self._policy.request_bytes + self._library.ws_otlp_span_bound(described)
         buffer, written = np.empty(capacity, np.uint8).data, ffi.new("size_t*")
-        count = 0
+        count, any_shortened = 0, shortened.any()
         for origin, rows in groups:
-            count += int(shortened[rows].sum())
+            count += int(shortened[rows].sum()) if any_shortened else 0
             indices, done = memory.pointer(rows.astype(np.int64, copy=False), "int64_t"), 0
             while done < len(rows):
                 room = max(self._packer.room(origin), 0)

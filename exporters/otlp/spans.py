@@ -33,7 +33,7 @@ SENT_KINDS = tuple(kind for kind in SPAN_KINDS if kind not in DERIVED_KINDS)
 
 def grouped(keys: Array, rows: Array) -> Iterator[tuple[int, Array]]:
     """Each key that these rows have, with its rows in order."""
-    return ((key, rows[members]) for key, members in groups(keys[rows]))
+    return ((key, rows[members]) for key, members in groups(keys.take(rows)))
 
 
 class SentSpans(NamedTuple):
@@ -100,8 +100,9 @@ class ProcessSpans:
         spans = self._with_track(kind, batch, self._presenter.present(kind, batch))
         placed = PlacedSpans(spans, placement.own, placement.parent, placement.call, start, end)
         self.shortened += self._encoder.encode(placed, self._groups(kind, batch, rows))
-        rows = rows[~placement.parented[rows]]
-        self._close(self._state.cover_parts(placement.part[rows], start[rows], end[rows]))
+        in_parts = sent.kept & ~placement.parented
+        some = slice(None) if in_parts.all() else np.flatnonzero(in_parts)
+        self._close(self._state.cover_parts(placement.part[some], start[some], end[some]))
         return sent
 
     def _unix_times(self, batch: pa.RecordBatch) -> tuple[Array, Array]:

@@ -16,8 +16,9 @@ namespace {
 
 using Out = std::uint8_t*;
 
-constexpr std::size_t kFixedBytes = 512;    // of a span without its name and attributes
-constexpr std::size_t kFramingBytes = 64;   // around an attribute's key and text
+constexpr std::size_t kFixedBytes = 512;   // of a span without its name and attributes
+constexpr std::size_t kFramingBytes = 64;  // around an attribute's key and text
+constexpr std::size_t kShortKeyBytes = 96;
 constexpr std::uint32_t kKindInternal = 1;  // SpanKind
 constexpr std::uint32_t kSampled = 1;       // the W3C trace flag
 
@@ -114,8 +115,19 @@ struct Protobuf {
     return end;
   }
 
+  // The commonest attribute, whose lengths each take one byte.
+  static Out put_short_integer(Out out, const WsColumn& column, std::int64_t value) {
+    return put_nested(out, 9, 1, [&](Out pair) {
+      return put_nested(put_key(pair, column), 2, 1,
+                        [=](Out at) { return put_varint_field(at, 3, value); });
+    });
+  }
+
   static Out put_attribute(Out out, const WsOtlpSpans& spans, const WsColumn& column,
                            std::size_t row) {
+    if (column.key_size < kShortKeyBytes && is_integer(column, row)) {
+      return put_short_integer(out, column, integer_at(column, row));
+    }
     const std::size_t bound = column.type == WS_TEXT ? bound_of(spans, column) : 32;
     return put_nested(out, 9, column.key_size + bound, [&](Out pair) {
       return put_nested(put_key(pair, column), 2, bound, [&](Out value) {
@@ -242,8 +254,9 @@ struct Json {
 };
 
 template <typename Syntax>
-std::size_t encode(const WsOtlpSpans& spans, const std::int64_t* rows, std::size_t count, Out begin,
-                   std::size_t room, std::size_t& written) {
+__attribute__((flatten)) std::size_t encode(const WsOtlpSpans& spans, const std::int64_t* rows,
+                                            std::size_t count, Out begin, std::size_t room,
+                                            std::size_t& written) {
   const std::size_t bound = bound_of(spans);
   std::size_t done = 0;
   for (written = 0; done < count && written <= room; ++done) {
@@ -256,6 +269,15 @@ std::size_t encode(const WsOtlpSpans& spans, const std::int64_t* rows, std::size
 
 }  // namespace
 }  // namespace wavespan::encode
+
+void ws_otlp_mix(uint64_t* values, size_t count) {
+  for (uint64_t* at = values; at != values + count; ++at) {
+    uint64_t value = *at;
+    value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
+    value = (value ^ value >> 27) * 0x94d049bb133111eb;
+    *at = value ^ value >> 31;
+  }
+}
 
 size_t ws_otlp_span_bound(const WsOtlpSpans* spans) { return wavespan::encode::bound_of(*spans); }
 

@@ -23,6 +23,9 @@ typedef struct {
   uint8_t json;
 } WsOtlpSpans;
 
+// Puts each value through SplitMix64's finaliser.
+void ws_otlp_mix(uint64_t* values, size_t count);
+
 // No span takes more bytes than this.
 size_t ws_otlp_span_bound(const WsOtlpSpans* spans);
 

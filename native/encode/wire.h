@@ -64,6 +64,7 @@ inline std::uint8_t* put_bytes(std::uint8_t* out, std::string_view bytes) {
 
 // Copies in whole blocks, so `bytes` must be followed by kSlack readable bytes.
 inline std::uint8_t* put_padded(std::uint8_t* out, const std::uint8_t* bytes, std::size_t size) {
+  if (size > 8 * kSlack) return put_bytes(out, {reinterpret_cast<const char*>(bytes), size});
   std::size_t done = 0;
   do {
     std::memcpy(out + done, bytes + done, kSlack);

@@ -6,12 +6,16 @@ import json
 import ssl
 import time
 import urllib.request
-from http.client import BadStatusLine
-from typing import Any
-from urllib.parse import unquote
+from collections import deque
+from collections.abc import Callable
+from http.client import BadStatusLine, HTTPException
+from typing import NamedTuple
+from urllib.parse import SplitResult, unquote
 
 import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
 from urllib3.exceptions import HTTPError, NewConnectionError, SSLError
+from urllib3.util import Url, parse_url
 
 from wavespan.schemas.errors import InputError
 
@@ -19,6 +23,7 @@ from ..body import Body
 from ..destination import Destination
 from ..options import Signal
 from . import reply
+from .connection import HttpAnswer, KeptConnection
 from .proxy import is_direct
 from .reply import Reply, Verdict
 
@@ -31,6 +36,7 @@ _FAILURES = {
     **dict.fromkeys(range(300, 400), (Verdict.REFUSED, "Give the final address as --endpoint.")),
     415: (Verdict.REFUSED, "Choose another --protocol."),
 }
+_PORTS = {"http": 80, "https": 443}
 _LONGEST_RETRY_AFTER_S = 86_400
 _USE_GRPC = "Add --protocol grpc, or use the collector's HTTP port, usually 4318."
 
@@ -41,38 +47,58 @@ class HttpTransport:
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
         is_json = destination.protocol == "http/json"
-        self._headers = {
+        self._route = _route(destination)
+        headers = {
+            "accept-encoding": "identity",
             "user-agent": reply.user_agent(),
+            **self._route.headers,
             **destination.headers,
             "content-type": "application/json" if is_json else "application/x-protobuf",
             **({"content-encoding": "gzip"} if destination.gzip else {}),
         }
-        self._pool = _pool(destination)
+        headers.pop("content-length", None)
+        lines = [f"POST {self._route.target} HTTP/1.1", *map(": ".join, headers.items())]
+        self._head = "\r\n".join([*lines, "content-length: "]).encode()
+        self._idle: deque[KeptConnection] = deque()
+        self._is_closed = False
 
     def send(self, body: Body) -> Reply:
         """Try once, within the destination's timeout."""
         if self._destination.gzip:
             body = Body([gzip.compress(bytes(body), compresslevel=1, mtime=0)])
-        timeout_s = self._destination.timeout_s
-        deadline = time.monotonic() + timeout_s
+        request = [b"%b%d\r\n\r\n" % (self._head, body.size), *body.pieces]
+        connection, timeout_s = self._connection(), self._destination.timeout_s
         try:
-            response = self._pool.urlopen(
-                "POST",
-                self._destination.url.geturl(),
-                body=body.pieces,
-                headers={**self._headers, "content-length": str(body.size)},
-                timeout=urllib3.Timeout(total=timeout_s),
-                retries=False,
-                redirect=False,
-                preload_content=False,
-            )
-        except (HTTPError, OSError) as error:
+            answer = connection.exchange(request, time.monotonic() + timeout_s)
+        except (HTTPError, HTTPException, OSError) as error:
+            connection.close()
             return _failure(error, timeout_s)
-        return _read_reply(self._destination.signal, response, _read_body(response, deadline))
+        self._idle.append(connection)
+        if self._is_closed:
+            self.close()
+        return _read_reply(self._destination.signal, answer)
 
     def close(self) -> None:
         """Drop the connections."""
-        self._pool.clear()
+        self._is_closed = True
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def _connection(self) -> KeptConnection:
+        with contextlib.suppress(IndexError):
+            while not (kept := self._idle.pop()).is_open:
+                kept.close()
+            return kept
+        return KeptConnection(self._route.connection())
+
+
+class _Route(NamedTuple):
+    """The way to a receiver, and what each request has to say of it."""
+
+    connection: Callable[[], HTTPConnection]
+    target: str
+    headers: dict[str, str]
 
 
 def _tls_context(destination: Destination) -> ssl.SSLContext:
@@ -89,23 +115,51 @@ def _tls_context(destination: Destination) -> ssl.SSLContext:
     return context
 
 
-def _pool(destination: Destination) -> urllib3.PoolManager:
-    url, host = destination.url, destination.url.hostname or ""
-    settings: dict[str, Any] = {"maxsize": 8}
-    if url.scheme == "https":
-        settings["ssl_context"] = _tls_context(destination)
+def _proxy_for(url: SplitResult) -> Url | None:
     proxy = urllib.request.getproxies().get(url.scheme)
     if not proxy or is_direct(url):
-        return urllib3.PoolManager(**settings)
+        return None
+    with contextlib.suppress(HTTPError, ValueError):
+        address = parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        if address.scheme in _PORTS and address.host:
+            return address
+    raise InputError(
+        f"{url.scheme.upper()}_PROXY is not an HTTP proxy's URL. "
+        f"Correct it, or add {url.hostname} to NO_PROXY."
+    )
+
+
+def _address(url: Url) -> tuple[str, int]:
+    return (url.host or "").strip("[]"), url.port or _PORTS[url.scheme or "http"]
+
+
+def _route(destination: Destination) -> _Route:
     try:
-        address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
-        headers = urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth))
-        return urllib3.ProxyManager(address.url, proxy_headers=headers, **settings)
-    except (HTTPError, ValueError):
-        raise InputError(
-            f"{url.scheme.upper()}_PROXY is not an HTTP proxy's URL. "
-            f"Correct it, or add {host} to NO_PROXY."
-        ) from None
+        url = parse_url(destination.url.geturl())._replace(fragment=None)
+    except HTTPError:
+        raise InputError(f"{destination} is not a valid URL. {reply.CHECK_ADDRESS}") from None
+    proxy, timeout_s = _proxy_for(destination.url), destination.timeout_s
+    tls = _tls_context(destination) if url.scheme == "https" else None
+    host = {"host": (url.netloc or "").removesuffix(f":{_PORTS[url.scheme or 'http']}")}
+    secret = proxy and proxy.auth and unquote(proxy.auth)
+    credentials = urllib3.make_headers(proxy_basic_auth=secret) if secret else {}
+
+    def connection() -> HTTPConnection:
+        peer = proxy or url
+        if not (proxy and tls):
+            if peer.scheme == "http":
+                return HTTPConnection(*_address(peer), timeout=timeout_s)
+            return HTTPSConnection(*_address(peer), timeout=timeout_s, ssl_context=tls)
+        settings = ProxyConfig(None, False, None, None)
+        tunnel = HTTPSConnection(
+            *_address(proxy), timeout=timeout_s, ssl_context=tls, proxy=proxy, proxy_config=settings
+        )
+        tunnel.set_tunnel(url.host or "", _address(url)[1], credentials, proxy.scheme or "http")
+        return tunnel
+
+    if proxy and not tls:
+        return _Route(connection, url.url, host | credentials)
+    return _Route(connection, url.request_uri, host)
 
 
 def _failure(error: BaseException, timeout_s: float) -> Reply:
@@ -127,24 +181,11 @@ def _failure(error: BaseException, timeout_s: float) -> Reply:
     return Reply(Verdict.RETRY, f"the connection failed ({words})", cure)
 
 
-def _read_body(response: urllib3.BaseHTTPResponse, deadline: float) -> bytes:
-    """As much as comes in time. The status has settled the request's fate already."""
-    body = bytearray()
-    with contextlib.suppress(HTTPError, OSError):
-        while len(body) < reply.MAX_REPLY_BYTES and time.monotonic() < deadline:
-            if not (piece := response.read1(1 << 16)):
-                response.release_conn()
-                return bytes(body)
-            body += piece
-    response.close()
-    return bytes(body)
-
-
-def _retry_after_s(response: urllib3.BaseHTTPResponse) -> float | None:
-    with contextlib.suppress(KeyError, HTTPError, ValueError, OverflowError):
-        asked_s = urllib3.Retry().parse_retry_after(response.headers["retry-after"])
+def _retry_after_s(answer: HttpAnswer) -> float | None:
+    with contextlib.suppress(HTTPError, ValueError, OverflowError):
+        asked_s = urllib3.Retry().parse_retry_after(answer.headers.get("retry-after", ""))
         return min(asked_s, _LONGEST_RETRY_AFTER_S)
-    return 0 if response.status == 429 else None
+    return 0 if answer.status == 429 else None
 
 
 def _detail(media: str, body: bytes) -> str:
@@ -158,13 +199,13 @@ def _detail(media: str, body: bytes) -> str:
     return "" if "html" in media else body.decode(errors="replace").strip()
 
 
-def _read_reply(signal: Signal, response: urllib3.BaseHTTPResponse, body: bytes) -> Reply:
-    media = response.headers.get("content-type", "")
-    if 200 <= response.status < 300:
+def _read_reply(signal: Signal, answer: HttpAnswer) -> Reply:
+    media, body = answer.headers.get("content-type", ""), answer.body
+    if 200 <= answer.status < 300:
         if body and "html" in media:
             return Reply(Verdict.REFUSED, "it answered with a web page", reply.CHECK_ADDRESS)
         return reply.acceptance(signal, body)
-    verdict, cure = _FAILURES.get(response.status, (Verdict.FAILED, reply.SEE_LOG))
+    verdict, cure = _FAILURES.get(answer.status, (Verdict.FAILED, reply.SEE_LOG))
     detail = _detail(media, body)
-    message = f"HTTP {response.status}" + (f" ({detail})" if detail else "")
-    return Reply(verdict, message, cure, 0, _retry_after_s(response))
+    message = f"HTTP {answer.status}" + (f" ({detail})" if detail else "")
+    return Reply(verdict, message, cure, 0, _retry_after_s(answer))

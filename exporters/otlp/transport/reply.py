@@ -87,6 +87,8 @@ def _parse(body: bytes, response: Any) -> None:
 
 def acceptance(signal: Signal, body: bytes) -> Reply:
     """Read the signal's `Export...ServiceResponse`."""
+    if not body:
+        return Reply(Verdict.ACCEPTED)
     response = _response_class(signal)()
     try:
         _parse(body, response)
