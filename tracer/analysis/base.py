@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 from wavespan.analysis.columns import Column, Row, View
 from wavespan.analysis.durations import Durations
+from wavespan.schemas.streams.recent import held_together
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
 
 _Made = TypeVar("_Made")
@@ -40,9 +41,10 @@ class Survey:
             if each.in_step:
                 self.of(each)
         self._in_step = None
-        for process in self.trace.processes:
+        for group in held_together(self.trace.processes):
             for made in readers:
-                made.add(process)
+                for process in group:
+                    made.add(process)
 
 
 class ProcessReader:
