@@ -57,10 +57,10 @@ class Events:
 
 def enclosing(windows: Sequence[Window | None]) -> Window | None:
     """The smallest window that holds all of these."""
-    known = [window for window in windows if window]
-    if not known:
+    if not (known := list(filter(None, windows))):
         return None
-    return Window(min(window.first for window in known), max(window.last for window in known))
+    firsts, lasts = zip(*known, strict=True)
+    return Window(min(firsts), max(lasts))
 
 
 @dataclass(frozen=True)

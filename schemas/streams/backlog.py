@@ -50,6 +50,9 @@ class Backlog:
             self._stored.append(self._spill.put_columns(concatenated(self._held)))
             self._held, self._held_rows = [], 0
 
+    def __bool__(self) -> bool:
+        return bool(self._held or self._stored)
+
     def __iter__(self) -> Iterator[Columns]:
         self.flush()
         return (stored.load() for stored in self._stored)

@@ -1,5 +1,6 @@
 """Unions of intervals, held as sorted arrays."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -56,12 +57,13 @@ def groups(keys: Array) -> Iterator[tuple[int, Array | slice]]:
     """Each distinct key, with its rows in their order."""
     if not len(keys):
         return
-    low, high = int(keys.min()), int(keys.max())
+    low, high = int(keys[keys.argmin()]), int(keys[keys.argmax()])
     if low == high:
         yield low, slice(None)
         return
     small = high - low < 1 << 16  # NumPy sorts 16-bit keys in linear time
     order = np.argsort((keys - low).astype(np.uint16) if small else keys, kind="stable")
     ordered = keys[order]
-    for rows in np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1):
-        yield int(keys[rows[0]]), rows
+    cuts = ((ordered[1:] != ordered[:-1]).nonzero()[0] + 1).tolist()
+    for first, after in itertools.pairwise([0, *cuts, len(keys)]):
+        yield int(ordered[first]), order[first:after]

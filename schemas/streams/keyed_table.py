@@ -160,15 +160,17 @@ class KeyedTable:
 
         Unless `exact`, the row with the next lower key stands in for a missing one.
         """
-        found = np.zeros(len(keys), np.bool_)
-        values = {name: np.zeros(len(keys), dtype) for name, dtype in self._types.items()}
+        found, values = np.zeros(len(keys), np.bool_), Columns()
         for _, page, asked, rows in self._locate(keys, exact):
             if len(asked) == len(keys):
-                return ~found, {name: page[name].take(rows) for name in values}
-            found[asked] = True
+                return ~found, {name: page[name].take(rows) for name in self._types}
+            found[asked], values = True, values or self._zeros(len(keys))
             for name, array in values.items():
                 array[asked] = page[name].take(rows)
-        return found, values
+        return found, values or self._zeros(len(keys))
+
+    def _zeros(self, rows: int) -> Columns:
+        return {name: np.zeros(rows, dtype) for name, dtype in self._types.items()}
 
     def count(self, keys: Array, name: str) -> Array:
         """Add 1 to a column for each key in turn. Return its new values, and 0 for missing keys."""

@@ -8,7 +8,7 @@ import functools
 import heapq
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,8 @@ import pyarrow as pa
 from ..arrow import column, ends_of, has_column, take
 from ..trace import Events, Request, Window, enclosing
 from .spill import Spill
+
+_Item = TypeVar("_Item")
 
 BATCH_ROWS = 1 << 16
 _HELD_ROWS = 1 << 18  # more than this waiting for an earlier chunk go to disk
@@ -31,16 +33,30 @@ class Chunk(NamedTuple):
     load: Callable[[Sequence[str] | None], pa.RecordBatch]  # takes the columns wanted
 
 
+def with_last(items: Iterable[_Item]) -> Iterator[tuple[_Item, bool]]:
+    """Each item, and whether it is the last."""
+    held: list[_Item] = []
+    for item in items:
+        if held:
+            yield held.pop(), False
+        held.append(item)
+    if held:
+        yield held.pop(), True
+
+
 def window_of(batch: pa.RecordBatch) -> Window:
     """From the batch's first start to its last end."""
-    return Window(int(column(batch, "start").min()), int(ends_of(batch).max()))
+    starts, ends = column(batch, "start"), ends_of(batch)
+    return Window(int(starts[starts.argmin()]), int(ends[ends.argmax()]))  # quicker than `min`
 
 
 def sort_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Order by start, and the longest first among equals."""
-    starts, ends = column(batch, "start"), ends_of(batch)
-    rising = starts[1:] > starts[:-1]
-    if rising.all() or (rising | ((starts[1:] == starts[:-1]) & (ends[1:] <= ends[:-1]))).all():
+    starts = column(batch, "start")
+    if (rising := starts[1:] > starts[:-1]).all():
+        return batch
+    ends = ends_of(batch)
+    if (rising | ((starts[1:] == starts[:-1]) & (ends[1:] <= ends[:-1]))).all():
         return batch
     order = np.argsort(starts, kind="stable")  # fast on nearly sorted rows, unlike lexsort
     ordered = starts[order]

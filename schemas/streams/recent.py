@@ -69,4 +69,4 @@ class RecentReads:
                 yield batch
             else:
                 places = map(batch.schema.get_field_index, {"start", "end", *request.columns})
-                yield batch.select(sorted(place for place in places if place >= 0))
+                yield batch.select(sorted([place for place in places if place >= 0]))

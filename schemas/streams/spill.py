@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,8 @@ Columns = dict[str, Array]
 
 _FEW_ROWS = 1 << 12  # up to here, handling each column by itself costs more than it saves
 # A job's small processes each need a dozen spills, whose files would cost more than their rows.
-_KEPT_BY_ONE_BYTES, _KEPT_BY_ALL_BYTES = 1 << 20, 8 << 20
+_KEPT_BY_ONE_BYTES, _KEPT_BY_ALL_BYTES = 4 << 20, 16 << 20
+_PIECE_BYTES = 1 << 10  # of the objects around its rows
 _FEWEST_TO_NARROW = 256
 _NARROW_TYPES = [np.dtype(name) for name in ("u1", "u2", "u4")]
 
@@ -36,25 +37,45 @@ class _StoredNumbers(NamedTuple):
     extent: _Extent
 
 
+@dataclass(slots=True)
+class _Account:
+    taken: int = 0  # bytes
+
+
+_ALL_SPILLS = _Account()
+
+
+class _Room:
+    """Memory that counts as taken for as long as this lives."""
+
+    __slots__ = ("_accounts", "_size")
+
+    def __init__(self, account: _Account, size: int) -> None:
+        self._accounts, self._size = (account, _ALL_SPILLS), size
+        for each in self._accounts:
+            each.taken += size
+
+    def __del__(self) -> None:
+        for each in self._accounts:
+            each.taken -= self._size
+
+
 class Spill:
     """Holds batches until nothing refers to them. Many processes' builders can share one."""
 
-    _kept_by_all: ClassVar[int] = 0  # bytes that stay in memory
-
     def __init__(self, descriptor: int | None = None) -> None:
         self._descriptor = descriptor  # of an empty file, if it is given
-        self._size = self._kept = 0
+        self._size = 0
+        self._is_lent = descriptor is not None  # so that another process can read it all
+        self._memory = _Account()
 
-    def __del__(self) -> None:
-        type(self)._kept_by_all -= self._kept
-
-    def _keeps(self, size: int) -> bool:
-        """Whether memory has room for so many more bytes, which then count as taken."""
-        if self._kept + size > _KEPT_BY_ONE_BYTES or Spill._kept_by_all + size > _KEPT_BY_ALL_BYTES:
-            return False
-        self._kept += size
-        Spill._kept_by_all += size
-        return True
+    def _room(self, rows: int, size: int) -> "_Room | None":
+        """Room in memory for a few rows of so many bytes, if there is any."""
+        size += _PIECE_BYTES
+        fits = self._memory.taken + size <= _KEPT_BY_ONE_BYTES and not self._is_lent
+        if fits and rows <= _FEW_ROWS and _ALL_SPILLS.taken + size <= _KEPT_BY_ALL_BYTES:
+            return _Room(self._memory, size)
+        return None
 
     def fileno(self) -> int:
         """The file's descriptor."""
@@ -66,8 +87,8 @@ class Spill:
 
     def put(self, batch: pa.RecordBatch) -> "StoredBatch":
         """Store a batch."""
-        if batch.num_rows <= _FEW_ROWS and self._keeps(batch.get_total_buffer_size()):
-            return _KeptBatch(self, batch)
+        if room := self._room(batch.num_rows, batch.get_total_buffer_size()):
+            return _KeptBatch(batch, room)
         by_itself = batch.schema.names if batch.num_rows > _FEW_ROWS else []
         numeric = [name for name in by_itself if is_numeric(batch.column(name))]
         numbers = self.put_columns({name: column(batch, name) for name in numeric})
@@ -79,8 +100,8 @@ class Spill:
     def put_columns(self, columns: Mapping[str, Array]) -> "StoredColumns":
         """Store arrays of one length."""
         rows = len(next(iter(columns.values()), ()))
-        if rows <= _FEW_ROWS and self._keeps(sum(each.nbytes for each in columns.values())):
-            return StoredColumns(self, rows, {n: v.copy() for n, v in columns.items()})
+        if rows and (room := self._room(rows, sum([each.nbytes for each in columns.values()]))):
+            return StoredColumns(self, rows, {n: v.copy() for n, v in columns.items()}, room)
         return StoredColumns(self, rows, {n: self._put_numbers(v) for n, v in columns.items()})
 
     def read(self, extent: _Extent) -> bytes:
@@ -123,6 +144,7 @@ class StoredColumns:
     spill: Spill
     rows: int
     columns: Mapping[str, _StoredNumbers | Array]
+    room: _Room | None = None
 
     def load(self, names: Collection[str] | None = None) -> Columns:
         """All of them, or those with these names. They must not be written to."""
@@ -150,8 +172,8 @@ class StoredBatch(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class _KeptBatch:
-    spill: Spill  # which counts its memory for as long as it lives
     batch: pa.RecordBatch
+    room: _Room
 
     def load(self, _names: Collection[str] | None = None) -> pa.RecordBatch:
         return self.batch

@@ -18,6 +18,7 @@ _FIELDS = struct.Struct("<8sHHIIIQQqqI")
 _CHECKSUM = struct.Struct("<I")
 _SOURCE = struct.Struct("<QI")
 HEADER_BYTES = _FIELDS.size + _CHECKSUM.size
+_FIRST_READ_BYTES = 1 << 12  # which spares most blocks of a catalogue a second read
 _SEARCH_BYTES = 1 << 20
 
 
@@ -87,21 +88,23 @@ def block_at(
     descriptor: int, offset: int, skips: Callable[[Header], bool] | None = None
 ) -> Block | None:
     """The block that begins there, if one does. One that it `skips` has only its sources."""
-    stored = os.pread(descriptor, HEADER_BYTES, offset)
-    fields, checksum = stored[: _FIELDS.size], stored[_FIELDS.size :]
+    stored = os.pread(descriptor, _FIRST_READ_BYTES, offset)
+    fields, checksum = stored[: _FIELDS.size], stored[_FIELDS.size : HEADER_BYTES]
     if not fields.startswith(MAGIC) or checksum != _CHECKSUM.pack(zlib.crc32(fields)):
         return None
-    block = Block(offset, Header(*_FIELDS.unpack(fields)[1:]), None)
-    size = block.header.payload_bytes
-    fits = block.header.sources * _SOURCE.size <= size <= MOST_PAYLOAD_BYTES
-    if not fits or block.end > os.fstat(descriptor).st_size:
-        return block
-    if skips and skips(block.header):
-        listed = os.pread(descriptor, block.header.sources * _SOURCE.size, offset + HEADER_BYTES)
-        return block._replace(payload=listed)
-    payload = os.pread(descriptor, size, offset + HEADER_BYTES)
-    intact = zlib.crc32(payload) == block.header.payload_checksum
-    return block._replace(payload=payload) if intact else block
+    header = Header._make(_FIELDS.unpack(fields)[1:])
+    size, listed = header.payload_bytes, header.sources * _SOURCE.size
+    end = HEADER_BYTES + size
+    fits = listed <= size <= MOST_PAYLOAD_BYTES
+    if not fits or (end > len(stored) and offset + end > os.fstat(descriptor).st_size):
+        return Block(offset, header, None)
+    is_skipped = skips is not None and skips(header)
+    wanted = listed if is_skipped else size
+    payload = stored[HEADER_BYTES : HEADER_BYTES + wanted]
+    if len(payload) < wanted:
+        payload = os.pread(descriptor, wanted, offset + HEADER_BYTES)
+    intact = is_skipped or zlib.crc32(payload) == header.payload_checksum
+    return Block(offset, header, payload if intact else None)
 
 
 def _next_magic(descriptor: int, offset: int) -> int | None:

@@ -88,10 +88,7 @@ class Layout:
     def parse(cls, content: memoryview, packed: bool, file_name: str) -> "Layout":
         """Read the payload of a section's first block."""
         try:
-            if packed:
-                reader = zstandard.ZstdDecompressor().stream_reader(bytes(content))
-                content = memoryview(reader.read(_MOST_DESCRIPTION_BYTES))
-            layout = _layout_in(bytes(content[:_MOST_DESCRIPTION_BYTES]))
+            layout = _layout_in(bytes(content[:_MOST_DESCRIPTION_BYTES]), packed)
             if (version := layout.description["version"]) > FORMAT_VERSION:
                 raise InputError(
                     f"{file_name} has format version {version}, and this wavespan "
@@ -103,7 +100,9 @@ class Layout:
 
 
 @functools.lru_cache(maxsize=4)  # a job's processes, and a server's workers, share one description
-def _layout_in(stored: bytes) -> Layout:
+def _layout_in(stored: bytes, packed: bool) -> Layout:
+    if packed:
+        stored = zstandard.ZstdDecompressor().stream_reader(stored).read(_MOST_DESCRIPTION_BYTES)
     description = json.loads(stored)
     is_newer = description["version"] > FORMAT_VERSION
     return Layout(description, {}) if is_newer else Layout.of(description)

@@ -14,6 +14,7 @@ from wavespan.schemas.arrow import Array
 from wavespan.schemas.streams.backlog import concatenated, rows_in, rows_of
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.keyed_table import Columns
+from wavespan.schemas.streams.ordering import with_last
 from wavespan.stages.clocks.collective_clock import AGREEING_SHARE, FEWEST_BY_ORDER, slack_ns
 from wavespan.stages.clocks.hosts import hosts_of, shift_of
 
@@ -51,14 +52,16 @@ class Punctuality:
 def _whole(attendance: Attendance) -> Iterator[Columns]:
     """A row for each collective, which may have run as several kernels in a row."""
     held: list[Columns] = []
-    for batch in attendance.kernels:
+    for batch, is_last in with_last(attendance.kernels):
         rows = concatenated([*held, batch])
-        firsts = np.flatnonzero(np.append(True, (np.diff(rows["id"]) != 0) | (rows["id"][1:] == 0)))
-        rows = rows_of(rows, firsts) | {"end": np.maximum.reduceat(rows["end"], firsts)}
-        held = [rows_of(rows, slice(-1, None))]
-        if len(firsts) > 1:
-            yield rows_of(rows, slice(-1))
-    yield from held
+        ids = rows["id"]
+        if not (begins := (ids[1:] != ids[:-1]) | (ids[1:] == 0)).all():
+            firsts = np.flatnonzero(np.append(True, begins))
+            rows = rows_of(rows, firsts) | {"end": np.maximum.reduceat(rows["end"], firsts)}
+        if not is_last:
+            rows, held = rows_of(rows, slice(-1)), [rows_of(rows, slice(-1, None))]
+        if rows_in(rows):
+            yield rows
 
 
 def _in_order(attendance: Attendance, member: int, numbered: bool) -> Iterator[Columns]:
@@ -67,7 +70,7 @@ def _in_order(attendance: Attendance, member: int, numbered: bool) -> Iterator[C
     for rows in _whole(attendance):
         count = rows_in(rows)
         numbers = rows["sequence"] if numbered else last + 1 + np.arange(count)
-        highest = np.maximum.accumulate(np.append(last, numbers))
+        highest = np.maximum.accumulate(np.concatenate(([last], numbers)))
         last, rising = int(highest[-1]), numbers > highest[:-1]
         columns = {"start": numbers, "began": rows["start"], "member": np.full(count, member)}
         if rising.any():

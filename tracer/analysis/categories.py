@@ -23,7 +23,7 @@ class Categories(Grouping):
     ranked, timed = False, ("total_ns",)
 
     def add(self, process: ProcessTrace) -> None:
-        for kind in _COUNTED:
+        for kind in filter(process.events.__contains__, _COUNTED):
             words, field, _ = kind.CATEGORY
             wanted = ["start", "end", "derived", *([field] if field else [])]
             for batch in filter(len, map(without_derived, process.batches(kind, wanted))):

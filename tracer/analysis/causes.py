@@ -37,7 +37,7 @@ def runtime_calls(process: ProcessTrace, window: Window | None, *more: str) -> I
     """The `start`, `end` and `name` of the calls into AMD's libraries."""
     names = ["start", "end", "name", *more]
     for batch in process.batches(Call, [*names, "api"], window):
-        if (wanted := _IS_RUNTIME[column(batch, "api")]).any():
+        if (wanted := _IS_RUNTIME.take(column(batch, "api"))).any():
             rows = slice(None) if wanted.all() else wanted
             yield {name: column(batch, name)[rows] for name in names}
 
@@ -56,10 +56,11 @@ class HostCalls:
     def _read(self) -> Iterator[tuple[Array, Columns]]:
         waiting, replaying = self._named(_WAITING_CALL), self._named(GRAPH_LAUNCH)
         for calls in runtime_calls(self.process, self.window, "correlation"):
-            waits, known = waiting[calls["name"]], calls["correlation"] != 0
+            waits, known = waiting.take(calls["name"]), calls["correlation"] != 0
             self.waits.add({side: calls[side][waits] for side in ("start", "end")})
-            facts = {"returned": calls["end"][known], "graph": replaying[calls["name"][known]]}
-            yield calls["correlation"][known], facts
+            rows = slice(None) if known.all() else known
+            facts = {"returned": calls["end"][rows], "graph": replaying.take(calls["name"][rows])}
+            yield calls["correlation"][rows], facts
 
     @functools.cached_property
     def _first_call(self) -> tuple[int, int]:

@@ -14,6 +14,8 @@ from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.copying import copying_kernels
 
+_DIRECTIONS = Direction.labels()
+
 
 def _sized_calls(process: ProcessTrace, kernels: Backlog) -> KeyedTable:
     """The calls of known size that ran as kernels, with the bytes that their copy records hold."""
@@ -52,7 +54,7 @@ class Copies(Grouping):
     )
 
     def add(self, process: ProcessTrace) -> None:
-        add, label = self.durations.add, Direction.labels().__getitem__
+        add, label = self.durations.add, _DIRECTIONS.__getitem__
         for batch in process.batches(Copy, ["start", "end", "direction", "bytes"]):
             ns, sizes = lengths_of(batch), column(batch, "bytes")
             sums = {"bytes": sizes, "sized_ns": ns * (sizes > 0), "record_ns": ns}

@@ -28,7 +28,8 @@ class Coverage:
         if not self.spans:
             self.first = self.reach = int(starts[0])
         reach = np.concatenate(([self.reach], ends))
-        if (pauses := starts - reach[:-1]).min() < 0:  # most work runs one piece after another
+        pauses = starts - reach[:-1]
+        if pauses[pauses.argmin()] < 0:  # most work runs one piece after another
             reach = np.maximum.accumulate(reach)
             pauses = np.maximum(starts - reach[:-1], 0)
         self.covered += int(reach[-1]) - self.reach - int(pauses.sum())
@@ -41,8 +42,11 @@ class Coverage:
 
     def add_some(self, starts: Array, ends: Array, wanted: Array) -> None:
         """Take in the spans that a mask picks."""
-        rows = slice(None) if wanted.all() else np.flatnonzero(wanted)
-        self.add(starts[rows], ends[rows])
+        if (count := np.count_nonzero(wanted)) == len(wanted):
+            self.add(starts, ends)
+        elif count:
+            rows = wanted.nonzero()[0]
+            self.add(starts.take(rows), ends.take(rows))
 
     def figures(self) -> Row:
         """Idle time counts from the first start to the last end of each recorded stretch."""

@@ -23,7 +23,7 @@ class GpuUse:
         self.work = Coverage() if has_copies else self.kernels
         # For `Transfers`: each process's communication kernels, and the compute that may hide them.
         self.communicating: dict[int, Backlog] = {}
-        self.computing = Backlog(spill)
+        self._computing = Backlog(spill)
         self._watch, self._spill = watch, spill
 
     def gaps(self, coverage: Coverage, work: Columns) -> Columns:
@@ -33,6 +33,13 @@ class GpuUse:
         coverage.last_call = int(ids[-1])
         spans = {"start": work["start"] - pauses, "end": work["start"]}
         return spans | {"launch": work["launch"], "correlation": ids, "same_call": same_call}
+
+    def hand_over(self, index: int) -> tuple[Backlog, Backlog]:
+        """The compute, and a process's communication. What no other process needs is let go."""
+        both = self._computing, self.communicating.pop(index)
+        if not self.communicating:
+            self._computing = Backlog(self._spill)
+        return both
 
     def add_by_purpose(self, dispatches: Columns) -> None:
         purposes, starts, ends = (dispatches[name] for name in ("purpose", "start", "end"))
@@ -50,14 +57,14 @@ class GpuUse:
     def _set_aside(self, dispatches: Columns, computing: Array, communicating: Array) -> None:
         """A kernel is `fresh` from when the communication before it has ended."""
         starts, ends = dispatches["start"], dispatches["end"]
-        self.computing.add(
+        self._computing.add(
             {
                 # Earlier batches may not have been kept, so what they still cover comes first.
                 "start": np.append(starts[0], starts[computing]),
                 "end": np.append(max(starts[0], self.compute.reach), ends[computing]),
             }
         )
-        self.computing.flush()
+        self._computing.flush()
         names = ("start", "end", "kernel", "collective")
         kernels = {name: dispatches[name][communicating] for name in names}
         reach = np.maximum.accumulate(np.append(self.communication.reach, kernels["end"]))

@@ -14,6 +14,7 @@ from wavespan.analysis.spans import Cover
 from wavespan.schemas.arrow import Array
 from wavespan.schemas.records.host import Call
 from wavespan.schemas.streams.backlog import Backlog, rows_of
+from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.keyed_table import Columns
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
@@ -85,7 +86,7 @@ class Idleness:
         process = self._processes[index]
         if any(kind in process.events for kind in EVIDENCE):
             backlog = self._waiting[index][device]
-            backlog.add(rows_of(gaps, np.flatnonzero(gaps["end"] > gaps["start"])))
+            backlog.add(rows_of(gaps, (gaps["end"] > gaps["start"]).nonzero()[0]))
             backlog.flush()
             return
         if index not in self._plain:
@@ -95,11 +96,12 @@ class Idleness:
     def _count(self, device: int, causes: Causes, gaps: Columns) -> Array:
         parts, launched = causes.split(gaps)
         values = [gaps["end"] > gaps["start"], launched - gaps["start"], *parts.values()]
+        sums = {0: [int(each.sum()) for each in values]}
         # Nearly all gaps are short, so it is quicker to take the others from the sum of all.
-        rare = np.flatnonzero(gaps["sort"])
-        rows = {sort: rare[gaps["sort"][rare] == sort] for sort in range(1, len(SORTS))}
-        sums = {sort: [int(each[own].sum()) for each in values] for sort, own in rows.items()}
-        sums[0] = [int(each.sum()) - int(each[rare].sum()) for each in values]
+        rare = gaps["sort"].nonzero()[0]
+        for sort, own in groups(gaps["sort"][rare]):
+            sums[sort] = [int(each[rare[own]].sum()) for each in values]
+            sums[0] = [whole - part for whole, part in zip(sums[0], sums[sort], strict=True)]
         for sort, (count, unlaunched_ns, *by_cause) in sums.items():
             time = self._times[device, sort]
             time.gaps += count
@@ -113,9 +115,9 @@ class Idleness:
             causes, unlaunched = self._causes(calls, device), self._backlogs()
             for gaps in backlog:
                 spans = {"start": gaps["start"], "end": self._count(device, causes, gaps)}
-                late = spans["end"] > spans["start"]
-                for sort in range(len(SORTS)) if Call in process.events else ():
-                    unlaunched[sort].add(rows_of(spans, late & (gaps["sort"] == sort)))
+                late = (spans["end"] > spans["start"]).nonzero()[0]
+                for sort, rows in groups(gaps["sort"][late]) if Call in process.events else ():
+                    unlaunched[sort].add(rows_of(spans, late[rows]))
             covers |= {(device, sort): Cover(spans) for sort, spans in unlaunched.items()}
         self._name_calls(process, {key: cover for key, cover in covers.items() if cover})
 

@@ -34,6 +34,8 @@ class Watch(NamedTuple):
     @classmethod
     def of_all(cls, watches: Sequence["Watch"]) -> "Watch":
         """Of a GPU that several processes share."""
+        if len(watches) == 1:
+            return watches[0]
         return cls(*map(Intervals.union, zip(*watches, strict=True)))
 
     def known(self, firsts: Array, lengths: Array) -> Array:
@@ -111,10 +113,11 @@ def dropped_between_kernels(process: ProcessTrace) -> int:
 
 def watches(process: ProcessTrace, copying: Array) -> dict[int, Watch]:
     """For each agent that ran its kernels or, as `copying` says by agent id, its copies."""
-    lossy = Intervals.union(
+    spans = [
         (np.array([loss.start]), np.array([loss.end]))
         for loss in process.catalogue.losses.values()
         if loss.reason in DROP_KERNELS and loss.start
-    )
+    ]
+    lossy = Intervals.union(spans) if spans else Intervals.empty()
     stretches = _recorded_stretches(process, copying)
     return {agent: Watch(each, lossy) for agent, each in stretches.items()}

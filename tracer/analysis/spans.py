@@ -49,17 +49,23 @@ def _pieces(batches: Iterable[Columns]) -> Iterator[tuple[Array, Columns]]:
         reaches = np.maximum.accumulate(np.concatenate(([reach], spans["end"])))
         starts, ends = np.maximum(spans["start"], reaches[:-1]), reaches[1:]
         reach, adding = int(reaches[-1]), ends > starts
-        if adding.any():
-            totals = total + np.cumsum((ends - starts)[adding])
+        if count := np.count_nonzero(adding):
+            if count < len(adding):
+                starts, ends = starts[adding], ends[adding]
+            totals = total + (ends - starts).cumsum()
             total = int(totals[-1])
-            yield starts[adding], {"until": ends[adding], "total": totals}
+            yield starts, {"until": ends, "total": totals}
+
+
+_NOTHING = KeyedTable(())
 
 
 class Cover:
     """The union of some streams of spans, on disk."""
 
     def __init__(self, *streams: Iterable[Columns]) -> None:
-        self._table = KeyedTable(_pieces(interleaved([(0, iter(each)) for each in streams])))
+        merged = [(0, iter(each)) for each in streams if each]
+        self._table = KeyedTable(_pieces(interleaved(merged))) if merged else _NOTHING
 
     def __bool__(self) -> bool:
         return bool(self._table)

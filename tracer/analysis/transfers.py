@@ -1,5 +1,6 @@
 """Every communication kernel: summed by operation and size, and lined up for matching."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -60,6 +61,7 @@ class Attendance:
     ranks: int = 0  # of the communicator, if known
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def _by_name(name: str) -> tuple[Exchange, bool]:
     """A kernel's operation, and whether it may wait for all ranks."""
     operation = exchange_named(name_parts(name).function)
@@ -94,8 +96,9 @@ class Transfers(ProcessReader):
         # A filter that keeps a kernel may drop its call, which can be much earlier.
         calls = CollectiveCalls(with_framework_collectives(owned(process).ownership.whole))
         for device in devices:
-            computing = Cover(uses[device].computing)
-            for kernels in uses[device].communicating[index]:
+            compute, own = uses[device].hand_over(index)
+            computing = Cover(compute)
+            for kernels in own:
                 alone = kernels["end"] - kernels["fresh"]
                 exposed = alone - computing.within(kernels["fresh"], kernels["end"])
                 facts = kernels | calls.behind(kernels["collective"]) | {"exposed_ns": exposed}
@@ -113,18 +116,19 @@ class Transfers(ProcessReader):
 
     def _add(self, process: ProcessTrace, facts: Columns) -> tuple[Array, Array]:
         """Return each kernel's slot, and whether it waits for all ranks."""
-        columns = [np.where(facts["known"], -1, facts["kernel"].astype(np.int64))]
-        columns += [facts[name] for name in SHAPE]
-        codes = np.zeros(len(columns[0]), np.int64)
-        for values in (each for each in columns if each.min() < each.max()):
+        kernels = np.where(facts["known"], -1, facts["kernel"].astype(np.int64))
+        table = np.array([kernels, *(facts[name] for name in SHAPE)])
+        codes = np.zeros(len(kernels), np.int64)
+        for values in table[(table != table[:, :1]).any(axis=1)]:
             distinct, places = np.unique(values, return_inverse=True)
             codes = np.unique(codes * len(distinct) + places, return_inverse=True)[1]
         examples = np.zeros(codes.max() + 1, np.int64)
         examples[codes] = np.arange(len(codes))
         kinds, waits = [], []
-        for row, bus in zip(examples, np.bincount(codes, facts["bus_bytes"]), strict=True):
-            kind, by_name = self._kind(process, *(int(values[row]) for values in columns))
-            self.bus_bytes[kind] += float(bus)
+        bus_bytes = np.bincount(codes, facts["bus_bytes"]).tolist()
+        for example, bus in zip(table[:, examples].T.tolist(), bus_bytes, strict=True):
+            kind, by_name = self._kind(process, *example)
+            self.bus_bytes[kind] += bus
             kinds.append(kind)
             waits.append(by_name)
         self.durations.add(

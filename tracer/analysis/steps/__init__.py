@@ -22,6 +22,7 @@ from wavespan.schemas.streams.spill import Columns, Spill
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.owners.rule import Unplaced, knows_kernels
 from wavespan.stages.owners.steps import step_ownership
+from wavespan.stages.select.marked import OfferedTexts
 
 MOST_STEPS = 10_000
 SLOWEST_KEPT = 1000  # of more than that
@@ -48,11 +49,16 @@ class Steps(Analysis):
         self._is_sampled = is_sampled(survey.trace)
         self._counts, self._unplaced = Counter[str](), Unplaced()
         self._ownerships = {id(each): step_ownership(each) for each in survey.trace.processes}
-        self._width = bucket_width([each.steps.events.rows for each in self._ownerships.values()])
+        self._offered = OfferedTexts()
+
+    @functools.cached_property
+    def _width(self) -> int:
+        return bucket_width([each.steps.events.rows for each in self._ownerships.values()])
 
     def add(self, process: ProcessTrace) -> None:
         ownership = self._ownerships[id(process)]
         if not ownership.steps:
+            self._offered.add(process)
             return
         self._processes.append(process)
         measured = MeasuredSteps(process, ownership)
@@ -167,4 +173,4 @@ class Steps(Analysis):
     def lacking(self) -> str | None:
         if self.result:
             return None
-        return why_no_steps(self.survey.trace.processes, has_steps=bool(self._processes))
+        return why_no_steps(self.survey.trace.processes, bool(self._processes), str(self._offered))

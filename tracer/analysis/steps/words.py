@@ -4,7 +4,6 @@ from collections import Counter
 
 from wavespan.analysis.steps.shapes import MOST_GROUPS, OTHER_STEPS
 from wavespan.schemas.trace import ProcessTrace
-from wavespan.stages.select.marked import offered_texts
 
 
 def step_notes(counts: Counter[str], listed: int, has_pool: bool) -> list[str]:
@@ -23,15 +22,15 @@ def step_notes(counts: Counter[str], listed: int, has_pool: bool) -> list[str]:
     return [note for note, applies in notes.items() if applies]
 
 
-def why_no_steps(processes: list[ProcessTrace], has_steps: bool) -> str:
-    """What to pass or to record."""
+def why_no_steps(processes: list[ProcessTrace], has_steps: bool, offered: str) -> str:
+    """What to pass or to record. `offered` names some of the ranges."""
     if has_steps:
         return "No kernel of any step passes the filters."
     pattern = next((process.catalogue.definitions.step for process in processes), None)
     problem = f"No range has a match of --step {pattern!r}."
     if pattern is None:
         problem = "The input has no steps: neither ProfilerStep ranges nor graph launches."
-    if offered := offered_texts(processes):
+    if offered:
         return (
             f"{problem} Give --step a part of the text of a step's range. The input has {offered}."
         )

@@ -189,13 +189,14 @@ input_paths = click.argument(
 
 def read_trace(inputs: Iterable[Path], selection: Selection) -> "Trace":
     """Read and prepare the inputs, showing on a terminal that this is under way."""
-    from wavespan.schemas.allocator import keep_freed_memory
     from wavespan.cli.progress import activity
     from wavespan.pipeline import read
+    from wavespan.schemas.allocator import keep_freed_memory
 
     with activity("Reading"):
         trace = read(inputs, selection)
     keep_freed_memory()  # not sooner, as the importers' large buffers are better returned
+    gc.freeze()  # a job's catalogues live as long as the command
     return trace
 
 

@@ -16,7 +16,7 @@ from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.lookup import agent_of_queue
-from wavespan.schemas.streams.ordering import Chunk, events_of, in_start_order, spilled
+from wavespan.schemas.streams.ordering import Chunk, events_of, in_start_order, spilled, with_last
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Events, ProcessTrace, Window
 from wavespan.stages.owners.lanes import Claim
@@ -45,8 +45,9 @@ def _launches(process: ProcessTrace, ownership: Ownership) -> Iterator[pa.Record
 
 def _over_runs(reduction: np.ufunc, values: Array, lows: Array, highs: Array) -> Array:
     """The reduction of each `values[low:high]`, none of which is empty."""
-    bounds = np.column_stack((lows, highs)).ravel()
-    return np.asarray(reduction.reduceat(np.append(values, 0), bounds)[::2])
+    bounds = np.empty(2 * len(lows), np.intp)
+    bounds[::2], bounds[1::2] = lows, highs
+    return np.asarray(reduction.reduceat(np.concatenate((values, values[:1])), bounds)[::2])
 
 
 class _OpenRanges:
@@ -105,7 +106,7 @@ def project(process: ProcessTrace) -> Iterator[pa.RecordBatch]:
     ownership, markers = owned(process).ownership, None
     active: list[_OpenRanges] = []
     read_until = 0  # every marker that starts before this has been read
-    for launches in _launches(process, ownership):
+    for launches, is_last in with_last(_launches(process, ownership)):
         if markers is None:
             onwards = Window(int(column(launches, "start")[0]), _NEVER)
             markers = map(ownership.with_reach, ownership.ranges(window=onwards))
@@ -120,12 +121,13 @@ def project(process: ProcessTrace) -> Iterator[pa.RecordBatch]:
             else:
                 break
             ranges.add(launches, launched)
+            if is_last:
+                yield from ranges.projected()
+                continue
             ended = column(ranges.markers, "end") <= latest
             yield from ranges.part(ended).projected()
             if not ended.all():
                 active.append(ranges.part(~ended))
-    for ranges in active:
-        yield from ranges.projected()
 
 
 def with_gpu_ranges(process: ProcessTrace) -> ProcessTrace:

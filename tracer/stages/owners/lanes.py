@@ -48,21 +48,22 @@ class Lanes:
         self._most = _NEVER // self._width  # lanes on one axis
         self._rows = np.argsort(threads, kind="stable")
         ordered = threads[self._rows]
-        self._bounds = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])
+        self._bounds = np.concatenate(([True], ordered[1:] != ordered[:-1], [True])).nonzero()[0]
         self._threads = ordered[self._bounds[:-1]]
         self._offsets = np.arange(len(self._threads)) % self._most * self._width - self._before
-        self._times = times[self._rows] + np.repeat(self._offsets, np.diff(self._bounds))
+        self._times = times[self._rows] + self._offsets.repeat(self._bounds[1:] - self._bounds[:-1])
 
     def claims(self, threads: Array, starts: Array, ends: Array) -> Iterator[Claim]:
         """Pair ranges, which come in start order, with the launches of their own threads."""
-        lanes = np.searchsorted(self._threads, threads).clip(max=len(self._threads) - 1)
+        lanes = np.minimum(self._threads.searchsorted(threads), len(self._threads) - 1)
         known = np.flatnonzero((self._threads[lanes] == threads) & (threads != 0))
         known = known[np.argsort(lanes[known], kind="stable")]
         for _, part in groups(lanes[known] // self._most):
             rows = known[part]
             own = slice(self._bounds[lanes[rows[0]]], self._bounds[lanes[rows[-1]] + 1])
             firsts, lasts = (
-                each[rows].clip(self._before, self._after) + self._offsets[lanes[rows]]
+                np.minimum(np.maximum(each[rows], self._before), self._after)
+                + self._offsets[lanes[rows]]
                 for each in (starts, ends)
             )
             yield Claim(rows, firsts, lasts, self._rows[own], self._times[own], True)

@@ -8,12 +8,13 @@ operator_ns       the time of all that call's kernels, whatever the filters leav
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import Array, column, lengths_of, nullable, take, to_arrow
+from wavespan.schemas.arrow import CODED_TEXT, Array, column, lengths_of, nullable, take, to_arrow
 from wavespan.schemas.records.gpu import Dispatch, Unfinished, Untimed
 from wavespan.schemas.streams.keyed_table import KeyedTable
 from wavespan.schemas.streams.ordering import BATCH_ROWS, in_start_order, spilled
@@ -57,6 +58,8 @@ class _ProcessOperators:
 
     def column(self, name: str, found: OpenOperators, times: Callable[[], KeyedTable]) -> pa.Array:
         def coded(places: Array, texts: pa.Array) -> pa.Array:
+            if not self.index:
+                return pa.nulls(len(places), CODED_TEXT)
             indices = nullable(places, found.codes > 0)
             return pa.DictionaryArray.from_arrays(indices, texts, safe=False)
 
@@ -88,13 +91,21 @@ def _with_columns(process: ProcessTrace, find: Callable[[], _ProcessOperators]) 
     return with_reads(process, (Dispatch, Unfinished, Untimed), read)
 
 
+@functools.cache
+def _no_operators() -> _ProcessOperators:
+    return _ProcessOperators((), Signatures())
+
+
 def with_operators(process: ProcessTrace) -> ProcessTrace:
     """Nothing is read until one of the columns is."""
 
     @functools.cache
     def find() -> _ProcessOperators:
         signatures = Signatures()
-        return _ProcessOperators(operator_calls(process, signatures), signatures)
+        calls = operator_calls(process, signatures)
+        if (first := next(calls, None)) is None:
+            return _no_operators()
+        return _ProcessOperators(itertools.chain([first], calls), signatures)
 
     return _with_columns(process, find)
 

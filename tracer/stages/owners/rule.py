@@ -124,20 +124,26 @@ class Launches:
 
     def __init__(self, ownership: Ownership, threads: Array, times: Array, last: int = 0) -> None:
         self._times, self._lanes = times, Lanes(threads, times, max(int(times.max()), last))
-        self._within = {
-            Reach.HELPERS: functools.cache(lambda: np.flatnonzero(ownership.helpers(threads))),
-            Reach.UNOCCUPIED: functools.cache(
-                lambda: np.flatnonzero(ownership.unoccupied(threads, times))
-            ),
-            Reach.EVERYBODY: functools.cache(lambda: np.arange(len(threads))),
-        }
+        self._ownership, self._threads = ownership, threads
+        self._reached: dict[int, Array] = {}
+
+    def _within(self, reach: int) -> Array:
+        if reach not in self._reached:
+            if reach == Reach.HELPERS:
+                owned = self._ownership.helpers(self._threads)
+            elif reach == Reach.UNOCCUPIED:
+                owned = self._ownership.unoccupied(self._threads, self._times)
+            else:
+                owned = np.ones(len(self._threads), np.bool_)
+            self._reached[reach] = owned.nonzero()[0]
+        return self._reached[reach]
 
     def claims(self, ranges: pa.RecordBatch) -> Iterator[Claim]:
         """Pair ranges with the launches that they can own. No pair inside a range comes twice."""
         threads, starts, ends = (column(ranges, name) for name in _PLACE)
         yield from self._lanes.claims(threads, starts, ends)
         for reach, rows in groups(column(ranges, "reach")):
-            if reach != Reach.NOBODY and len(others := self._within[Reach(reach)]()):
+            if reach != Reach.NOBODY and len(others := self._within(reach)):
                 own = np.arange(len(starts))[rows]
                 yield Claim(own, starts[own], ends[own], others, self._times[others], False)
 

@@ -11,10 +11,15 @@ from wavespan.stages.owners.nvtx import operator_names, operator_rows
 
 # PyTorch puts such a range around each collective, on whichever thread starts it.
 _COLLECTIVES = ("nccl:", "rccl:", "gloo:")
+_FEW_TEXTS = 32  # for which Python is quicker than a call of Arrow
 
 
 def distinct(texts: pa.Array) -> tuple[Array, list[str]]:
     """Each row's place among the distinct texts, and those."""
+    if len(texts) <= _FEW_TEXTS:
+        places: dict[str, int] = {}
+        codes = [places.setdefault(text, len(places)) for text in texts.to_pylist()]
+        return np.array(codes, np.int32), list(places)
     encoded = texts.dictionary_encode()
     return dictionary_codes(encoded), encoded.dictionary.to_pylist()
 

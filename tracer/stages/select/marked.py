@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -62,17 +63,24 @@ def _inside(process: OwnedProcess, ranges: ChosenRanges) -> ProcessTrace:
     return measured(process, kinds)
 
 
-def offered_texts(processes: list[ProcessTrace]) -> str:
-    """The first few texts that ranges have, for a message. Empty if there are none."""
-    texts: dict[str, None] = {}
-    for process in processes:
-        for batch in owned(process).ownership.whole.batches(Marker, ["text"]):
-            if len(texts) >= _TEXTS_OFFERED:
-                break
-            texts |= dict.fromkeys(
-                distinct(range_names(process.catalogue, batch.column("text")))[1]
-            )
-    return ", ".join(repr(known[:60]) for known in list(texts)[:_TEXTS_OFFERED])
+class OfferedTexts:
+    """The first few texts that some processes' ranges have."""
+
+    def __init__(self, processes: Iterable[ProcessTrace] = ()) -> None:
+        self._texts: dict[str, None] = {}
+        for process in processes:
+            self.add(process)
+
+    def add(self, process: ProcessTrace) -> None:
+        """Take those of a further process, if there are too few."""
+        batches = owned(process).ownership.whole.batches(Marker, ["text"])
+        while len(self._texts) < _TEXTS_OFFERED and (batch := next(batches, None)) is not None:
+            _, names = distinct(range_names(process.catalogue, batch.column("text")))
+            self._texts |= dict.fromkeys(names)
+
+    def __str__(self) -> str:
+        """For a message. Empty if there are none."""
+        return ", ".join(repr(known[:60]) for known in list(self._texts)[:_TEXTS_OFFERED])
 
 
 def _nothing_chosen(trace: Trace, selection: Selection) -> InputError:
@@ -82,7 +90,7 @@ def _nothing_chosen(trace: Trace, selection: Selection) -> InputError:
     else:
         problem = f"no marker is called {selection.marker!r}."
         cure = "Give its whole text, such as {}, or search with --marker-regex."
-    offered = offered_texts(trace.processes)
+    offered = str(OfferedTexts(trace.processes))
     return InputError(
         f"{problem} {cure.format(offered) if offered else 'The input has no markers.'}"
     )
