@@ -219,6 +219,8 @@ HipArguments::HipArguments(std::string_view signature, bool per_thread) : per_th
     }
     // clang-format on
   }
+  has_only_a_stream_ = stream_ == Stream::kArgument && !per_thread && moves_ == Moves::kNothing &&
+                       factors_ == 0 && !sizes_place_;
 }
 
 const HipArguments* HipArguments::of(std::string_view function) {

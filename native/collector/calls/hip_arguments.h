@@ -20,6 +20,12 @@ class HipArguments {
   // From the structure of arguments that HIP's callback gives.
   [[nodiscard]] schema::Call read(const char* structure) const noexcept;
 
+  // A launch has nothing but a stream. For such a call, this stands for read() and describe_work().
+  [[nodiscard]] bool has_only_a_stream() const noexcept { return has_only_a_stream_; }
+  [[nodiscard]] std::uint64_t stream_handle(const Invocation& invocation) const noexcept {
+    return invocation.word(stream_place_.word);
+  }
+
   // Gives a copy's size and direction to the kernels that it runs as. Call it inside the OpenCall.
   void describe_work(const Invocation& invocation, const schema::Call& row) const noexcept;
   void describe_work(const char* structure, const schema::Call& row) const noexcept;
@@ -69,6 +75,7 @@ class HipArguments {
   schema::Direction direction_ = schema::Direction::kUnknown;
   Place kind_place_;
   bool per_thread_;  // the default stream means the thread's own
+  bool has_only_a_stream_ = false;
   std::uint8_t factors_ = 0;
   std::uint8_t element_bytes_ = 1;
   std::array<Place, 3> factor_places_{};

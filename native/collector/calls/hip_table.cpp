@@ -9,6 +9,7 @@
 #include "calls/hip_names.h"
 #include "calls/hooks.h"
 #include "calls/rccl_group.h"
+#include "calls/streams.h"
 #include "calls/table_search.h"
 #include "state/activation.h"
 #include "state/request.h"
@@ -41,6 +42,17 @@ Word record_with_arguments(const Invocation& invocation) {
   return invocation.forward(call);
 }
 
+// The same for the calls that programs make most.
+Word record_with_stream(const Invocation& invocation) {
+  state::activate();
+  if (!context::wanted(category::kHip)) return invocation.forward();
+  const auto& arguments = *static_cast<const HipArguments*>(invocation.hook.detail);
+  const std::uint32_t stream = stream_id(arguments.stream_handle(invocation));
+  OpenCall call(invocation.hook.name, call_to(schema::Api::kHip, stream));
+  rccl_group::launching_on(stream);
+  return invocation.forward(call);
+}
+
 Returns hip_returns(std::string_view name) {
   constexpr std::int32_t kNotReady = 600;
   if (name == "hipEventQuery" || name == "hipStreamQuery" || name == "hipStreamQuery_spt") {
@@ -55,7 +67,9 @@ void hook_hip_table(void* table) {
     const Returns returns = hip_returns(function.name);
     if (const HipArguments* arguments = HipArguments::of(function.name)) {
       const Categories only_for = arguments->bears_on_later_calls() ? 0 : category::kHip;
-      install_hook(function, returns, record_with_arguments, arguments, only_for);
+      const Handler handler =
+          arguments->has_only_a_stream() ? record_with_stream : record_with_arguments;
+      install_hook(function, returns, handler, arguments, only_for);
     } else {
       install_hook(function, returns, record_call<category::kHip, schema::Api::kHip>, nullptr,
                    category::kHip);

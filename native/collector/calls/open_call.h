@@ -37,26 +37,23 @@ template <class Row>
 class OpenCall {
  public:
   // `details` has what is particular to the call.
-  OpenCall(const FunctionName& name, const Row& details,
-           Arrows arrows = Arrows::kFromThisCall) noexcept
+  [[gnu::always_inline]] OpenCall(const FunctionName& name, const Row& details,
+                                  Arrows arrows = Arrows::kFromThisCall) noexcept
       : row_(details),
         outer_(context::current.call),
         has_arrows_(arrows == Arrows::kFromThisCall || outer_.correlation == 0) {
-    const TraceContext trace = context::trace();
-    row_.trace_high = trace.trace_high;
-    row_.trace_low = trace.trace_low;
-    row_.parent_span = trace.parent_span;
+    const std::uint64_t correlation = context::new_correlation();  // it waits for earlier stores
+    context::copy_trace_to(row_);
     row_.name = name.id();
     row_.thread = context::thread_id();
     generation_ = context::current.described_in;
-    const std::uint64_t correlation = context::new_correlation();
     row_.start = boot_ns();
     slot_ = pending::show(row_, correlation);
     row_.correlation = correlation;
     if (has_arrows_) context::current.call = {row_.correlation, row_.start, row_.stream, 0};
   }
 
-  ~OpenCall() {
+  [[gnu::always_inline]] ~OpenCall() {
     row_.end = boot_ns();
     if (has_arrows_) {
       row_.operations = context::current.call.operations;
@@ -80,8 +77,9 @@ class OpenCall {
   bool has_arrows_;
 };
 
-inline schema::Call call_to(schema::Api api) noexcept {
+inline schema::Call call_to(schema::Api api, std::uint32_t stream = 0) noexcept {
   schema::Call row;
+  row.stream = stream;
   row.api = api;
   return row;
 }

@@ -33,7 +33,7 @@ void uncount(std::uint32_t generation) noexcept;
 
 // Shows a call, whose `correlation` must still be 0. Null if there is no slot for it.
 template <class Row>
-Slot<Row>* show(const Row& row, std::uint64_t correlation) noexcept {
+[[gnu::always_inline]] inline Slot<Row>* show(const Row& row, std::uint64_t correlation) noexcept {
   static_assert(sizeof(Slot<Row>) == sizeof(Row));
   auto& slots = detail::free_slots<Row>;
   if (slots.next == slots.end && !detail::find_slots_or_count()) return nullptr;

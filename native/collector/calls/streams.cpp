@@ -48,7 +48,7 @@ LossCounter unnamed_streams{loss::kStreamNameDropped};
 HandleTable<std::atomic<std::uint64_t>, 8> described;
 
 // Real handles are aligned addresses, so odd keys are free.
-std::uint64_t key_of(std::uint64_t handle) {
+inline std::uint64_t key_of(std::uint64_t handle) {
   if (handle != kPerThreadStream) return handle == kDefaultStream ? kLegacyStream : handle;
   if (context::current.thread == 0) context::current.thread = syscall(SYS_gettid);
   return std::uint64_t{context::current.thread} << 1 | 1;
@@ -140,7 +140,7 @@ void describe(Stream& stream) {
   capture::describe(row, texts);
 }
 
-[[gnu::noinline]] std::uint32_t introduce(std::uint64_t key) {
+[[gnu::noinline]] std::uint32_t introduce(std::uint64_t key) noexcept {
   std::uint32_t id = 0;
   guarded([&] {
     auto& state = forever<StreamsState>();

@@ -27,6 +27,24 @@ class Checksum {
     });
   }
 
+  // The same for one row, in two additions a word: `by_place` takes each word once for each
+  // word before it.
+  template <std::size_t kBytes>
+  [[gnu::always_inline]] void add_copy(char* base, std::size_t offset,
+                                       const char* source) noexcept {
+    std::uint64_t later = 0;
+    std::uint64_t by_place = 0;
+#pragma GCC unroll 32
+    for (std::size_t at = kBytes; at != 0;) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, source + (at -= 8), sizeof word);
+      by_place += later;
+      later += word;
+    }
+    std::memcpy(base + offset, source, kBytes);
+    sum_ += (later * ((offset / 4) + 1)) + (2 * by_place);
+  }
+
   // It has 48 bits. A block's rows are part of it, since zeros add nothing to the sum.
   [[nodiscard]] std::uint64_t value(std::uint64_t rows = 0) const noexcept {
     return ((sum_ + rows) * kMixer) >> 16;

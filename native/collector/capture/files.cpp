@@ -136,9 +136,9 @@ void* hold_lock(const std::string& path) {
 
 void cache_zeros(const std::string& path, std::uint64_t offset, std::size_t bytes) {
   constexpr long kXfsMagic = 0x58465342;
-  static std::array<char, std::size_t{256} << 10> zeros;  // never written, so it takes no memory
+  static std::array<char, std::size_t{64} << 10> zeros;  // never written, so it takes no memory
   const File file(path, O_RDWR);
-  struct statfs system {};
+  struct statfs system{};
   // Others gain nothing, and a network would carry the zeros.
   if (!file.is_open() || fstatfs(file.descriptor(), &system) != 0 ||
       (system.f_type != EXT4_SUPER_MAGIC && system.f_type != kXfsMagic &&

@@ -10,6 +10,7 @@
 #include "capture/patience.h"
 #include "support/clock.h"
 #include "support/loss.h"
+#include "support/prefetch.h"
 #include "support/spin_lock.h"
 
 namespace wavespan::capture {
@@ -42,6 +43,12 @@ struct OpenBlock {
     state.check.store(rows << kCheckedRowsShift | checksum.value(rows), std::memory_order_release);
     state.rows_ever.store(state.rows_ever.load(std::memory_order_relaxed) + count,
                           std::memory_order_release);
+  }
+
+  // The coming rows' memory is fresh, and a launch's next lock would wait for a store that missed.
+  template <std::size_t kBytes>
+  void prefetch() const {
+    prefetch_to_write<kBytes, 128>(next_row);
   }
 
   void seal(BlockPool& pool) {
@@ -132,10 +139,10 @@ void with_open_block(std::uint16_t kind, std::size_t records, Fill fill) {
   use_and_unlock(*writer, [&](BlockPool& pool) { fill(writer->open[kind], pool); });
 }
 
-}  // namespace
-
-void write_rows(std::uint16_t kind, const void* rows, std::size_t size,
-                std::size_t count) noexcept {
+// Runs `copy(open block, rows, count)` for as many as fit into each block.
+template <class Copy>
+void add_rows(std::uint16_t kind, const void* rows, std::size_t size, std::size_t count,
+              Copy copy) {
   with_open_block(kind, count, [&](OpenBlock& open, BlockPool& pool) {
     const auto* next = static_cast<const char*>(rows);
     while (count > 0) {
@@ -144,14 +151,52 @@ void write_rows(std::uint16_t kind, const void* rows, std::size_t size,
         return;
       }
       const std::size_t fitting = count * size <= open.room() ? count : open.room() / size;
-      open.checksum.add_copy(open.block->bytes, open.used(), next, fitting * size);
+      copy(open, next, fitting);
       open.commit(fitting, size);
       next += fitting * size;
       count -= fitting;
     }
-    // The next rows' memory is fresh, and a launch's first lock would wait for a store that missed.
-    asm("prefetchw 128(%0); prefetchw 192(%0)" : : "r"(open.next_row));
+    open.prefetch<128>();
   });
+}
+
+}  // namespace
+
+void write_rows(std::uint16_t kind, const void* rows, std::size_t size,
+                std::size_t count) noexcept {
+  add_rows(kind, rows, size, count, [size](OpenBlock& open, const char* next, std::size_t fitting) {
+    open.checksum.add_copy(open.block->bytes, open.used(), next, fitting * size);
+  });
+}
+
+void write(const schema::Call& row) noexcept {
+  Writer& writer = all_writers[own_writer];
+  if (writer.lock.try_lock()) {
+    OpenBlock& open = writer.open[schema::Call::kKind];
+    const std::uint32_t generation = open_generation.load();
+    const bool fits =
+        generation != 0 && generation == writer.generation && open.room() >= sizeof row;
+    if (fits) {
+      open.checksum.add_copy<sizeof row>(open.block->bytes, open.used(),
+                                         reinterpret_cast<const char*>(&row));
+      open.commit(1, sizeof row);
+      open.prefetch<sizeof row>();
+    }
+    writer.lock.unlock();
+    if (fits) return;
+  }
+  write_rows(schema::Call::kKind, &row, sizeof row, 1);
+}
+
+void write_dispatches(const schema::Dispatch* rows, std::size_t count) noexcept {
+  constexpr std::size_t kSize = sizeof *rows;
+  add_rows(schema::Dispatch::kKind, rows, kSize, count,
+           [](OpenBlock& open, const char* next, std::size_t fitting) {
+             for (std::size_t at = 0; at < fitting * kSize; at += kSize) {
+               prefetch_to_write<kSize, 8 * kSize>(open.next_row + at);
+               open.checksum.add_copy<kSize>(open.block->bytes, open.used() + at, next + at);
+             }
+           });
 }
 
 void write_row_with_texts(std::uint16_t kind, const void* row, std::size_t size,

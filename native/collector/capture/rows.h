@@ -26,6 +26,10 @@ void write(const Row& row) noexcept {
   write_rows(Row::kKind, &row, sizeof row, 1);
 }
 
+// Quicker ways for the two kinds that come by the million.
+void write(const schema::Call& row) noexcept;
+void write_dispatches(const schema::Dispatch* rows, std::size_t count) noexcept;
+
 template <class Row>
 void write(const Row* rows, std::size_t count) noexcept {
   write_rows(Row::kKind, rows, sizeof(Row), count);

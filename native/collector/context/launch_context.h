@@ -53,10 +53,11 @@ struct Launch {
   std::uint32_t stack = 0;
   schema::Direction direction = schema::Direction::kUnknown;
 
-  // For a schema::Dispatch (which also has `collective`) or a schema::Copy.
+  // For a schema::Dispatch or a schema::Copy.
   template <class Row>
-  void copy_to(Row& row) const noexcept {
+  void copy_to(Row& __restrict row) const noexcept {
     row.correlation = correlation;
+    if constexpr (std::is_base_of_v<schema::Dispatch, Row>) row.collective = collective;
     row.launch = time;
     row.trace_high = trace.trace_high;
     row.trace_low = trace.trace_low;
@@ -113,6 +114,19 @@ inline TraceContext trace() noexcept {
   return current.is_helper ? lent_trace::get() : own;
 }
 
+// The same into a row or a launch, and quicker where no span is to be found anywhere.
+template <class Target>
+[[gnu::always_inline]] inline void copy_trace_to(Target& target) noexcept {
+  const auto copy = [&](const TraceContext& from) {
+    target.trace_high = from.trace_high;
+    target.trace_low = from.trace_low;
+    target.parent_span = from.parent_span;
+  };
+  const bool may_have_one = current.trace.is_set() || lent_trace::is_lent() ||
+                            interpreter_trace.load(std::memory_order_relaxed) != nullptr;
+  may_have_one ? copy(trace()) : copy({});
+}
+
 // This thread's id. The first call in each capture describes the thread.
 inline std::uint32_t thread_id() noexcept {
   if (current.described_in != capture::generation()) detail::describe_thread();
@@ -124,27 +138,39 @@ inline std::uint64_t new_correlation() noexcept {
   return detail::last_correlation.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
+inline bool takes_stacks() noexcept {
+  return stack_taker.load(std::memory_order_relaxed) != nullptr;
+}
+
 // Before launch(), and before any lock is taken for it: a new stack takes system calls.
 inline void take_stack() noexcept {
   if (const auto take = stack_taker.load(std::memory_order_acquire)) take();
 }
 
 // For `operations` packets or copies that this thread submits now. The first has this ordinal.
-inline Launch launch(std::uint32_t operations = 1) noexcept {
+// It fills the launch in place: a copy would go through the stack, and stall on its stores.
+[[gnu::always_inline]] inline void describe_launch(Launch& launch,
+                                                   std::uint32_t operations) noexcept {
   CallContext& call = current.call;
-  const bool in_call = call.correlation != 0;
-  const std::uint32_t ordinal = in_call ? call.operations + 1 : 0;
-  if (in_call) call.operations += operations;
-  return {call.correlation,
-          current.collective,
-          call.start != 0 ? call.start : boot_ns(),
-          trace(),
-          call.bytes,
-          thread_id(),
-          call.stream,
-          ordinal,
-          call.stack_described_in == current.described_in ? call.stack : 0,
-          call.direction};
+  launch.time = call.start != 0 ? call.start : boot_ns();
+  copy_trace_to(launch.trace);
+  launch.thread = thread_id();
+  launch.correlation = call.correlation;
+  launch.collective = current.collective;
+  launch.call_bytes = call.bytes;
+  launch.stream = call.stream;
+  launch.direction = call.direction;
+  launch.stack = call.stack_described_in == current.described_in ? call.stack : 0;
+  launch.ordinal = 0;
+  if (call.correlation == 0) return;
+  launch.ordinal = call.operations + 1;
+  call.operations += operations;
+}
+
+inline Launch launch(std::uint32_t operations = 1) noexcept {
+  Launch described;
+  describe_launch(described, operations);
+  return described;
 }
 
 inline void select_by_marker(bool only_inside_ranges) noexcept {

@@ -30,10 +30,9 @@ TraceContext read() noexcept;
 void lend(Lender& lender, const TraceContext& trace) noexcept;
 void withdraw(Lender& lender) noexcept;
 
-// Takes no lock.
-inline TraceContext get() noexcept {
-  return detail::is_lent.load(std::memory_order_relaxed) ? detail::read() : TraceContext{};
-}
+// These take no lock.
+inline bool is_lent() noexcept { return detail::is_lent.load(std::memory_order_relaxed); }
+inline TraceContext get() noexcept { return is_lent() ? detail::read() : TraceContext{}; }
 
 void after_fork_in_child() noexcept;
 

@@ -6,6 +6,7 @@
 #include "capture/capture.h"
 #include "dispatch/completion.h"
 #include "dispatch/ids.h"
+#include "dispatch/plain_dispatch.h"
 #include "hsa/signal_memory.h"
 #include "signals/forwarders.h"
 #include "signals/loans.h"
@@ -50,27 +51,11 @@ inline kernels::Kernel kernel_of(TracedQueue& queue, const Packet& packet) {
              : learn_kernel(queue, packet.kernel_object);
 }
 
-// All but the id, which publishes the row.
-[[gnu::always_inline]] inline void fill_row(schema::Dispatch& row, const TracedQueue& queue,
-                                            const Packet& packet, const Reservation& reserved,
-                                            std::uint64_t index, kernels::Kernel kernel) {
-  const Launch& launch = reserved.launch;
-  launch.copy_to(row);
-  row.ordinal = reserved.ordinal_of(index);
-  row.start = launch.time != 0 ? launch.time : boot_ns();
-  row.collective = launch.collective;
-  row.kernel = kernel.id;
-  row.queue = queue.id;
-  row.lds = packet.lds_bytes;
-  row.scratch = packet.scratch_bytes;
-  row.workgroup_x = packet.workgroup[0];
-  row.workgroup_y = packet.workgroup[1];
-  row.workgroup_z = packet.workgroup[2];
-  if (packet.type() == hsa::kDispatchPacket) {
-    row.grid_x = packet.grid[0];
-    row.grid_y = packet.grid[1];
-    row.grid_z = packet.grid[2];
-  } else {
+void fill_row(schema::Dispatch& row, const TracedQueue& queue, const Packet& packet,
+              const Reservation& reserved, std::uint64_t index, kernels::Kernel kernel) {
+  fill_dispatch(row, queue, packet, reserved, index, kernel);
+  row.start = row.launch != 0 ? row.launch : boot_ns();
+  if (packet.type() != hsa::kDispatchPacket) {
     const Packet::Clusters& clusters = packet.clusters;
     row.grid_x = clusters.count_x * clusters.workgroups[0] * packet.workgroup[0];
     row.grid_y = std::uint32_t{clusters.count_y} * clusters.workgroups[1] * packet.workgroup[1];

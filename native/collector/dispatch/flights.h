@@ -8,6 +8,7 @@
 
 #include "hsa/abi.h"
 #include "signals/loans.h"
+#include "support/prefetch.h"
 #include "wavespan_schema.h"
 
 namespace wavespan {
@@ -76,17 +77,14 @@ class FlightList {
   };
 
   // The same place is offered until it is committed.
-  Place reserve() noexcept {
-    if (filled_ == FlightGroup::kSize && !extend()) return {};
-    return {&last_->flights[filled_], &last_->rows[filled_], &last_->loans[filled_]};
-  }
-  void commit() noexcept {
+  Place reserve() noexcept { return make_room() ? next() : Place{}; }
+  bool make_room() noexcept { return filled_ != FlightGroup::kSize || extend(); }
+  [[nodiscard]] Place next() const noexcept { return {flight_, row_, &last_->loans[filled_]}; }
+  [[gnu::always_inline]] void commit() noexcept {
+    // The sweeping thread's core had the coming places last.
+    prefetch_to_write<sizeof *row_, kPlacesAhead * sizeof *row_>(++row_);
+    prefetch_to_write<sizeof *flight_, kPlacesAhead * sizeof *flight_>(++flight_);
     last_->submitted.store(++filled_, std::memory_order_release);
-    // The sweeping thread's core had the next place last. A row can straddle three cache lines.
-    const auto* row = reinterpret_cast<const char*>(last_->rows + filled_);
-    asm("prefetchw 64(%0); prefetchw 128(%0); prefetchw 32(%1)"
-        :
-        : "r"(row), "r"(last_->flights.data() + filled_));
   }
 
   // The one that was committed last. There must be one.
@@ -95,16 +93,23 @@ class FlightList {
   std::atomic<FlightGroup*> first{nullptr};
 
  private:
-  bool extend() noexcept {
+  static constexpr std::uint32_t kPlacesAhead = 2;
+
+  [[gnu::noinline]] bool extend() noexcept {
     FlightGroup* group = flight_pool::take();
     if (group == nullptr) return false;
     (last_ != nullptr ? last_->next : first).store(group, std::memory_order_release);
     last_ = group;
     filled_ = 0;
+    flight_ = group->flights.data();
+    row_ = group->rows;
+    prefetch_to_write<(kPlacesAhead + 1) * sizeof(schema::Unfinished)>(group->rows);
     return true;
   }
 
   FlightGroup* last_ = nullptr;
+  Flight* flight_ = nullptr;  // its next free one, and that one's row
+  schema::Unfinished* row_ = nullptr;
   std::uint32_t filled_ = FlightGroup::kSize;
 };
 

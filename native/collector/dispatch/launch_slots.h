@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <new>
 #include <utility>
 #include <vector>
 
@@ -33,17 +32,26 @@ class LaunchSlots {
   };
 
   // On the launching thread.
-  void write(std::uint64_t first_index, std::uint64_t end_index) noexcept {
-    // The application has taken a reservation back.
-    while (oldest_ != end_ && at(end_ - 1).first_index >= first_index) --end_;
-    if (oldest_ == end_) oldest_ = end_ = 0;  // without backlog, one entry stays in the cache
-    if (end_ - oldest_ > mask_ && !guarded([&] { grow(); })) return;
-    Reservation& reserved = at(end_++);
-    reserved.first_index = first_index;
-    reserved.end_index = end_index;
-    reserved.wanted = context::wanted(kDispatchCategories);
-    // In place: a copy would go through the stack, and stall on its stores.
-    if (reserved.wanted) new (&reserved.launch) Launch(context::launch(end_index - first_index));
+  [[gnu::always_inline]] void write(std::uint64_t first_index, std::uint64_t end_index) noexcept {
+    Reservation* reserved = reservations_.data();
+    if (oldest_ == end_) {  // without backlog, one entry stays in the cache
+      oldest_ = 0;
+      end_ = 1;
+    } else if (reserved = add_to_backlog(first_index); reserved == nullptr) {
+      return;
+    }
+    reserved->first_index = first_index;
+    reserved->end_index = end_index;
+    reserved->wanted = context::wanted(kDispatchCategories);
+    if (reserved->wanted) context::describe_launch(reserved->launch, end_index - first_index);
+  }
+
+  // A quick wanted_at(), which may also answer null for a packet that is to be recorded.
+  [[nodiscard]] const Reservation* oldest_if_wanted_at(std::uint64_t index) noexcept {
+    const Reservation& reserved = at(oldest_);
+    const bool holds =
+        oldest_ != end_ && reserved.first_index <= index && index < reserved.end_index;
+    return holds && reserved.wanted ? &reserved : nullptr;
   }
 
   // Null if the packet is not to be recorded. One in no reservation goes by the session's present
@@ -64,6 +72,7 @@ class LaunchSlots {
     return wanted_in(place, index);
   }
 
+  void forget_all() noexcept { oldest_ = end_; }
   void forget_below(std::uint64_t index) noexcept {
     while (oldest_ != end_ && at(oldest_).end_index <= index) ++oldest_;
   }
@@ -77,6 +86,13 @@ class LaunchSlots {
       return reserved.wanted ? &reserved : nullptr;
     }
     return context::wanted(kDispatchCategories) ? &kUnknown : nullptr;
+  }
+
+  // Null if there is no memory for it.
+  [[gnu::noinline]] Reservation* add_to_backlog(std::uint64_t first_index) noexcept {
+    // The application has taken a reservation back.
+    while (oldest_ != end_ && at(end_ - 1).first_index >= first_index) --end_;
+    return end_ - oldest_ <= mask_ || guarded([&] { grow(); }) ? &at(end_++) : nullptr;
   }
 
   [[gnu::cold]] void grow() {

@@ -146,8 +146,8 @@ void complete(const TracedQueue& queue, FlightGroup& group, std::uint64_t finish
   static_assert(sizeof(schema::Unfinished) == sizeof(schema::Dispatch));
   while (recorded != 0) {
     const std::uint64_t rest = recorded & (recorded + (recorded & -recorded));
-    capture::write<schema::Dispatch>(group.rows + __builtin_ctzll(recorded),
-                                     __builtin_popcountll(recorded ^ rest));
+    capture::write_dispatches(group.rows + __builtin_ctzll(recorded),
+                              __builtin_popcountll(recorded ^ rest));
     recorded = rest;
   }
   if (sampled_count > 0) {
@@ -166,9 +166,8 @@ SweepResult sweep(TracedQueue& queue, Reach reach) noexcept {
     std::uint64_t finished = 0;
     // The GPU has each signal's cache line, and a launching thread each row's.
     for_each_bit(uncollected(*group), [&](unsigned i) {
-      __builtin_prefetch(&hsa::memory_of(group->flights[i].signal));
-      __builtin_prefetch(&group->rows[i]);
-      __builtin_prefetch(&group->rows[i].parent_span);
+      prefetch_to_write(&hsa::memory_of(group->flights[i].signal));
+      prefetch_to_write<sizeof(schema::Unfinished)>(&group->rows[i]);
     });
     for_each_bit(uncollected(*group), [&](unsigned i) {
       const Flight& flight = group->flights[i];

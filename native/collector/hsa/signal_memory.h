@@ -8,12 +8,15 @@ namespace wavespan::hsa {
 
 inline SignalMemory& memory_of(Signal signal) { return *reinterpret_cast<SignalMemory*>(signal); }
 
-// Null unless the signal is the doorbell of a hardware queue. That of an intercept queue is not.
+// Of a hardware queue. That of an intercept queue is an ordinary signal.
+inline bool is_doorbell(Signal signal) {
+  return signal != Signal{} &&
+         (memory_of(signal).kind == kDoorbellKind || memory_of(signal).kind == kLegacyDoorbellKind);
+}
+
+// Null unless the signal is such a doorbell.
 inline Queue* queue_behind(Signal signal) {
-  if (signal == Signal{}) return nullptr;
-  const SignalMemory& memory = memory_of(signal);
-  return memory.kind == kDoorbellKind || memory.kind == kLegacyDoorbellKind ? memory.queue
-                                                                            : nullptr;
+  return is_doorbell(signal) ? memory_of(signal).queue : nullptr;
 }
 
 inline std::int64_t value_of(Signal signal) {

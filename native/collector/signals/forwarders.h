@@ -34,8 +34,9 @@ class SignalForwarder {
   // before it uses any signal. It also waits for the runtime to let go of one that has just
   // dropped.
   static void pass_on_finished() noexcept {
-    if (pending.load(std::memory_order_acquire) != 0) pass_on_from_application();
+    if (any_pending()) pass_on_from_application();
   }
+  static bool any_pending() noexcept { return pending.load(std::memory_order_acquire) != 0; }
 
   struct Slot;
   static inline std::atomic<std::uint32_t> pending{0};

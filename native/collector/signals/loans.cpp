@@ -1,6 +1,5 @@
 #include "signals/loans.h"
 
-#include <array>
 #include <atomic>
 
 #include "hsa/functions.h"
@@ -11,22 +10,11 @@
 namespace wavespan::loans {
 namespace {
 
-// A chain of running loans. Its lock also keeps their signals from being destroyed.
-struct Bucket {
-  SpinLock lock;
-  std::atomic<Loan*> first{nullptr};
-};
+using detail::Bucket;
+using detail::bucket_of;
 
 // Far longer than a GPU takes between a kernel's times and its signal, and shorter than a sweep.
 constexpr std::int64_t kDecrementNs = 3'000'000;
-
-constexpr unsigned kBucketBits = 12;
-std::array<Bucket, std::size_t{1} << kBucketBits> buckets;
-
-Bucket& bucket_of(hsa::Signal signal) {
-  constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  return buckets[static_cast<std::uint64_t>(signal) * kGoldenRatio >> (64 - kBucketBits)];
-}
 
 void close(Bucket& bucket, Loan& loan, Outcome outcome) {
   loan.outcome = outcome;
@@ -64,7 +52,6 @@ Loan* settle_in(Bucket& bucket, hsa::Signal signal, Evidence evidence = Evidence
   return loan != nullptr && !close_if_ended(bucket, *loan, evidence) ? loan : nullptr;
 }
 
-// Most signals are not lent, and cost one load.
 bool lock_if_in_use(Bucket& bucket) {
   return bucket.first.load(std::memory_order_relaxed) != nullptr && hsa::usable() &&
          bucket.lock.lock();

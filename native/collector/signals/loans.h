@@ -2,6 +2,9 @@
 // the times there, and we borrow them before the application uses the signal for something else.
 #pragma once
 
+#include <array>
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 #include "hsa/abi.h"
@@ -26,6 +29,29 @@ struct Loan {
   Outcome outcome = Outcome::kEnded;
   Loan* next = nullptr;
 };
+
+namespace detail {
+
+// A chain of running loans. Its lock also keeps their signals from being destroyed.
+struct Bucket {
+  SpinLock lock;
+  std::atomic<Loan*> first{nullptr};
+};
+
+inline constexpr unsigned kBucketBits = 12;
+inline std::array<Bucket, std::size_t{1} << kBucketBits> buckets;
+
+inline Bucket& bucket_of(hsa::Signal signal) {
+  constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+  return buckets[static_cast<std::uint64_t>(signal) * kGoldenRatio >> (64 - kBucketBits)];
+}
+
+}  // namespace detail
+
+// Most signals are not lent, and cost one load.
+inline bool may_be_lent(hsa::Signal signal) noexcept {
+  return detail::bucket_of(signal).first.load(std::memory_order_relaxed) != nullptr;
+}
 
 // Before the GPU sees the work. False if other work has yet to complete the same signal.
 bool open(Loan& loan, Work work, hsa::Signal signal) noexcept;

@@ -16,7 +16,7 @@ template <const auto& kFunction>
 hsa::Hook<kFunction> next;
 
 template <const auto& kFunction, Use kUse, class Result, class... Arguments>
-Result prepare(hsa::Signal signal, Arguments... arguments) {
+[[gnu::noinline]] Result prepare(hsa::Signal signal, Arguments... arguments) {
   SignalForwarder::pass_on_finished();
   if constexpr (kUse == Use::kChange) loans::settle(signal);
   if constexpr (kUse == Use::kDestroy) {
@@ -24,6 +24,15 @@ Result prepare(hsa::Signal signal, Arguments... arguments) {
     copy_times::forget(signal);
   }
   return next<kFunction>(signal, arguments...);
+}
+
+// Each doorbell comes through here, so the usual case saves no registers.
+template <const auto& kFunction, Use kUse, class Result, class... Arguments>
+Result prepare_if_needed(hsa::Signal signal, Arguments... arguments) {
+  const bool is_needed = kUse == Use::kDestroy || SignalForwarder::any_pending() ||
+                         (kUse == Use::kChange && loans::may_be_lent(signal));
+  return is_needed ? prepare<kFunction, kUse, Result>(signal, arguments...)
+                   : next<kFunction>(signal, arguments...);
 }
 
 template <const auto& kFunction>
@@ -40,7 +49,7 @@ void hook_adds() {
 
 template <Use kUse, const auto&... kFunctions>
 void hook() {
-  (next<kFunctions>.install(prepare<kFunctions, kUse>), ...);
+  (next<kFunctions>.install(prepare_if_needed<kFunctions, kUse>), ...);
 }
 
 hsa::Status get_dispatch_time(hsa::Agent agent, hsa::Signal signal, hsa::Interval* ns) {

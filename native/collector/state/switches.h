@@ -43,6 +43,10 @@ inline bool enabled(Categories any) noexcept {
   return (detail::switches.load(std::memory_order_acquire) & any) != 0;
 }
 
+inline bool enabled_without(Categories all, Categories none) noexcept {
+  return (detail::switches.load(std::memory_order_acquire) & (all | none)) == all;
+}
+
 // The hot paths' test: enabled, and not paused.
 inline bool recording(Categories any) noexcept {
   const std::uint64_t switches = detail::switches.load(std::memory_order_acquire);

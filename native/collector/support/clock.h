@@ -10,7 +10,7 @@ inline constexpr std::int64_t kNsPerMs = 1'000'000;
 inline constexpr std::int64_t kNsPerSecond = 1'000'000'000;
 
 inline std::int64_t clock_ns(clockid_t clock) noexcept {
-  timespec time{};
+  timespec time;
   clock_gettime(clock, &time);
   return (time.tv_sec * kNsPerSecond) + time.tv_nsec;
 }

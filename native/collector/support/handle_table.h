@@ -14,7 +14,8 @@ class HandleTable {
  public:
   Value* find(std::uint64_t key) noexcept {
     const std::size_t first = bucket_of(key);
-    for (std::size_t i = first; i < first + kWays; ++i) {
+    if (keys_[first].load(std::memory_order_acquire) == key) return &values_[first];  // as usual
+    for (std::size_t i = first + 1; i < first + kWays; ++i) {
       if (keys_[i].load(std::memory_order_acquire) == key) return &values_[i];
     }
     return nullptr;

@@ -115,7 +115,6 @@ void take_dispatch(const Record& record) {
   row.start = record.start;
   row.end = record.end;
   row.id = new_dispatch_id();
-  row.collective = launch->collective;
   row.kernel = id_and_selected >> 1;
   row.queue = queue_ids.get(std::uint64_t{agent->row.id} << 32 | record.queue,
                             [&] { return agents::queue_id(*agent, record.queue); });

@@ -67,11 +67,21 @@ bool are_resting() {
   return resting.load(std::memory_order_acquire);
 }
 
-[[gnu::always_inline]] inline void check_table() {
-  if (__atomic_load_n(watched_slot, __ATOMIC_RELAXED) !=
-      expected_in_watched_slot.load(std::memory_order_relaxed)) {
-    stay_on_top();
-  }
+[[gnu::always_inline]] inline bool table_seems_unchanged() {
+  return __atomic_load_n(watched_slot, __ATOMIC_RELAXED) ==
+         expected_in_watched_slot.load(std::memory_order_relaxed);
+}
+
+void check_table() {
+  if (!table_seems_unchanged()) stay_on_top();
+}
+
+// Null unless it is a hardware queue that we know, and the hooks need no attention.
+[[gnu::always_inline]] inline ShadowedQueue* plain_queue(hsa::Signal doorbell, const Layer& below) {
+  WatchedQueue* queue = queues::known_by(doorbell);
+  const bool is_plain = queue != nullptr && queue->kind == WatchedQueue::Kind::kHardware &&
+                        &below == &top() && table_seems_unchanged();
+  return is_plain ? static_cast<ShadowedQueue*>(queue) : nullptr;
 }
 
 template <IndexCall kCall>
@@ -89,13 +99,30 @@ template <IndexCall kCall>
 
 [[gnu::noinline]] void store_signal(hsa::Signal signal, std::int64_t value, const Layer& below,
                                     Layer::SignalStore next) {
-  if (!hsa::usable()) return next(signal, value);
   const Queue* hardware = hsa::queue_behind(signal);
   if (hardware == nullptr) return next(signal, value);
   WatchedQueue* queue = queues::of(*hardware, below);
   if (queue == nullptr) return next(signal, value);
   if (!queue->lock.held_by_this_thread()) check_table();
   static_cast<ShadowedQueue*>(queue)->ring_doorbell(below, value);
+}
+
+// These two take a short way with the usual launch, and leave all else to the two above.
+[[gnu::noinline]] std::uint64_t add_to_index(const Queue* handle, std::uint64_t count,
+                                             const Layer& below) {
+  if (hsa::usable() && handle != nullptr && !context::takes_stacks()) {
+    ShadowedQueue* queue = plain_queue(handle->doorbell, below);
+    if (std::uint64_t first = 0; queue != nullptr && queue->try_reserve(count, first)) return first;
+  }
+  return move_index<IndexCall::kAdd>(handle, count, 0, below);
+}
+
+[[gnu::noinline]] void ring_or_store(hsa::Signal signal, std::int64_t value, const Layer& below,
+                                     Layer::SignalStore next) {
+  if (!hsa::usable() || !hsa::is_doorbell(signal)) return next(signal, value);
+  ShadowedQueue* queue = plain_queue(signal, below);
+  if (queue == nullptr) return store_signal(signal, value, below, next);
+  queue->ring_from_top(value, below);
 }
 
 template <std::size_t kLayer>
@@ -114,12 +141,12 @@ struct Entries {
   }
   static std::uint64_t add(const Queue* queue, std::uint64_t count) {
     if (are_resting()) return layers[kLayer].add(queue, count);
-    return move_index<IndexCall::kAdd>(queue, count, 0, layers[kLayer]);
+    return add_to_index(queue, count, layers[kLayer]);
   }
   template <std::size_t kForm>
   static void signal(hsa::Signal signal, std::int64_t value) {
     if (are_resting()) return layers[kLayer].signal_stores[kForm](signal, value);
-    store_signal(signal, value, layers[kLayer], layers[kLayer].signal_stores[kForm]);
+    ring_or_store(signal, value, layers[kLayer], layers[kLayer].signal_stores[kForm]);
   }
 
   static Functions all() {

@@ -28,12 +28,18 @@ inline HandleTable<Entry, 9> by_doorbell;
 WatchedQueue* adopt_at_first_use(const hsa::Queue& queue) noexcept;
 }  // namespace detail
 
+// Null if it takes of() to tell.
+inline WatchedQueue* known_by(hsa::Signal doorbell) noexcept {
+  const auto* entry = detail::by_doorbell.find(static_cast<std::uint64_t>(doorbell));
+  WatchedQueue* known = entry != nullptr ? entry->queue.load(std::memory_order_acquire) : nullptr;
+  return known != nullptr && !known->doubted() ? known : nullptr;
+}
+
 // Null if the queue is not traced. It takes no lock, unless the queue is new to us. Only the top
 // layer adopts one: the calls that we make meanwhile come through the covered layers.
 inline WatchedQueue* of(const hsa::Queue& queue, const Layer& below) noexcept {
+  if (WatchedQueue* known = known_by(queue.doorbell)) return known;
   const auto* entry = detail::by_doorbell.find(static_cast<std::uint64_t>(queue.doorbell));
-  WatchedQueue* known = entry != nullptr ? entry->queue.load(std::memory_order_acquire) : nullptr;
-  if (known != nullptr && !known->doubted()) return known;
   if (&below != &top() || (entry != nullptr && entry->left_alone)) return nullptr;
   return detail::adopt_at_first_use(queue);
 }

@@ -5,9 +5,11 @@
 
 #include "capture/capture.h"
 #include "dispatch/admission.h"
+#include "dispatch/plain_dispatch.h"
 #include "hsa/copies.h"
 #include "hsa/functions.h"
 #include "support/guarded.h"
+#include "support/prefetch.h"
 #include "support/warn.h"
 
 namespace wavespan::in_place {
@@ -78,7 +80,8 @@ void ShadowedQueue::ring_unshadowed(const Layer& below, std::uint64_t index) noe
   below.ring(ring, index);
 }
 
-void ShadowedQueue::ring_doorbell(const Layer& below, std::uint64_t index) noexcept {
+[[gnu::noinline]] void ShadowedQueue::ring_doorbell(const Layer& below,
+                                                    std::uint64_t index) noexcept {
   if (mode() != Mode::kShadowing) return ring_unshadowed(below, index);
   if (&below != &top()) {
     // The tool above may hold a lock that the holder of ours waits for. If the packet is still in
@@ -97,7 +100,31 @@ void ShadowedQueue::ring_doorbell(const Layer& below, std::uint64_t index) noexc
   if (!shadows) ring_unshadowed(below, index);
 }
 
-void ShadowedQueue::publish(const Layer& below) noexcept {
+[[gnu::always_inline]] inline bool ShadowedQueue::admit_if_plain(std::uint64_t index) noexcept {
+  hsa::Packet& slot = ring.slot(index);
+  prefetch_to_write<1, 2 * sizeof slot>(&slot);  // or a later doorbell's lock waits for its packet
+  return admit_plain_dispatch(*this, slot, index, [&](hsa::Signal signal) {
+    // The queue may have been abandoned while this thread was held up.
+    if (mode() == Mode::kShadowing) slot.completion = signal;
+  });
+}
+
+void ShadowedQueue::ring_from_top(std::uint64_t index, const Layer& below) noexcept {
+  if (mode() != Mode::kShadowing || !enter_if_in_step()) return ring_doorbell(below, index);
+  rescues_ = 0;
+  const std::uint64_t first = published();
+  if (first + 1 == reserved() && first < room_below_ && gate == nullptr && !in_device_memory_ &&
+      admit_if_plain(first)) {
+    completion::expect_work();
+    stop_waiting(*this, 1);
+    hand_over(below, first + 1);
+  } else {
+    publish(below);
+  }
+  lock.unlock();
+}
+
+[[gnu::noinline]] void ShadowedQueue::publish(const Layer& below) noexcept {
   if (reserved() > room_below_) room_below_ = end_of_room(ring);
   const std::uint64_t end = std::min(reserved(), room_below_);
   // Such a ring is write-combined and slow to read: hence the fences, and one copy of each packet.
@@ -105,9 +132,10 @@ void ShadowedQueue::publish(const Layer& below) noexcept {
   if (gate != nullptr) return offer(below, end);
   std::uint64_t index = published();
   Admission admission;
-  // The producer of an unwritten slot will ring later.
-  for (; index < end && ring.slot(index).is_written(); ++index) {
+  for (; index < end && mode() == Mode::kShadowing; ++index) {
+    if (!in_device_memory_ && admit_if_plain(index)) continue;
     hsa::Packet& slot = ring.slot(index);
+    if (!slot.is_written()) break;  // its producer will ring later
     const hsa::Packet packet = slot;
     admit(*this, packet, index, admission);
     if (mode() != Mode::kShadowing) return;  // abandoned while this thread was held up
@@ -116,6 +144,7 @@ void ShadowedQueue::publish(const Layer& below) noexcept {
       dispatch_sampler.load()->placed(agent, admission.sampled, ring, index);
     }
   }
+  if (index != published()) completion::expect_work();
   stop_waiting(*this, index - published());
   hand_over(below, index);
 }

@@ -22,6 +22,10 @@ class ShadowedQueue final : public WatchedQueue {
   template <IndexCall kCall>
   std::uint64_t move_index(const Layer& below, std::uint64_t operand, std::uint64_t expected);
   void ring_doorbell(const Layer& below, std::uint64_t index) noexcept;
+  // Quicker ways for calls that came through the top layer. If the first returns false, it has
+  // done nothing, and the call is move_index()'s.
+  bool try_reserve(std::uint64_t count, std::uint64_t& first) noexcept;
+  void ring_from_top(std::uint64_t index, const Layer& below) noexcept;
 
   [[nodiscard]] static bool any_shadows() noexcept;
 
@@ -71,15 +75,29 @@ class ShadowedQueue final : public WatchedQueue {
   }
   bool wait_to_enter(const Layer& below) noexcept;
 
+  // Takes the lock only if that is free, and the queue shadows and has missed nothing.
+  [[gnu::always_inline]] bool enter_if_in_step() noexcept {
+    if (!lock.try_lock()) return false;
+    if (mode() == Mode::kShadowing && !may_have_missed_packets()) return true;
+    lock.unlock();
+    return false;
+  }
+
   // These need the lock.
+  [[nodiscard]] bool may_have_missed_packets() const noexcept {
+    return index_in_memory() > published() ||
+           disturbances_seen_ != disturbances.load(std::memory_order_relaxed);
+  }
   void check_real_index(const Layer& below) noexcept {
-    if (index_in_memory() > published() ||
-        disturbances_seen_ != disturbances.load(std::memory_order_relaxed)) {
-      account_for_unseen(below.load(&ring));
-    }
+    if (may_have_missed_packets()) account_for_unseen(below.load(&ring));
+  }
+  [[gnu::always_inline]] void note_reservation(std::uint64_t first, std::uint64_t end) noexcept {
+    launches.write(first, end);
+    completion::expect_work();
   }
   void account_for_unseen(std::uint64_t real_index) noexcept;
   void start_shadowing() noexcept;
+  bool admit_if_plain(std::uint64_t index) noexcept;
   void publish(const Layer& below) noexcept;
   void hand_over(const Layer& below, std::uint64_t end) noexcept;
   void stop_shadowing(Mode next) noexcept;
@@ -133,19 +151,30 @@ class ShadowedQueue final : public WatchedQueue {
                                                             std::uint64_t end) noexcept {
   if (in_device_memory_) __builtin_ia32_sfence();
   if (mode() != Mode::kShadowing) return;
-  launches.forget_below(end);
+  end == reserved() ? launches.forget_all() : launches.forget_below(end);
   published_.store(end, std::memory_order_relaxed);
   below.store(&ring, end);
   // Never the application's value: a doorbell past the write index hangs the GPU.
   if (end > 0) below.ring(ring, end - 1);
 }
 
+[[gnu::always_inline]] inline bool ShadowedQueue::try_reserve(std::uint64_t count,
+                                                              std::uint64_t& first) noexcept {
+  if (mode() != Mode::kShadowing) return false;
+  // The kernel's arguments are still being stored. A locked instruction waits for them three times
+  // as long as a fence does.
+  __builtin_ia32_sfence();
+  if (static_cast<std::int64_t>(count) <= 0 || !enter_if_in_step()) return false;
+  first = reserved();
+  reserved_.store(first + count, std::memory_order_relaxed);
+  note_reservation(first, first + count);
+  lock.unlock();
+  return true;
+}
+
 template <IndexCall kCall>
 std::uint64_t ShadowedQueue::move_index(const Layer& below, std::uint64_t operand,
                                         std::uint64_t expected) {
-  // The kernel's arguments are still being stored. A locked instruction waits for them three times
-  // as long as a fence does.
-  if (kCall == IndexCall::kAdd) __builtin_ia32_sfence();
   if (!enter(below)) return below.pass_on<kCall>(&ring, operand, expected);
   if (in_session_ && &below == &top()) {
     if (mode() == Mode::kPassing) start_shadowing();
@@ -156,10 +185,7 @@ std::uint64_t ShadowedQueue::move_index(const Layer& below, std::uint64_t operan
   if (mode() == Mode::kShadowing && after < published()) abandon(kMovedBack);
   if (mode() == Mode::kShadowing) {
     reserved_.store(after, std::memory_order_relaxed);
-    if (after > before) {
-      launches.write(before, after);
-      completion::expect_work();
-    }
+    if (after > before) note_reservation(before, after);
   } else {
     before = below.pass_on<kCall>(&ring, operand, expected);
   }
