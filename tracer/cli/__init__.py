@@ -1,7 +1,6 @@
 """The `wavespan` command. It loads a verb only when that runs."""
 
 import errno
-import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from wavespan.schemas.errors import WavespanError
+from wavespan.schemas.start_up import import_for_good
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -51,7 +51,7 @@ class _Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _VERBS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.verbs.{cmd_name}").command
+        command: click.Command = import_for_good(f"{__name__}.verbs.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -123,9 +123,7 @@ def selects(native_filter: str, symbol: str) -> bool:
 
 
 def for_collector(patterns: Sequence[str]) -> str:
-    """One filter that matches where any of these valid patterns does. Empty if there are none."""
-    if not patterns:
-        return ""
+    """One filter that matches where any of these valid patterns does. There is at least one."""
     each = ["".join(_pieces(pattern)) or "(?:)" for pattern in patterns]
     joined = each[0] if len(each) == 1 else "|".join(f"(?:{one})" for one in each)
     selects(joined, "")

@@ -13,6 +13,7 @@ from wavespan.launch.folders import entries, is_remote, make_writable, private_f
 from wavespan.launch.outcome import NOTHING_TRACED, Outcome, read_outcome
 from wavespan.launch.settings import Settings
 from wavespan.schemas.errors import WavespanError
+from wavespan.schemas.start_up import import_for_good
 
 if TYPE_CHECKING:
     from wavespan.schemas.catalogue import Catalogue
@@ -122,6 +123,7 @@ class Recording:
             if self._ending.wait(self._step_seconds) and not self._has_news():
                 self.outcome = Outcome(deleted=not self.folder.exists())
                 return
+        import_for_good("wavespan.capture.packer")
         from wavespan.capture.packer import Packer
         from wavespan.schemas.allocator import keep_freed_memory
 

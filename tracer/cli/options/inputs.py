@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import gc
-import importlib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,6 +16,7 @@ from wavespan.cli.options.values import DURATION, MOMENT, PATTERN
 from wavespan.cli.terminal import say
 from wavespan.schemas.definitions import ClassRule
 from wavespan.schemas.losses import describe
+from wavespan.schemas.start_up import import_for_good
 from wavespan.stages.select.selection import Anchor, Selection
 
 if TYPE_CHECKING:
@@ -149,17 +149,6 @@ _with_options = stacked(
 )
 
 
-@functools.cache
-def _load_pipeline() -> None:
-    """Modules never die, and searching them for garbage takes a fifth of a small job."""
-    gc.disable()
-    try:
-        importlib.import_module("wavespan.pipeline")
-        gc.freeze()
-    finally:
-        gc.enable()
-
-
 def selection_options(verb: Verb) -> Verb:
     """Add the filters, and pass them to the verb as `selection`."""
 
@@ -175,7 +164,7 @@ def selection_options(verb: Verb) -> Verb:
             raise click.UsageError("--last needs a length above 0, such as 10s.")
         if chosen.to_ns is not None and chosen.to_ns < (chosen.from_ns or 0):
             raise click.UsageError("--to is before --from. Both count from the first event.")
-        _load_pipeline()
+        import_for_good("wavespan.pipeline")
         verb(selection=chosen, **options)
 
     return _with_options(with_selection)

@@ -13,7 +13,6 @@ from wavespan.cli.options import Verb, listed, stacked
 from wavespan.cli.options.counters import counters_option
 from wavespan.cli.options.rocprofv3 import rocprofv3_flags, take_categories
 from wavespan.cli.options.values import DURATION, PATTERN, SIZE
-from wavespan.launch.kernel_filter import UnusableFilter, for_collector
 from wavespan.launch.placeholders import default_output
 from wavespan.launch.settings import Settings
 
@@ -46,6 +45,10 @@ def _gpu_numbers(_: click.Context, __: click.Parameter, value: str | None) -> tu
 
 
 def _any_pattern(_: click.Context, __: click.Parameter, patterns: tuple[str, ...]) -> str:
+    if not patterns:
+        return ""
+    from wavespan.launch.kernel_filter import UnusableFilter, for_collector
+
     try:
         return for_collector(patterns)
     except UnusableFilter as reason:
