@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 
 #include "columns_api.h"
@@ -40,7 +41,10 @@ inline WsPiece piece_at(const WsColumn& column, std::size_t row) {
 
 inline std::uint8_t* put_fragment(std::uint8_t* out, const WsColumn& column, std::size_t row) {
   const WsPiece piece = piece_at(column, row);
-  return put_padded(out, column.bytes + piece.offset, piece.size);
+  const std::uint8_t* const bytes = column.bytes + piece.offset;
+  if (piece.size <= 8 * kSlack) return put_padded(out, bytes, piece.size);
+  std::memcpy(out, bytes, piece.size);
+  return out + piece.size;
 }
 
 // Makes a fragment of what `put_row(out, row)` writes for each row.

@@ -9,6 +9,7 @@ extern "C" {
 #include "groups_api.h"
 }
 #include "unaligned.h"
+#include "vectors.h"
 
 namespace wavespan::encode {
 namespace {
@@ -90,8 +91,9 @@ std::size_t group_rows(const std::vector<Key>& keys, std::size_t rows, std::size
 }  // namespace
 }  // namespace wavespan::encode
 
-size_t ws_group_rows(const WsColumn* columns, size_t column_count, size_t rows, size_t most,
-                     uint16_t* groups, uint32_t* firsts) try {
+WAVESPAN_WIDE_VECTORS size_t ws_group_rows(const WsColumn* columns, size_t column_count,
+                                           size_t rows, size_t most, uint16_t* groups,
+                                           uint32_t* firsts) try {
   using namespace wavespan::encode;
   if (rows == 0) return 0;
   return group_rows(varying_keys(columns, column_count, rows), rows, most, groups, firsts);

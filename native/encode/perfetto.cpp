@@ -12,6 +12,8 @@ extern "C" {
 #include "columns.h"
 #include "perfetto_annotations.h"
 #include "perfetto_lanes.h"
+#include "perfetto_stamps.h"
+#include "vectors.h"
 #include "wire.h"
 
 struct WsPerfetto {
@@ -28,7 +30,7 @@ namespace trace {
 constexpr std::uint32_t kPacket = 1;
 }
 namespace packet {
-constexpr std::uint32_t kTimestamp = 8, kSequence = 10, kTrackEvent = 11, kPerfSample = 66;
+constexpr std::uint32_t kTrackEvent = 11, kPerfSample = 66;
 }
 namespace event {
 constexpr std::uint32_t kType = 9, kTrack = 11, kName = 23, kDoubleValue = 44, kFlow = 47,
@@ -52,6 +54,7 @@ class Source {
       : encoder_(encoder),
         sequence_(sequence),
         rows_(rows),
+        stamps_(sequence),
         details_(rows.columns, rows.column_count, rows.count) {
     most_bytes_ += ws_perfetto_details_bound(rows.columns, rows.column_count);
     if (rows.names != nullptr) most_bytes_ += most_bytes(*rows.names);
@@ -90,6 +93,18 @@ class Source {
     return out;
   }
 
+  // The same for all rows that surely fit, if they are as most kernels are.
+  std::uint8_t* put_plain_slices(std::uint8_t* out, const std::uint8_t* limit) {
+    constexpr std::size_t kWidth = 2;
+    const std::size_t most = most_bytes_ + kFlowBytes;
+    if (rows_.shape != WS_SLICES || rows_.operations != nullptr || varint_size(most) != kWidth)
+      return out;
+    for (; !is_spent() && most + kSlack <= static_cast<std::size_t>(limit - out); ++rows_.next) {
+      out = put_slice(out, rows_.next, kWidth);
+    }
+    return out;
+  }
+
  private:
   std::int64_t start() const { return rows_.starts[rows_.next]; }
   std::int64_t end() const {
@@ -99,10 +114,9 @@ class Source {
   // A packet with one message, whose lengths take `width` bytes each.
   template <typename PutBody>
   std::uint8_t* put_packet(std::uint8_t* out, std::int64_t time, std::uint32_t field,
-                           std::size_t width, PutBody put_body) const {
+                           std::size_t width, PutBody put_body) {
     std::uint8_t* const packet = put_tag(out, trace::kPacket, Wire::kBytes) + width;
-    out = put_varint_field(packet, packet::kTimestamp, time);
-    out = put_varint_field(out, packet::kSequence, sequence_);
+    out = stamps_.put(packet, time);
     std::uint8_t* const body = put_tag(out, field, Wire::kBytes) + width;
     out = put_body(body);
     patch_length(body, out, width);
@@ -160,7 +174,7 @@ class Source {
                       [&](std::uint8_t* body) { return put_placement(body, event::kEnd, lane); });
   }
 
-  std::uint8_t* put_counter(std::uint8_t* out, std::size_t row) const {
+  std::uint8_t* put_counter(std::uint8_t* out, std::size_t row) {
     return put_packet(out, start(), packet::kTrackEvent, 1, [&](std::uint8_t* body) {
       body = put_placement(body, event::kCounter, rows_.tracks[row]);
       return put_fixed64_field(body, event::kDoubleValue, load<std::uint64_t>(rows_.values, row));
@@ -175,6 +189,7 @@ class Source {
   WsPerfetto& encoder_;
   std::uint32_t sequence_;
   WsPerfettoRows& rows_;
+  Stamps stamps_;
   std::size_t most_bytes_ = kMostBytesOfFrame;
   Details details_;
 };
@@ -182,6 +197,7 @@ class Source {
 // Among equal rows the earlier source wins, and so encloses the others.
 std::uint8_t* put_merged(std::vector<Source>& sources, std::uint8_t* out,
                          const std::uint8_t* limit) {
+  if (sources.size() == 1) out = sources[0].put_plain_slices(out, limit);
   while (true) {
     Source* first = nullptr;
     for (Source& source : sources) {
@@ -201,9 +217,9 @@ WsPerfetto* ws_perfetto_new() { return new (std::nothrow) WsPerfetto; }
 
 void ws_perfetto_free(WsPerfetto* encoder) { delete encoder; }
 
-__attribute__((flatten)) int64_t ws_perfetto_encode(WsPerfetto* encoder, uint32_t sequence,
-                                                    WsPerfettoRows* sources, size_t source_count,
-                                                    uint8_t* out, size_t capacity) try {
+WAVESPAN_WIDE_VECTORS int64_t ws_perfetto_encode(WsPerfetto* encoder, uint32_t sequence,
+                                                 WsPerfettoRows* sources, size_t source_count,
+                                                 uint8_t* out, size_t capacity) try {
   encoder->new_lanes.clear();
   std::vector<wavespan::encode::Source> merged;
   merged.reserve(source_count);

@@ -90,13 +90,21 @@ class NumberAnnotations {
 
   template <typename T>
   void append_varints(const Field& field) {
-    std::uint64_t bits = 0;
+    std::uint64_t bits = 0, least = UINT64_MAX;
     for (std::size_t row = first_; row < first_ + rows_; ++row) {
-      bits |= static_cast<std::uint64_t>(load<T>(field.column.values, row));
+      const auto value = static_cast<std::uint64_t>(load<T>(field.column.values, row));
+      bits |= value;
+      least &= value;  // none is lower
     }
+    const unsigned size = varint_size(bits);
     if (bits < 0x80) {
       append<T>(field, [](std::uint8_t* at, std::uint8_t value) { return *at = value, at + 1; });
-    } else if (bits < 1 << 28) {
+    } else if (size <= 4 && varint_size(least) == size) {  // as with ids that count up
+      const std::uint32_t continued = 0x808080 >> (32 - 8 * size);
+      append<T>(field, [=](auto* at, std::uint32_t value) {
+        return put_fixed32(at, spread28(value) | continued), at + size;
+      });
+    } else if (size <= 4) {
       append<T>(field, [](auto* at, std::uint32_t value) { return put_varint28(at, value); });
     } else {
       append<T>(field, [](auto* at, std::uint64_t value) { return put_varint(at, value); });
@@ -120,10 +128,9 @@ class NumberAnnotations {
 
   // A varint below 2^28, without a branch.
   static std::uint8_t* put_varint28(std::uint8_t* out, std::uint32_t value) {
-    value = (value & 0x00003fff) | (value & 0x0fffc000) << 2;
-    value = (value & 0x007f007f) | (value & 0x3f803f80) << 1;
+    value = spread28(value);
     static constexpr std::uint32_t kContinued[] = {0, 0x80, 0x8080, 0x808080};
-    const unsigned last = (value > 0xff) + (value > 0xffff) + (value > 0xffffff);
+    const unsigned last = (31 - __builtin_clz(value | 1)) / 8;
     put_fixed32(out, value | kContinued[last]);
     return out + last + 1;
   }

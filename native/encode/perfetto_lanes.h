@@ -15,6 +15,10 @@ class Lanes {
   bool nest(std::int64_t start, std::int64_t end, std::size_t deepest) {
     if (start < latest_start_) return false;  // it could overlap a slice that we have forgotten
     latest_start_ = start;
+    if (open_ends_.size() == 1 && open_ends_[0] <= start) {  // as on a queue
+      open_ends_[0] = end;
+      return true;
+    }
     while (!open_ends_.empty() && open_ends_.back() <= start) open_ends_.pop_back();
     if (!open_ends_.empty() && (open_ends_.size() >= deepest || end > open_ends_.back())) {
       return false;

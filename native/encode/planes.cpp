@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "unaligned.h"
+#include "vectors.h"
 
 extern "C" {
 #include "pack_api.h"
@@ -87,7 +88,8 @@ WsPlanes ws_to_planes(const void* values, size_t rows, uint8_t width, bool diffe
   });
 }
 
-void ws_from_planes(WsPlanes form, const void* planes, size_t rows, void* values) {
+WAVESPAN_WIDE_VECTORS void ws_from_planes(WsPlanes form, const void* planes, size_t rows,
+                                          void* values) {
   with_unsigned(form.width, [=](auto zero) {
     const auto* in = static_cast<const std::uint8_t*>(planes);
     wavespan::encode::from_planes<decltype(zero)>(form, in, rows, values);

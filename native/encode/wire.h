@@ -28,6 +28,12 @@ inline std::uint8_t* put_fixed32(std::uint8_t* out, std::uint32_t value) {
   return out + sizeof value;
 }
 
+// The low 28 bits, seven to a byte.
+inline std::uint32_t spread28(std::uint32_t value) {
+  value = (value & 0x00003fff) | (value & 0x0fffc000) << 2;
+  return (value & 0x007f007f) | (value & 0x3f803f80) << 1;
+}
+
 // The low 56 bits, seven to a byte.
 inline std::uint64_t spread(std::uint64_t value) {
   value = (value & 0x000000000fffffff) | (value & 0x00fffffff0000000) << 4;
@@ -64,7 +70,6 @@ inline std::uint8_t* put_bytes(std::uint8_t* out, std::string_view bytes) {
 
 // Copies in whole blocks, so `bytes` must be followed by kSlack readable bytes.
 inline std::uint8_t* put_padded(std::uint8_t* out, const std::uint8_t* bytes, std::size_t size) {
-  if (size > 8 * kSlack) return put_bytes(out, {reinterpret_cast<const char*>(bytes), size});
   std::size_t done = 0;
   do {
     std::memcpy(out + done, bytes + done, kSlack);
