@@ -1,6 +1,7 @@
 """Record kinds as Arrow batches, and their columns as NumPy arrays."""
 
 import dataclasses
+import mmap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,8 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
 _ARROW_OF_NUMPY = {dtype: pa.from_numpy_dtype(dtype) for dtype in NUMPY_TYPES.values()}
 # By the type's id, since Arrow hashes a type by printing it.
 _NUMPY_OF_ARROW = {arrow_type.id: dtype for dtype, arrow_type in _ARROW_OF_NUMPY.items()}
+
+_ZEROS = pa.py_buffer(mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ))
 
 CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
@@ -77,6 +80,22 @@ def to_arrow(values: Array) -> pa.Array:
 def numbers_to_batch(columns: Mapping[str, Array]) -> pa.RecordBatch:
     """Columns of numbers that are of no record kind."""
     return pa.RecordBatch.from_arrays(list(map(to_arrow, columns.values())), names=list(columns))
+
+
+def zero_bytes(size: int) -> pa.Buffer:
+    """Read-only. All of them are the kernel's one page of zeros, which stays in the CPU's cache."""
+    return _ZEROS.slice(0, size) if size <= _ZEROS.size else pa.py_buffer(bytes(size))
+
+
+def nulls(rows: int, arrow_type: pa.DataType) -> pa.Array:
+    """Of numbers. Unlike `pyarrow.nulls`, this clears no memory."""
+    buffers = [zero_bytes(-(-rows // 8)), zero_bytes(rows * arrow_type.byte_width)]
+    return pa.Array.from_buffers(arrow_type, rows, buffers, null_count=rows)
+
+
+def null_texts(rows: int, dictionary: pa.Array) -> pa.Array:
+    """A `CODED_TEXT` column in which no row has a text."""
+    return pa.DictionaryArray.from_arrays(nulls(rows, pa.int32()), dictionary, safe=False)
 
 
 def nullable(values: Array, present: Array) -> pa.Array:
@@ -179,6 +198,13 @@ def take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
 def without_derived(batch: pa.RecordBatch) -> pa.RecordBatch:
     """The rows that the input has, and that no stage added."""
     return take(batch, column(batch, "derived") == 0) if has_column(batch, "derived") else batch
+
+
+def appended(batch: pa.RecordBatch, columns: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    """The batch with further columns. No Python object is made for those that it has."""
+    for name, values in columns.items():
+        batch = batch.append_column(name, values)
+    return batch
 
 
 def with_column(batch: pa.RecordBatch, name: str, values: Array) -> pa.RecordBatch:

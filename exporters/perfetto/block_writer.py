@@ -24,7 +24,7 @@ class BlockWriter:
     def __init__(self, descriptor: int, thread: ThreadPoolExecutor) -> None:
         memory = mmap.mmap(-1, _BLOCKS * _BLOCK_BYTES, mmap.MAP_PRIVATE)
         with contextlib.suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
+            memory.madvise(mmap.MADV_HUGEPAGE, _BLOCK_BYTES)  # a small trace needs none
         self._memory = memoryview(memory)
         self._descriptor, self._thread = descriptor, thread
         self._stores: deque[Future[None]] = deque()

@@ -80,7 +80,8 @@ class Encoder:
         self._state = ffi.gc(self._native.ws_perfetto_new(), self._native.ws_perfetto_free)
         if not self._state:
             raise MemoryError
-        self._buffer = bytearray(_BUFFER_BYTES)
+        self._lane_count = ffi.new("size_t*")
+        self._make_buffer(_BUFFER_BYTES)
 
     def write(self, sequence: PacketSequence, *streams: Iterable[Rows]) -> None:
         """Write the streams, merged by start. Of equal slices, the earlier stream's is outside."""
@@ -99,21 +100,24 @@ class Encoder:
                 else:
                     del heads[stream]
 
+    def _make_buffer(self, size: int) -> None:
+        self._buffer = memoryview(bytearray(size))
+        self._out = ffi.from_buffer("uint8_t[]", self._buffer)
+
     def _encode(self, sequence: PacketSequence, sources: Any) -> None:
-        out = ffi.from_buffer("uint8_t[]", self._buffer)
+        out = self._out
         size = self._native.ws_perfetto_encode(
             self._state, sequence.number, sources, len(sources), out, len(out)
         )
         if size < 0:
             raise MemoryError
         if size == 0:
-            self._buffer = bytearray(2 * len(self._buffer))
+            self._make_buffer(2 * len(out))
             return
-        count = ffi.new("size_t*")
-        lanes = self._native.ws_perfetto_new_lanes(self._state, count)
-        for index in range(count[0]):
+        lanes = self._native.ws_perfetto_new_lanes(self._state, self._lane_count)
+        for index in range(self._lane_count[0]):
             self._tree.add_lane(lanes[index].track, lanes[index].lane)
-        self._write(memoryview(self._buffer)[:size])
+        self._write(self._buffer[:size])
 
     def _shared(
         self, sequence: PacketSequence, repeats: Repeats, memory: NativeColumns

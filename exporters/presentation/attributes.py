@@ -30,7 +30,8 @@ class Subject(NamedTuple):
     def known(self, key: str = "") -> Attribute:
         """The values that are not the field's default, which means unknown."""
         unknown = defaults_of(self.kind)[self.field.name]
-        return numbers(key or self.field.name, self.values, self.values != unknown)
+        values = self.values
+        return numbers(key or self.field.name, values, values != unknown)
 
 
 _Shown = Iterator[Attribute | Lookup]
@@ -70,13 +71,15 @@ def before_recording(subject: Subject) -> _Shown:
 
 def flag(subject: Subject) -> _Shown:
     """True where it is set, and absent elsewhere."""
-    yield numbers(subject.field.name, subject.values != 0, subject.values != 0)
+    is_set = subject.values != 0
+    yield numbers(subject.field.name, is_set, is_set)
 
 
 def launch_delay(subject: Subject) -> _Shown:
     """Negative where the GPU's clock puts the start before the launch."""
-    delays = column(subject.batch, "start") - subject.values
-    yield numbers("launch_delay_ns", delays, subject.values != 0)
+    launches = subject.values
+    if (is_known := launches != 0).any():
+        yield numbers("launch_delay_ns", column(subject.batch, "start") - launches, is_known)
 
 
 def launch_site(subject: Subject) -> _Shown:

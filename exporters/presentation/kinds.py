@@ -6,6 +6,7 @@ A kind's declaration gives its category and name, and each of its other fields i
 
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from wavespan.schemas.catalogue import Catalogue
@@ -87,8 +88,8 @@ class Presenter:
         for each in (*shown, *extra_columns(batch, self._entries.shared_texts)):
             if isinstance(each, Lookup):
                 spans.lookups.append(each)
-            elif each.present is None or each.present.all():
-                spans.columns.append(each._replace(present=None))
-            elif each.present.any():
+            elif each.present is None or (count := np.count_nonzero(each.present)) == len(batch):
+                spans.columns.append(Attribute(each.key, each.type, each.values))
+            elif count:
                 spans.columns.append(each)
         return spans

@@ -140,8 +140,10 @@ def extra_columns(
     batch: pa.RecordBatch, shared: Callable[[str], SharedTexts]
 ) -> Iterator[Attribute | Lookup]:
     """The attributes that stages appended to the batch."""
-    for name, values in zip(batch.schema.names, batch.columns, strict=True):
-        if name.startswith(ATTRIBUTE_PREFIX) and values.null_count < batch.num_rows:
+    for place, name in enumerate(batch.schema.names):
+        if name.startswith(ATTRIBUTE_PREFIX) and (values := batch.column(place)).null_count < len(
+            batch
+        ):
             key = name.removeprefix(ATTRIBUTE_PREFIX)
             lookup = shared(key).lookup(values) if values.type == CODED_TEXT else None
             yield lookup or _extra_column(key, values)

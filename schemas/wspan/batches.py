@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..arrow import NUMPY_TYPES, column, schema_of, text_offsets, texts_to_arrow
+from ..arrow import NUMPY_TYPES, column, schema_of, text_offsets, texts_to_arrow, zero_bytes
 from ..fields import Record, fields_of, per_kind
 from .table import TYPE_CODES, Numbers, Table, Texts, spread
 
@@ -34,8 +34,8 @@ def _texts(texts: Texts, rows: int, arrow_type: pa.DataType) -> pa.Array:
 
 
 def _repeats(one: bytes, rows: int, type_id: int) -> pa.Array:
-    values = one * rows if any(one) else bytes(len(one) * rows)  # zeros cost no page
-    return pa.Array.from_buffers(_TYPE_OF_ID[type_id], rows, [None, pa.py_buffer(values)])
+    values = pa.py_buffer(one * rows) if any(one) else zero_bytes(len(one) * rows)
+    return pa.Array.from_buffers(_TYPE_OF_ID[type_id], rows, [None, values])
 
 
 _shared_repeats = functools.lru_cache(maxsize=64)(_repeats)  # most columns of a block are all 0

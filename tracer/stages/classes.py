@@ -85,6 +85,6 @@ class KernelClasses:
     def of_kernels(self, kernels: Array, collectives: Array) -> Array:
         """`rows`, from its two columns."""
         codes = self.codes.take(kernels)
-        if collectives.any():
+        if np.count_nonzero(collectives):
             return np.where(collectives > 0, self._in_collective.take(kernels), codes)
         return codes

@@ -28,8 +28,11 @@ from wavespan.stages.derive.attributes import with_attributes, with_reads
 _OWNERS = ("operator", "step")
 
 
+_dictionary_of = functools.lru_cache(maxsize=4)(texts_to_arrow)
+
+
 def _class_column(classes: KernelClasses, codes: pa.Array) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(codes, texts_to_arrow(classes.names), safe=False)
+    return pa.DictionaryArray.from_arrays(codes, _dictionary_of(tuple(classes.names)), safe=False)
 
 
 def with_kernel_labels(process: ProcessTrace) -> ProcessTrace:
@@ -43,10 +46,15 @@ def with_kernel_labels(process: ProcessTrace) -> ProcessTrace:
         for batch in events.read(
             request._replace(columns=(*schema_of(Dispatch).names, *_OWNERS, "step_number"))
         ):
-            names = [ATTRIBUTE_PREFIX * (name in _OWNERS) + name for name in batch.schema.names]
-            yield pa.RecordBatch.from_arrays(
-                [*batch.columns, _class_column(classes(), to_arrow(classes().rows(batch)))],
-                names=[*names, ATTRIBUTE_PREFIX + "class"],
+            labelled = batch
+            for name in _OWNERS:
+                if (place := batch.schema.get_field_index(name)) >= 0:
+                    labelled = labelled.set_column(
+                        place, ATTRIBUTE_PREFIX + name, batch.column(place)
+                    )
+            codes = to_arrow(classes().rows(batch))
+            yield labelled.append_column(
+                ATTRIBUTE_PREFIX + "class", _class_column(classes(), codes)
             )
 
     return with_reads(process, (Dispatch, Unfinished, Untimed), read)

@@ -14,7 +14,18 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import CODED_TEXT, Array, column, lengths_of, nullable, take, to_arrow
+from wavespan.schemas.arrow import (
+    CODED_TEXT,
+    Array,
+    appended,
+    column,
+    lengths_of,
+    null_texts,
+    nullable,
+    take,
+    to_arrow,
+    zero_bytes,
+)
 from wavespan.schemas.records.gpu import Dispatch, Unfinished, Untimed
 from wavespan.schemas.streams.keyed_table import KeyedTable
 from wavespan.schemas.streams.ordering import BATCH_ROWS, in_start_order, spilled
@@ -43,7 +54,8 @@ class _ProcessOperators:
 
     def open_at(self, batch: pa.RecordBatch) -> OpenOperators:
         if not self.index:
-            return OpenOperators(*(np.zeros(len(batch), each) for each in (np.int32, np.int64)))
+            zeros = zero_bytes(8 * len(batch))
+            return OpenOperators(*(np.frombuffer(zeros, each, len(batch)) for each in ("i4", "i8")))
         launches = column(batch, "launch")
         return self.index.open_at(column(batch, "thread") * (launches >= self.known_from), launches)
 
@@ -63,6 +75,8 @@ class _ProcessOperators:
             indices = nullable(places, found.codes > 0)
             return pa.DictionaryArray.from_arrays(indices, texts, safe=False)
 
+        if name == "operator" and not self.index:
+            return null_texts(len(found.codes), self._names)
         if name == "operator":
             return coded(self._name_places.take(found.codes), self._names)
         if name == "operator_inputs":
@@ -85,8 +99,7 @@ def _with_columns(process: ProcessTrace, find: Callable[[], _ProcessOperators]) 
         needs = _LAUNCH if operators.index else ("start",)
         for batch in events.read(request._replace(columns=others).plus(*needs)):
             found = operators.open_at(batch)
-            columns = [*batch.columns, *(operators.column(name, found, times) for name in asked)]
-            yield pa.RecordBatch.from_arrays(columns, names=[*batch.schema.names, *asked])
+            yield appended(batch, {name: operators.column(name, found, times) for name in asked})
 
     return with_reads(process, (Dispatch, Unfinished, Untimed), read)
 

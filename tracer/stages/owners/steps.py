@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from wavespan.schemas.arrow import (
-    CODED_TEXT,
     Array,
+    appended,
     column,
+    null_texts,
     nullable,
+    nulls,
     take,
     texts_to_arrow,
     to_arrow,
@@ -28,6 +30,7 @@ from wavespan.stages.owners.rule import OwnedProcess, Ownership, Reach
 
 PROFILER_STEP = r"^ProfilerStep#\d+$"
 STEP_COLUMNS = ("start", "end", "thread", "reach", "unfinished", "text")
+_NO_TEXTS = texts_to_arrow([])
 GRAPH_LAUNCH = re.compile(r"(hip|cuda|cu)GraphLaunch(_\w+)?")
 
 
@@ -118,13 +121,13 @@ class StepOwnership(Ownership):
     def step_numbers(self, holders: Holders) -> pa.Array:
         """The column `step_number`."""
         if not holders.ranges:
-            return pa.nulls(len(holders.rows), pa.int64())
+            return nulls(len(holders.rows), pa.int64())
         return nullable(holders.numbers("number"), holders.rows >= 0)
 
 
 def _step_names(holders: Holders) -> pa.Array:
     if not holders.ranges:
-        return pa.nulls(len(holders.rows), CODED_TEXT)
+        return null_texts(len(holders.rows), _NO_TEXTS)
     texts = pa.concat_arrays([each.column("text") for each in holders.ranges])
     rows = nullable(np.maximum(holders.rows, 0).astype(np.int32), holders.rows >= 0)
     encoded = texts.dictionary_encode()
@@ -153,8 +156,7 @@ def with_steps(process: ProcessTrace) -> ProcessTrace:
         needs = ("start", "launch", "thread") if ownership.steps else ("start",)
         for batch in events.read(request._replace(columns=stored).plus(*needs)):
             holders = ownership.steps_of(kind, batch)
-            columns = [*batch.columns, *(makers[name](holders) for name in asked)]
-            yield pa.RecordBatch.from_arrays(columns, names=[*batch.schema.names, *asked])
+            yield appended(batch, {name: makers[name](holders) for name in asked})
 
     kinds: dict[type[Record], Events] = {
         kind: dataclasses.replace(events, read=functools.partial(read, kind, events))
