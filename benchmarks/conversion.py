@@ -1,5 +1,6 @@
 """How fast and how small the Python stage is. Rates leave out the process's start-up."""
 
+import os
 import sqlite3
 import sys
 import threading
@@ -110,6 +111,34 @@ def bench_otlp(setting: Setting) -> Iterator[Figure]:
         ours, theirs = _rates(setting, 10_000_000, partial(_send, endpoint), baseline)
     yield Figure("Capture to OTLP protobuf, sent over HTTP", ours, "M dispatches per CPU-s")
     yield Figure("... against OpenTelemetry's SDK", ours / theirs, "x", at_least=150)
+
+
+def bench_cores(setting: Setting) -> Iterator[Figure]:
+    source = inputs.capture(setting.scaled(10_000_000), setting.folder / "large.wspan")
+    cores = os.sched_getaffinity(0)
+
+    def seconds(verb: Callable[[Path], Usage], allowed: set[int]) -> float:
+        os.sched_setaffinity(0, allowed)  # of this thread and its children, but not the receiver
+        try:
+            return verb(source).wall_seconds
+        finally:
+            os.sched_setaffinity(0, cores)
+
+    with _receiver() as endpoint:
+        verbs: dict[str, Callable[[Path], Usage]] = {
+            "Perfetto": _convert,
+            "OTLP": partial(_send, endpoint),
+        }
+        for name, verb in verbs.items():
+            measures = {
+                "one": partial(seconds, verb, {min(cores)}),
+                "all": partial(seconds, verb, cores),
+            }
+            taken = interleaved(measures, _ROUNDS)
+            yield Figure(
+                f"Capture to {name}, 10 M, with start-up, by the wall clock", taken["all"], "s"
+            )
+            yield Figure("... all cores against one", taken["one"] / taken["all"], "x")
 
 
 def _fetchall_seconds(database: Path) -> float:

@@ -11,7 +11,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 _BLOCK_BYTES = 2 << 20  # a huge page, which the kernel pins in one step
 _BLOCKS = 4
-_CACHED_BLOCKS = 8  # so a small trace never waits for the disk
+_CACHED_BLOCKS = 2  # at the start, so that a small trace never waits for the disk
+_RELEASE_BLOCKS = 8
 _PATIENCE_S = 0.2
 
 
@@ -62,7 +63,7 @@ class BlockWriter:
 
     def _store(self, block: memoryview, number: int) -> None:
         self._put(block, self._may_be_direct and number > _CACHED_BLOCKS)
-        if not self._may_be_direct and number % _CACHED_BLOCKS == 0:
+        if not self._may_be_direct and number % _RELEASE_BLOCKS == 0:
             with contextlib.suppress(OSError):  # pages that were just used are the cheapest to fill
                 os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 

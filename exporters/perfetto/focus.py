@@ -24,12 +24,17 @@ class Focus:
 
     def add(self, starts: Array, ends: Array) -> None:
         """Count kernels, which come by start."""
-        cuts = np.concatenate(([0], np.searchsorted(starts, self._edges[1:]), [len(starts)]))
+        low, high = self._edges[1:].searchsorted(starts[[0, -1]], "right")
+        cuts = np.concatenate(
+            ([0], starts.searchsorted(self._edges[low + 1 : high + 1]), [len(starts)])
+        )
         counts = np.diff(cuts)
-        bins = np.flatnonzero(counts)
-        rows = cuts[bins]
-        self._counts += counts
-        self._kernel_ns[bins] += np.add.reduceat(ends - starts, rows, dtype=np.float64)
+        filled = np.flatnonzero(counts)
+        bins, rows = low + filled, cuts[filled]
+        self._counts[bins] += counts[filled]
+        # The sums of times wrap, but their differences do not.
+        kernel_ns = np.add.reduceat(ends, rows) - np.add.reduceat(starts, rows)
+        self._kernel_ns[bins] += kernel_ns.view(np.uint64)
         self._firsts[bins] = np.minimum(self._firsts[bins], starts[rows])
         self._lasts[bins] = np.maximum(self._lasts[bins], np.maximum.reduceat(ends, rows))
 

@@ -131,8 +131,11 @@ class SharedTexts:
         texts = [text or "" for text in values.dictionary.to_pylist()]
         self._texts += [text for text in dict.fromkeys(texts) if text not in self._ids]
         self._ids |= {self._texts[n]: n for n in range(len(self._ids), len(self._texts))}
-        ids = np.array([self._ids[text] for text in texts], np.uint16)
-        ids = ids.take(dictionary_codes(values), mode="clip")
+        known = [self._ids[text] for text in texts]
+        if known == list(range(1, len(known) + 1)):  # as when all batches have one dictionary
+            ids = dictionary_codes(values) + 1
+        else:
+            ids = np.array(known, np.uint16).take(dictionary_codes(values), mode="clip")
         return Lookup(ids * valid_rows(values) if values.null_count else ids, self._table)
 
 

@@ -50,7 +50,7 @@ def failing(number):
     return fail
 
 
-@pytest.mark.parametrize("size", [0, 1, 2 << 20, 24 << 20, (26 << 20) + 1])
+@pytest.mark.parametrize("size", [0, 1, 2 << 20, 8 << 20, (14 << 20) + 1])
 def test_any_size(size, tmp_path):
     check_writing(tmp_path / "t", size)
 
@@ -67,7 +67,7 @@ def test_a_slow_disk_gets_its_cache_back(direct_writes, tmp_path):
     assert 0 < len(direct_writes) < 100
 
 
-@pytest.mark.parametrize("blocks", [9, 40])
+@pytest.mark.parametrize("blocks", [3, 40])
 def test_a_failure_on_the_thread_leaves_no_file(direct_writes, blocks, tmp_path):
     direct_writes.then = failing(errno.ENOSPC)
     with pytest.raises(OutputError, match="No space left"):
