@@ -31,7 +31,7 @@ class BlockWriter:
         self._stores: deque[Future[None]] = deque()
         self._size = 0
         self._began, self._waited_s = time.monotonic(), 0.0
-        self._may_be_direct = True
+        self._may_be_direct, self._is_direct = True, False
 
     def write(self, data: bytes | memoryview) -> None:
         """Append. A failure may show only at a later call."""
@@ -70,7 +70,9 @@ class BlockWriter:
     def _put(self, data: memoryview, is_direct: bool) -> None:
         while data:
             try:
-                fcntl.fcntl(self._descriptor, fcntl.F_SETFL, os.O_DIRECT if is_direct else 0)
+                if is_direct != self._is_direct:
+                    fcntl.fcntl(self._descriptor, fcntl.F_SETFL, os.O_DIRECT if is_direct else 0)
+                    self._is_direct = is_direct
                 data = data[os.write(self._descriptor, data) :]
             except OSError as error:
                 if not is_direct or error.errno != errno.EINVAL:
