@@ -2,6 +2,7 @@
 
 import enum
 import importlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,7 +10,7 @@ from wavespan.exporters.options import ExportOptions, ExportReport
 from wavespan.schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from wavespan.schemas.trace import Trace
+    from wavespan.schemas.trace import Trace, TracePart
 
 
 class Derived(enum.Flag):
@@ -37,6 +38,14 @@ class Format(NamedTuple):
         module = importlib.import_module(f"{__name__}.{self.module}")
         report: ExportReport = module.export(trace, path, options)
         return report
+
+    def export_parts(
+        self, trace: "Trace", parts: "Mapping[Path, TracePart]", options: ExportOptions
+    ) -> list[ExportReport]:
+        """The same for a format that `splits`, and for parts that follow each other."""
+        module = importlib.import_module(f"{__name__}.{self.module}")
+        reports: list[ExportReport] = module.export_parts(trace, parts, options)
+        return reports
 
 
 _OF_KERNELS = Derived.KERNEL_LABELS | Derived.STACK_NAMES

@@ -86,6 +86,9 @@ class Catalogue:
     notes: list[str] = field(default_factory=list)
     ending: Ending | None = None  # only our own collector gives one
     definitions: Definitions = field(default_factory=Definitions)
+    cuts: tuple[
+        int, ...
+    ] = ()  # ns at which the output's next part begins; nothing derived spans one
 
     @property
     def is_recorded(self) -> bool:

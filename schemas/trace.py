@@ -127,6 +127,13 @@ class Trace:
         return dict(sorted((+total).items()))
 
 
+class TracePart(NamedTuple):
+    """Of a trace that is written as several files: the spans that start in a window, and `rest`."""
+
+    window: Window
+    rest: Trace  # with the same processes, and the part's readings, losses and notes
+
+
 @dataclass
 class FileSet:
     """What an importer made of files that belong together, before sets are merged."""

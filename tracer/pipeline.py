@@ -48,7 +48,7 @@ from wavespan.stages.owners.operators import LiveOperators, with_operators
 from wavespan.stages.owners.steps import with_steps
 from wavespan.stages.select.filters import of_ranks, select
 from wavespan.stages.select.selection import Selection
-from wavespan.stages.select.split import parts, stretches
+from wavespan.stages.select.split import parts, runs, stretches
 from wavespan.stages.symbolise import symbolise
 from wavespan.stages.symbolise.stacks import FrameNamer, without_stale_notes
 
@@ -219,11 +219,17 @@ def write(trace: Trace, path: Path, options: ExportOptions) -> ExportReport:
     if len(windows) < 2:
         return _write_file(trace, path, options, namer)
     report = ExportReport()
-    for number, part in enumerate(parts(trace, windows), 1):
-        written = _write_file(part, _part_path(path, number), options, namer)
-        report.paths += written.paths
-        report.notes += written.notes
-        report.losses += written.losses
+    for stretch, places in runs(trace, windows):
+        paths = [_part_path(path, place + 1) for place in places]
+        for each in paths:
+            refuse_overwriting(trace, each)
+        shown = derive(stretch, format_of(path).needs, namer)
+        by_path = dict(zip(paths, parts(shown, windows, places), strict=True))
+        for written in format_of(path).export_parts(shown, by_path, options):
+            report.paths += written.paths
+            report.notes += written.notes
+            report.losses += written.losses
+        report.notes += _new_notes(shown, stretch)
     if (stale := _part_path(path, len(windows) + 1)).exists():
         report.notes.append(f"{stale.name} and any later parts are from an earlier conversion.")
     return report

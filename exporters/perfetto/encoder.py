@@ -1,7 +1,7 @@
 """Drives the native loop that turns rows into packets."""
 
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from wavespan.schemas.native import ffi, library
 
 from .sequence import PacketSequence
 from .sink import Write
-from .tracks import TrackTree
+from .tracks import ShownTracks
 
 _BUFFER_BYTES = 1 << 19  # stays in the cache until it is written
 
@@ -70,10 +70,9 @@ def _columns(
 
 
 class Encoder:
-    """Writes rows to one trace, each time after the tracks and texts that they refer to."""
+    """Writes rows to one file, which has the tracks and texts that they refer to."""
 
-    def __init__(self, write: Write, tree: TrackTree) -> None:
-        self.counter_values = 0  # written so far
+    def __init__(self, write: Write, tree: ShownTracks) -> None:
         self._write = write
         self._tree = tree
         self._native = library()
@@ -83,22 +82,10 @@ class Encoder:
         self._lane_count = ffi.new("size_t*")
         self._make_buffer(_BUFFER_BYTES)
 
-    def write(self, sequence: PacketSequence, *streams: Iterable[Rows]) -> None:
-        """Write the streams, merged by start. Of equal slices, the earlier stream's is outside."""
-        described = [self._described(sequence, stream) for stream in streams]
-        heads = {stream: head for stream in described if (head := next(stream, None))}
-        while heads:
-            sources = ffi.new("WsPerfettoRows[]", [rows[0] for rows, _ in heads.values()])
-            self._write(sequence.preamble())
-            while all(source.next < source.count for source in sources):
-                self._encode(sequence, sources)
-            for stream, source in zip(list(heads), sources, strict=True):
-                if source.next < source.count:
-                    heads[stream][0].next = source.next
-                elif head := next(stream, None):
-                    heads[stream] = head
-                else:
-                    del heads[stream]
+    def write(self, sequence: PacketSequence, sources: Any) -> None:
+        """Write a `WsPerfettoRows[]`, merged by start, until one of them runs out."""
+        while all(source.next < source.count for source in sources):
+            self._encode(sequence, sources)
 
     def _make_buffer(self, size: int) -> None:
         self._buffer = memoryview(bytearray(size))
@@ -131,33 +118,27 @@ class Encoder:
 
         return repeats.column(memory, self._native.ws_perfetto_details_bound(*described), encode)
 
-    def _described(
-        self, sequence: PacketSequence, stream: Iterable[Rows]
-    ) -> Iterator[tuple[Any, NativeColumns]]:
-        """Each batch's `WsPerfettoRows`, with the memory that it points to."""
-        for rows in stream:
-            if len(rows.starts) == 0:
-                continue
-            self.counter_values += len(rows.starts) * (rows.shape is Shape.COUNTERS)
-            memory = NativeColumns()
-            spans, columns = rows.spans, []
-            repeats = repeats_in(spans, len(rows.starts))
-            if repeats and (shared := self._shared(sequence, repeats, memory)):
-                spans, columns = Spans([], repeats.own), [shared]
-            columns += _columns(sequence, spans, memory, rows.fragments)
-            fields = {
-                name: memory.pointer(np.require(values, dtype, "A"), ctype)
-                for name, (dtype, ctype) in _ARRAYS.items()
-                if (values := getattr(rows, name)) is not None
-            }
-            if rows.spans.names is not None:
-                names = memory.column(Attribute("", Type.TEXT, rows.spans.names))
-                fields["names"] = memory.array([names])
-            fields |= {
-                "columns": memory.array(columns),
-                "column_count": len(columns),
-                "count": len(rows.starts),
-                "deepest": rows.deepest,
-                "shape": rows.shape,
-            }
-            yield ffi.new("WsPerfettoRows*", fields), memory
+    def describe(self, sequence: PacketSequence, rows: Rows) -> tuple[Any, NativeColumns]:
+        """A batch's `WsPerfettoRows`, which any encoder takes, and the memory that it points to."""
+        memory = NativeColumns()
+        spans, columns = rows.spans, []
+        repeats = repeats_in(spans, len(rows.starts))
+        if repeats and (shared := self._shared(sequence, repeats, memory)):
+            spans, columns = Spans([], repeats.own), [shared]
+        columns += _columns(sequence, spans, memory, rows.fragments)
+        fields = {
+            name: memory.pointer(np.require(values, dtype, "A"), ctype)
+            for name, (dtype, ctype) in _ARRAYS.items()
+            if (values := getattr(rows, name)) is not None
+        }
+        if rows.spans.names is not None:
+            names = memory.column(Attribute("", Type.TEXT, rows.spans.names))
+            fields["names"] = memory.array([names])
+        fields |= {
+            "columns": memory.array(columns),
+            "column_count": len(columns),
+            "count": len(rows.starts),
+            "deepest": rows.deepest,
+            "shape": rows.shape,
+        }
+        return ffi.new("WsPerfettoRows*", fields), memory

@@ -12,7 +12,7 @@ _MARGIN = 0.02
 
 
 class Focus:
-    """A histogram of the kernels by start, all of which are in `window`."""
+    """A histogram of the kernels by start, all of which start in `window`."""
 
     def __init__(self, window: Window) -> None:
         width = (window.last - window.first) // _BINS + 1
@@ -21,9 +21,27 @@ class Focus:
         self._kernel_ns = np.zeros(_BINS)
         self._firsts = np.full(_BINS, np.iinfo(np.int64).max)
         self._lasts = np.full(_BINS, np.iinfo(np.int64).min)
+        self._waiting: list[Array] = []
+        self._waiting_rows = 0
 
     def add(self, starts: Array, ends: Array) -> None:
         """Count kernels, which come by start."""
+        if len(starts) >= _BINS:
+            self._add(starts, ends)
+            return
+        self._waiting.append(np.array((starts, ends)))  # fewer would cost as much as that many
+        self._waiting_rows += len(starts)
+        if self._waiting_rows >= _BINS:
+            self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        if self._waiting:
+            starts, ends = np.concatenate(self._waiting, axis=1)
+            order = starts.argsort(kind="stable")
+            self._add(starts[order], ends[order])
+        self._waiting, self._waiting_rows = [], 0
+
+    def _add(self, starts: Array, ends: Array) -> None:
         low, high = self._edges[1:].searchsorted(starts[[0, -1]], "right")
         cuts = np.concatenate(
             ([0], starts.searchsorted(self._edges[low + 1 : high + 1]), [len(starts)])
@@ -40,6 +58,7 @@ class Focus:
 
     def window(self) -> Window | None:
         """Holds the kernels, but for a few that ran long before or after the others."""
+        self._add_waiting()
         bins = np.flatnonzero(self._counts)
         if len(bins) == 0:
             return None

@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Container
 
 from wavespan.exporters.presentation import labels
 from wavespan.exporters.presentation.counters import (
@@ -91,8 +91,9 @@ class ProcessTracks:
         self._threads: dict[int, int] = {}
         self._sample_threads: dict[int, int] = {}
         self._shown_name = _shown(name, pid)
-        self._thread_has_name = False
+        self._namesakes: list[int] = []  # threads that the UI shows under the process's name
         self._kernel_tracks: dict[int, set[int]] = {}  # by agent
+        self._gpus: dict[int, int] = {}  # the tracks of those agents
         self.process = tree.declare(
             process={"pid": pid, "process_name": name}, sibling_order_rank=place
         )
@@ -102,26 +103,33 @@ class ProcessTracks:
         """Those that have a queue or a stream so far."""
         return self._kernel_tracks.keys()
 
-    def outline(self) -> ProcessOutline:
-        """The process and its tracks of kernels so far."""
+    def outline(self, shown: Container[int]) -> ProcessOutline:
+        """The process, and those of its tracks of kernels that are shown."""
         name_of, rank_of = self._tree.name_of, self._tree.rank_of
-        queues = {self.agent(agent): tracks for agent, tracks in self._kernel_tracks.items()}
+        queues = {
+            self._gpus[agent]: kept
+            for agent, tracks in self._kernel_tracks.items()
+            if (kept := [track for track in tracks if track in shown])
+        }
         gpus = [
             GpuOutline(name_of(gpu), sorted(map(name_of, queues[gpu])))
             for gpu in sorted(queues, key=rank_of)
         ]
-        return ProcessOutline(self._shown_name, self._thread_has_name, gpus)
+        return ProcessOutline(
+            self._shown_name, any(each in shown for each in self._namesakes), gpus
+        )
 
     def thread(self, tid: int) -> int:
         """A host thread."""
         if tid not in self._threads:
             is_main = tid != 0 and tid == self._catalogue.process.pid
             shown = self.pid if is_main else self._ids.claim(tid)
-            name = labels.thread_label(self._catalogue.threads.get(tid, Thread()))
+            name = labels.thread_label(self._catalogue.threads.get(tid) or Thread())
             if tid not in (0, shown):
                 name += f" (tid {tid})"
-            self._thread_has_name |= _shown(name, shown) == self._shown_name
-            self._threads[tid] = self._tree.thread(pid=self.pid, tid=shown, thread_name=name)
+            self._threads[tid] = self._tree.thread(self.pid, shown, name)
+            if shown == self.pid and _shown(name, shown) == self._shown_name:
+                self._namesakes.append(self._threads[tid])
         return self._threads[tid]
 
     def declared(self, track: Track, owner: int) -> int:
@@ -245,7 +253,7 @@ class ProcessTracks:
             agent = self._catalogue.agents.get(index)
             name = f"{labels.agent_name(agent) if agent else 'GPU'} PC samples"
             tid = self._sample_threads[index] = self._ids.claim()
-            self._tree.thread(pid=self.pid, tid=tid, thread_name=name)
+            self._tree.thread(self.pid, tid, name, everywhere=True)
         return self._sample_threads[index]
 
     def losses(self) -> int:
@@ -258,7 +266,9 @@ class ProcessTracks:
 
     def _kernel_track(self, agent: int, name: str, rank: int, key: object) -> int:
         tracks = self._kernel_tracks.setdefault(agent, set())
-        track = self._tree.child(self.agent(agent), name, rank, key)
+        if agent not in self._gpus:
+            self._gpus[agent] = self.agent(agent)
+        track = self._tree.child(self._gpus[agent], name, rank, key)
         tracks.add(track)
         return track
 

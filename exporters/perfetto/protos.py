@@ -3,6 +3,7 @@
 Loading its generated classes would take a quarter of a small conversion.
 """
 
+import functools
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -49,11 +50,12 @@ TRACK_EVENT: Fields = {
     "callstack_iid": 56,
 }
 PERF_SAMPLE: Fields = {"cpu": 1, "pid": 2, "tid": 3, "callstack_iid": 4}
+_THREAD: Fields = {"pid": 1, "tid": 2, "thread_name": 5}
 _TRACK: Fields = {
     "uuid": 1,
     "name": 2,
     "process": (3, {"pid": 1, "process_name": 6}),
-    "thread": (4, {"pid": 1, "tid": 2, "thread_name": 5}),
+    "thread": (4, _THREAD),
     "parent_uuid": 5,
     "counter": (8, {"unit": 3, "unit_name": 6}),
     "child_ordering": 11,
@@ -107,9 +109,32 @@ def _field(declared: Any, value: Any) -> bytes:
     return b"".join((varint(declared << 3 | _SIZED), varint(len(value)), value))
 
 
+def _tag(declared: Any) -> bytes:
+    """Of a number or a message."""
+    return varint(declared[0] << 3 | _SIZED if isinstance(declared, tuple) else declared << 3)
+
+
+_PACKET_TAG, _TRACK_TAG = _tag(TRACE["packet"]), _tag(_PACKET["track_descriptor"])
+_UUID_TAG, _THREAD_TAG, _TID_TAG = map(_tag, (_TRACK["uuid"], _TRACK["thread"], _THREAD["tid"]))
+
+
 def encoded(fields: Fields, /, **values: object) -> bytes:
     """A message. One inside it is a dictionary or its bytes, and a repeated field is a list."""
     return b"".join([_field(fields[name], value) for name, value in values.items()])
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _thread_fields(pid: int, name: str) -> tuple[bytes, bytes]:
+    return encoded(_THREAD, pid=pid) + _TID_TAG, encoded(_THREAD, thread_name=name)
+
+
+def thread_packet(uuid: int, pid: int, tid: int, name: str) -> bytes:
+    """That of a thread's track, far sooner than by `packet`: a server may start very many."""
+    before, after = _thread_fields(pid, name)
+    body = before + varint(tid) + after
+    body = b"".join((_UUID_TAG, varint(uuid), _THREAD_TAG, varint(len(body)), body))
+    body = _TRACK_TAG + varint(len(body)) + body
+    return _PACKET_TAG + varint(len(body)) + body
 
 
 def packet(**values: object) -> bytes:

@@ -34,7 +34,13 @@ class PacketSequence:
         self._iids: dict[str, dict[Hashable, int]] = defaultdict(dict)
         self._unsent = bytearray()  # fields of `InternedData`
         self._begun = False
+        self.interned_bytes = 0
         self._fragments: dict[EntryTable, Fragments] = {}
+        self._earlier: dict[EntryTable, Fragments] = {}
+
+    def begin_process(self) -> None:
+        """Forget the fragments that the last process did not use."""
+        self._earlier, self._fragments = self._fragments, {}
 
     def intern(self, table: str, key: Hashable, **fields: Any) -> int:
         """The id of `key` in a table of `InternedData`. The first time, `fields` are entered."""
@@ -67,7 +73,9 @@ class PacketSequence:
     def fragments(self, table: EntryTable) -> Fragments:
         """The table's entries as fields of a `TrackEvent`."""
         if table not in self._fragments:
-            self._fragments[table] = Fragments(lambda index: self._encode(table[index]))
+            self._fragments[table] = self._earlier.get(table) or Fragments(
+                lambda index: self._encode(table[index])
+            )
         return self._fragments[table]
 
     def preamble(self) -> bytes:
@@ -83,6 +91,7 @@ class PacketSequence:
                     "perf_sample_defaults": {"timebase": {"name": "PC samples"}}
                 },
             }
+        self.interned_bytes += len(self._unsent)
         self._begun, self._unsent = True, bytearray()
         return packet(trusted_packet_sequence_id=self.number, **fields)
 

@@ -52,13 +52,16 @@ def _gzipped(file: BinaryIO) -> Iterator[Write]:
 
 
 @contextlib.contextmanager
-def open_sink(path: Path) -> Iterator[Write]:
-    """A function that appends to the trace, which appears at `path` once the block ends well."""
+def open_sink(path: Path, is_alone: bool = True) -> Iterator[Write]:
+    """A function that appends to the trace, which appears at `path` once the block ends well.
+
+    One that is open beside others does without a `BlockWriter` and its memory.
+    """
     with atomic_output(path) as file:
         if path.name.lower().endswith(".gz"):
             with _gzipped(file) as write:
                 yield write
-        elif stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        elif is_alone and stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             with ThreadPoolExecutor(1) as thread:
                 blocks = BlockWriter(file.fileno(), thread)
                 yield blocks.write

@@ -29,16 +29,15 @@ from wavespan.schemas.trace import ProcessTrace
 
 from .arrows import operations_of
 from .encoder import Rows, Shape
-from .focus import Focus
 from .layout import ProcessTracks
+from .outputs import KERNELS, Outputs
 from .sequence import PacketSequence
 from .stacks import stack_fragments
 from .tracks import translate, translate_pairs
 
-KERNELS = (Dispatch, Unfinished)
-
 _DEEPEST = 250  # Perfetto refuses much deeper stacks
 _MOST_ARROWS = 1 << 20  # from one call
+_PROCESS_FACTOR = 0xD6E8FEB86659FD93  # odd, and sets processes' correlation ids far apart
 _UNFINISHED_IN_VIEW = 4  # per track: each takes a row, since they all end together
 _OUTERMOST: dict[type[Event], int] = {
     Marker: 0,
@@ -61,16 +60,16 @@ class Slices:
         layout: ProcessTracks,
         sequence: PacketSequence,
         group_by: Literal["queue", "stream"],
-        focus: Focus,
+        outputs: Outputs,
+        presenter: Presenter,
     ) -> None:
-        self.count = 0
-        self.started_early = 0  # kernels and copies that seem to precede their launch
         self._process = process
         self._layout = layout
-        self._focus = focus
+        self._outputs = outputs
         self._by_stream = group_by == "stream"
-        self._presenter = Presenter(process.catalogue)
+        self._presenter = presenter
         self._stacks = stack_fragments(sequence, self._presenter.stacks)
+        self._own_ids = np.uint64(layout.pid * _PROCESS_FACTOR % 2**64)  # of its arrows
         self._has_calls = any(issubclass(kind, Call | Collective) for kind in process.events)
         self._unfinished: Counter[int] = Counter()
         queues = process.catalogue.queues
@@ -86,7 +85,7 @@ class Slices:
         """
         kinds = sorted(SPAN_KINDS, key=lambda kind: _OUTERMOST.get(kind, len(_OUTERMOST)))
         groups: dict[object, list[Iterator[Rows]]] = {Track("thread"): []}
-        for kind in kinds:
+        for kind in filter(self._process.events.__contains__, kinds):
             track = Dispatch.TRACK if kind is Copy and self._by_stream else kind.TRACK
             groups.setdefault(kind if kind is Unfinished else track, []).append(self._stream(kind))
         return list(groups.values())
@@ -110,7 +109,6 @@ class Slices:
         place = self._placement(kind)
         nests = kind is GpuRange or Track("thread") == kind.TRACK
         for batch in self._process.batches(kind):
-            self.count += batch.num_rows
             rows = Rows(
                 Shape.SLICES,
                 column(batch, "start"),
@@ -120,20 +118,19 @@ class Slices:
                 deepest=_DEEPEST if nests else 1,
             )
             fields = batch.schema.names
-            if kind in KERNELS:
-                self._focus.add(rows.starts, ends_of(batch))
+            self._outputs.count_spans(rows.starts, ends_of(batch), kind in KERNELS)
             if "stack" in fields and self._process.catalogue.stacks:
                 rows.fragments.append((column(batch, "stack"), self._stacks))
             if self._by_stream and issubclass(kind, Dispatch):
                 rows.spans.lookups.append(Lookup(column(batch, "queue"), self._queue_numbers))
             if "operations" in fields:
-                rows.correlations = column(batch, "correlation")
-                operations = column(batch, "operations")
+                ids, operations = column(batch, "correlation"), column(batch, "operations")
                 if kind in UNFINISHED_CALL_KINDS:
-                    operations = operations_of(self._process, rows.correlations, rows.starts.min())
+                    operations = operations_of(self._process, ids, rows.starts.min())
+                rows.correlations = ids + self._own_ids
                 rows.operations = np.minimum(operations, _MOST_ARROWS)
             elif "ordinal" in fields and self._has_calls:
-                rows.correlations = column(batch, "correlation")
+                rows.correlations = column(batch, "correlation") + self._own_ids
                 rows.ordinals = column(batch, "ordinal")
                 yield from self._divert_early_arrows(rows, column(batch, "launch"))
             yield rows
@@ -146,9 +143,10 @@ class Slices:
         early = np.flatnonzero((launches > rows.starts) & (rows.ordinals != 0))
         if len(early) == 0:
             return
-        self.started_early += len(early)
+        for place, first, after in self._outputs.pieces(rows.starts[early]):
+            self._outputs.all[place].started_early += after - first
         lead = numbers("started_before_launch_ns", launches[early] - rows.starts[early])
-        correlation = numbers("correlation_id", rows.correlations[early])
+        correlation = numbers("correlation_id", rows.correlations[early] - self._own_ids)
         yield Rows(
             Shape.INSTANTS,
             launches[early],

@@ -1,14 +1,20 @@
 """Declares tracks, and lanes for them."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from wavespan.schemas.arrow import Array
 
-from .protos import EXPLICIT, SIBLING_MERGE_BEHAVIOR_BY_SIBLING_MERGE_KEY, UNIT_SIZE_BYTES, packet
+from .protos import (
+    EXPLICIT,
+    SIBLING_MERGE_BEHAVIOR_BY_SIBLING_MERGE_KEY,
+    UNIT_SIZE_BYTES,
+    packet,
+    thread_packet,
+)
 from .sink import Write
 
 _DENSE_KEYS = 1 << 16
@@ -16,7 +22,7 @@ _DENSE_KEYS = 1 << 16
 
 def translate(keys: Array, value_of: Callable[[int], int]) -> Array:
     """A track, or another small number, for each key. `value_of` is asked once for each."""
-    lowest, highest = int(keys.min()), int(keys.max())
+    lowest, highest = int(keys[keys.argmin()]), int(keys[keys.argmax()])
     if lowest == highest:
         return np.full(len(keys), value_of(lowest), np.uint32)
     if highest - lowest >= _DENSE_KEYS:
@@ -36,26 +42,65 @@ def translate_pairs(first: Array, second: Array, value_of: Callable[[int, int], 
     return translate(keys, lambda key: value_of(*divmod(key, base)))
 
 
-class TrackTree:
-    """All tracks of one trace. Descriptors are on no sequence: a thread's would taint it."""
+class ShownTracks:
+    """The tracks that one file has."""
 
-    def __init__(self, write: Write) -> None:
-        self._write = write
+    def __init__(self, tree: "TrackTree", write: Write) -> None:
+        self._tree, self._write = tree, write
+        self._uuids = {0}
+
+    def __contains__(self, track: int) -> bool:
+        return track in self._uuids or track not in self._tree.waiting
+
+    def show(self, tracks: Iterable[int]) -> None:
+        """Declare those that it lacks, each after its parent."""
+        for track in tracks:
+            if track not in self._uuids and (waiting := self._tree.waiting.get(track)):
+                self._uuids.add(track)
+                self.show([waiting[0]])
+                self._write(waiting[1])
+
+    def add_lane(self, track: int, lane: int) -> None:
+        """Declare a lane, which the UI shows as further rows of its track."""
+        self._write(packet(track_descriptor={"uuid": lane, **self._tree.lane_fields(track)}))
+
+
+class TrackTree:
+    """All tracks of one trace. Descriptors are on no sequence: a thread's would taint it.
+
+    A lone file gets each at once. Of several, each gets the processes and what it asks for.
+    """
+
+    def __init__(self, writes: Sequence[Write]) -> None:
+        self.shown = [ShownTracks(self, write) for write in writes]
+        self.waiting: dict[int, tuple[int, bytes]] = {}  # each one's parent and packet
+        self._writes = writes
         self._uuids = itertools.count(2, 2)  # the encoder gives lanes the odd ones
         self._lane_fields: dict[int, dict[str, Any]] = {}
         self._children: dict[tuple[int, object], int] = {}
 
-    def declare(self, **fields: Any) -> int:
-        """Add a track with these `TrackDescriptor` fields, and return its uuid."""
-        uuid = next(self._uuids)
-        self._write(packet(track_descriptor={"uuid": uuid, **fields}))
+    def _add(self, uuid: int, parent: int, descriptor: bytes, everywhere: bool) -> int:
+        if everywhere or len(self._writes) == 1:
+            for write in self._writes:
+                write(descriptor)
+        else:
+            self.waiting[uuid] = parent, descriptor
         return uuid
 
-    def thread(self, **thread: Any) -> int:
-        """Add a thread. Perfetto gives it one track only, so its lanes are a child of that."""
-        uuid = self.declare(thread=thread)
-        self._lane_fields[uuid] = _merging(uuid, "Overlapping", 0, uuid)
-        return uuid
+    def declare(self, **fields: Any) -> int:
+        """Add a track with these `TrackDescriptor` fields, and return its uuid."""
+        uuid, parent = next(self._uuids), fields.get("parent_uuid", 0)
+        descriptor = packet(track_descriptor={"uuid": uuid, **fields})
+        return self._add(uuid, parent, descriptor, "process" in fields)
+
+    def thread(self, pid: int, tid: int, name: str, everywhere: bool = False) -> int:
+        """Add a thread."""
+        uuid = next(self._uuids)
+        return self._add(uuid, 0, thread_packet(uuid, pid, tid, name), everywhere)
+
+    def lane_fields(self, track: int) -> dict[str, Any]:
+        """Perfetto gives a thread one track only, so its lanes are a child of that."""
+        return self._lane_fields.get(track) or _merging(track, "Overlapping", 0, track)
 
     def child(self, parent: int, name: str, rank: int, key: object = None, **fields: Any) -> int:
         """The track known as `key`, or else as `name`, under `parent` (0 is the top)."""
@@ -91,12 +136,8 @@ class TrackTree:
     def aside(self, track: int) -> int:
         """A lane of `track` that the encoder puts no slices on."""
         if (track, None) not in self._children:
-            self._children[track, None] = self.declare(**self._lane_fields[track])
+            self._children[track, None] = self.declare(**self.lane_fields(track))
         return self._children[track, None]
-
-    def add_lane(self, track: int, lane: int) -> None:
-        """Declare a lane, which the UI shows as further rows of its track."""
-        self._write(packet(track_descriptor={"uuid": lane, **self._lane_fields[track]}))
 
 
 def _merging(parent: int, name: str, rank: int, merge_key: int) -> dict[str, Any]:

@@ -21,6 +21,8 @@ from .labels import agent_name, choice_label, sentence
 from .spans import Entry, EntryTable, Lookup, SharedTexts, Spans, Value
 from .stacks import LaunchStacks
 
+Tables = dict[object, EntryTable]
+
 _UNKNOWN_CHOICE: dict[type[Record], str] = {
     Copy: "Copy",
     Allocation: "Memory operation",
@@ -32,12 +34,13 @@ _UNKNOWN_CHOICE: dict[type[Record], str] = {
 class Entries:
     """The lookup tables of one process."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: Catalogue, of_kernels: Tables | None = None) -> None:
         self.catalogue = catalogue
         self.host_memory = max(catalogue.agents, default=0) + 1  # an id that no agent has
         self.shared_texts = functools.cache(SharedTexts)  # by attribute
         self.stacks = LaunchStacks(catalogue)
-        self._tables: dict[object, EntryTable] = {}
+        self._tables: Tables = {}
+        self._of_kernels = self._tables if of_kernels is None else of_kernels
 
     def _table(self, key: object, entry: Callable[[int], Entry]) -> EntryTable:
         return self._tables.setdefault(key, EntryTable(entry))
@@ -53,7 +56,10 @@ class Entries:
             return Spans([Lookup(ids, titled)], [])
         if naming.scalar.name == "text":
             return Spans([categories], [], batch.column(naming.name))
-        names = self._table((kind, naming), functools.partial(self._name, kind, naming))
+        tables = self._of_kernels if naming.name == "kernel" else self._tables
+        names = tables.setdefault(
+            (kind, naming), EntryTable(functools.partial(self._name, kind, naming))
+        )
         apart = [categories] if by_field not in (None, naming.name) else []
         return Spans([*apart, Lookup(column(batch, naming.name), names)], [])
 

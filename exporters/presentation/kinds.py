@@ -20,7 +20,7 @@ from wavespan.schemas.records.memory import Scratch
 
 from . import attributes as show
 from .attributes import Rule, Subject
-from .entries import Entries
+from .entries import Entries, Tables
 from .spans import Attribute, Lookup, Spans, extra_columns
 
 SPAN_KINDS = tuple(kind for kind in EVENT_KINDS + DERIVED_KINDS if kind.TRACK)
@@ -73,8 +73,9 @@ def _rules(kind: type[Event]) -> list[tuple[Field, Rule]]:
 class Presenter:
     """Describes the batches of one process."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._entries = Entries(catalogue)
+    def __init__(self, catalogue: Catalogue, of_kernels: Tables | None = None) -> None:
+        """Processes with equal lists of kernels may share `of_kernels`, which begins empty."""
+        self._entries = Entries(catalogue, of_kernels)
         self.stacks = self._entries.stacks
 
     def present(self, kind: type[Event], batch: pa.RecordBatch) -> Spans:

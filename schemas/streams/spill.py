@@ -38,11 +38,11 @@ class _StoredNumbers(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Account:
+class _MemoryTaken:
     taken: int = 0  # bytes
 
 
-_ALL_SPILLS = _Account()
+_ALL_SPILLS = _MemoryTaken()
 
 
 class _Room:
@@ -50,7 +50,7 @@ class _Room:
 
     __slots__ = ("_accounts", "_size")
 
-    def __init__(self, account: _Account, size: int) -> None:
+    def __init__(self, account: _MemoryTaken, size: int) -> None:
         self._accounts, self._size = (account, _ALL_SPILLS), size
         for each in self._accounts:
             each.taken += size
@@ -67,7 +67,7 @@ class Spill:
         self._descriptor = descriptor  # of an empty file, if it is given
         self._size = 0
         self._is_lent = descriptor is not None  # so that another process can read it all
-        self._memory = _Account()
+        self._memory = _MemoryTaken()
 
     def _room(self, rows: int, size: int) -> "_Room | None":
         """Room in memory for a few rows of so many bytes, if there is any."""

@@ -28,6 +28,7 @@ from wavespan import pipeline
 from wavespan.capture.packer import Packer
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.syntax import JSON, PROTOBUF
+from wavespan.exporters.perfetto.outputs import TraceFile
 from wavespan.exporters.perfetto.timeline import Timeline
 from wavespan.importers.readers.sqlite import query
 from wavespan.pipeline import gather
@@ -298,7 +299,8 @@ def encoders(dice, folder):
         _parse_otlp(Trace([process]), syntax)
     else:
         data = bytearray()
-        Timeline(Trace([process]), data.extend, ExportOptions()).write()
+        trace = Trace([process])
+        Timeline(trace, [TraceFile(trace, data.extend)], ExportOptions()).write()
         pb.Trace.FromString(bytes(data))
 
 

@@ -19,7 +19,7 @@ from wavespan.schemas.records.identity import Thread
 from wavespan.schemas.records.run import Clock
 from wavespan.schemas.trace import ProcessTrace, Trace
 from wavespan.stages.select.selection import Selection
-from wavespan.stages.select.split import parts, stretches
+from wavespan.stages.select.split import runs, stretches
 
 
 def ranges_of(trace, **selection):
@@ -84,7 +84,7 @@ def test_no_filter_and_no_part_changes_an_owner(seed):
     run = RandomRun(seed)
     whole = prepare(run.trace(), Selection(step="^step"))
     steps = step_names(whole)
-    pieces = list(parts(whole, stretches(whole, 60)))
+    pieces = [part for window in stretches(whole, 60) for part, _ in runs(whole, [window])]
     assert len(pieces) > 3
     assert drawn(*pieces) == drawn(whole)
     assert {id: step for piece in pieces for id, step in step_names(piece).items()} == steps

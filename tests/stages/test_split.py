@@ -14,7 +14,7 @@ from wavespan.exporters.options import ExportOptions
 from wavespan.pipeline import write
 from wavespan.schemas.categories import CATEGORIES
 from wavespan.schemas.records.gpu import Dispatch
-from wavespan.stages.select.split import parts, stretches
+from wavespan.stages.select.split import runs, stretches
 
 
 def contents(path, engine):
@@ -45,7 +45,8 @@ def test_no_part_is_too_big_or_much_too_small_however_uneven_the_run():
     trace = trace_of(*sketches)
     sizes = [
         sum(events.rows for process in part.processes for events in process.events.values())
-        for part in parts(trace, stretches(trace, 40_000))
+        for window in stretches(trace, 40_000)
+        for part, _ in runs(trace, [window])
     ]
     assert sum(sizes) == 300_000
     assert all(35_000 <= size <= 40_000 for size in sizes[:-1])

@@ -14,6 +14,7 @@ from support import kinds as r
 from support.timelines import T, process, trace_of, written
 from wavespan.exporters import perfetto
 from wavespan.exporters.options import ExportOptions
+from wavespan.exporters.perfetto.outputs import TraceFile
 from wavespan.exporters.perfetto.timeline import Timeline
 from wavespan.schemas.arrow import make_batch
 from wavespan.schemas.errors import OutputError
@@ -24,7 +25,7 @@ seeded = settings(derandomize=True, max_examples=60, deadline=None, database=Non
 
 def parsed(trace):
     data = bytearray()
-    Timeline(trace, data.extend, ExportOptions()).write()
+    Timeline(trace, [TraceFile(trace, data.extend)], ExportOptions()).write()
     return pb.Trace.FromString(bytes(data)).packet
 
 

@@ -23,20 +23,28 @@ from wavespan.stages.owners.lanes import Claim
 from wavespan.stages.owners.rule import BY_RUN_TIME, Launches, Ownership, has_ranges, owned
 
 _NEVER = np.iinfo(np.int64).max
+_AGENT_BITS = 32
 
 
 def _launches(process: ProcessTrace, ownership: Ownership) -> Iterator[pa.RecordBatch]:
-    """Dispatches with their launch as `start`, in that order."""
+    """Dispatches with their launch as `start`, in that order.
+
+    A `place` is an agent in one of the output's parts, whose number is in the high bits.
+    """
+    cuts = np.array(process.catalogue.cuts, np.int64)
     agent_of, spill = agent_of_queue(process.catalogue), Spill()
     chunks: list[Chunk] = []
     for batch in process.batches(Dispatch, ["start", "end", "launch", "thread", "queue"]):
         times = ownership.launch_times(Dispatch, batch)
+        places = agent_of.take(column(batch, "queue"))
+        if len(cuts):
+            places |= cuts.searchsorted(column(batch, "start"), "right") << _AGENT_BITS
         columns = {
             "start": to_arrow(times),
             "gpu_start": batch.column("start"),
             "gpu_end": batch.column("end"),
             "thread": batch.column("thread"),
-            "agent": to_arrow(agent_of[column(batch, "queue")].astype(np.uint32)),
+            "place": to_arrow(places),
         }
         launches = pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
         chunks += spilled(take(launches, times > 0), spill)
@@ -51,7 +59,7 @@ def _over_runs(reduction: np.ufunc, values: Array, lows: Array, highs: Array) ->
 
 
 class _OpenRanges:
-    """Markers, and for each agent the first start, last end, count and time of their kernels."""
+    """Markers, and for each place the first start, last end, count and time of their kernels."""
 
     def __init__(self, markers: pa.RecordBatch, figures: dict[int, Array] | None = None) -> None:
         self.markers = markers
@@ -59,41 +67,44 @@ class _OpenRanges:
 
     def add(self, launches: pa.RecordBatch, launched: Launches) -> None:
         """Credit each launch to the ranges that own it."""
+        places, starts, ends = (column(launches, n) for n in ("place", "gpu_start", "gpu_end"))
         for claim in launched.claims(self.markers):
-            for agent, rows in groups(column(launches, "agent")[claim.launches]):
-                part = claim._replace(launches=claim.launches[rows], times=claim.times[rows])
-                self._credit(part, agent, launches)
+            for place, rows in groups(places[claim.launches]):
+                own = claim.launches[rows]
+                self._credit(claim, place, claim.times[rows], starts[own], ends[own])
 
-    def _credit(self, claim: Claim, agent: int, launches: pa.RecordBatch) -> None:
-        starts, ends = (column(launches, name)[claim.launches] for name in ("gpu_start", "gpu_end"))
+    def _credit(self, claim: Claim, place: int, times: Array, starts: Array, ends: Array) -> None:
         # A launch at the moment where one range ends and the next begins belongs to the next.
-        lows, highs = (np.searchsorted(claim.times, edges) for edges in (claim.starts, claim.ends))
-        ranges, lows, highs = (values[highs > lows] for values in (claim.ranges, lows, highs))
-        if not len(ranges):
+        lows, highs = times.searchsorted(claim.starts), times.searchsorted(claim.ends)
+        if not len(used := (highs > lows).nonzero()[0]):
             return
-        if agent not in self._figures:
-            self._figures[agent] = np.zeros((4, self.markers.num_rows), np.int64)
-            self._figures[agent][0] = _NEVER
-        first, last, count, total = self._figures[agent]
+        ranges, lows, highs = claim.ranges[used], lows[used], highs[used]
+        if place not in self._figures:
+            self._figures[place] = np.zeros((4, self.markers.num_rows), np.int64)
+            self._figures[place][0] = _NEVER
+        first, last, count, total = self._figures[place]
         first[ranges] = np.minimum(first[ranges], _over_runs(np.minimum, starts, lows, highs))
         last[ranges] = np.maximum(last[ranges], _over_runs(np.maximum, ends, lows, highs))
         count[ranges] += highs - lows
-        elapsed = np.concatenate(([0], np.cumsum(ends - starts)))
+        elapsed = np.concatenate(([0], (ends - starts).cumsum()))
         total[ranges] += elapsed[highs] - elapsed[lows]
 
     def part(self, rows: Array) -> "_OpenRanges":
         """The ranges that a mask picks."""
-        figures = {agent: values[:, rows] for agent, values in self._figures.items()}
+        figures = {place: values[:, rows] for place, values in self._figures.items()}
         return _OpenRanges(take(self.markers, rows), figures)
 
     def projected(self) -> Iterator[pa.RecordBatch]:
-        """The ranges that have kernels, as `GpuRange` rows."""
-        for agent, figures in self._figures.items():
-            used = figures[2] > 0
-            markers = take(self.markers, used)
-            values = dict(
-                zip(("start", "end", "kernels", "kernel_ns"), figures[:, used], strict=True)
-            )
+        """The ranges that have kernels, as `GpuRange` rows. An agent's come together."""
+        places = np.array(list(self._figures), np.int64)
+        agents = places & (1 << _AGENT_BITS) - 1
+        for agent in dict.fromkeys(agents.tolist()):
+            figures = np.array([self._figures[each] for each in places[agents == agent].tolist()])
+            layers, rows = figures[:, 2].nonzero()
+            is_each_once = len(figures) == 1 and len(rows) == self.markers.num_rows
+            markers = self.markers if is_each_once else take(self.markers, rows)
+            names = ("start", "end", "kernels", "kernel_ns")
+            values = dict(zip(names, figures[layers, :, rows].T, strict=True))
             values |= {"marker": markers.column("id"), "agent": agent}
             values |= {name: markers.column(name) for name in ("text", "depth")}
             yield make_batch(GpuRange, markers.num_rows, values)
@@ -143,9 +154,11 @@ def with_gpu_ranges(process: ProcessTrace) -> ProcessTrace:
         chunks = [chunk for batch in project(process) for chunk in spilled(batch, spill)]
         return events_of(chunks, schema_of(GpuRange).names)
 
-    agents = len(np.unique(agent_of_queue(process.catalogue)[1:]))
+    places = len(np.unique(agent_of_queue(process.catalogue)[1:])) * (
+        len(process.catalogue.cuts) + 1
+    )
     ranges = Events(
-        lambda request: ordered().read(request), markers.rows * agents, dispatches.window
+        lambda request: ordered().read(request), markers.rows * places, dispatches.window
     )
     catalogue = process.catalogue.copy()
     if ownership.by_run_time():
