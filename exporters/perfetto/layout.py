@@ -89,7 +89,7 @@ class ProcessTracks:
         self._ids = ids
         self._catalogue = catalogue
         self._threads: dict[int, int] = {}
-        self._sample_threads: dict[int, int] = {}
+        self._sample_threads: dict[int, tuple[int, int]] = {}
         self._shown_name = _shown(name, pid)
         self._namesakes: list[int] = []  # threads that the UI shows under the process's name
         self._kernel_tracks: dict[int, set[int]] = {}  # by agent
@@ -247,13 +247,13 @@ class ProcessTracks:
         rank = _SECTION_SIZE if place is None else place
         return self._tree.counter(group, name, rank, unit, _or_zero(about))
 
-    def sample_thread(self, index: int) -> int:
-        """Not a uuid but the id of a made-up thread, since only threads can have samples."""
+    def sample_thread(self, index: int) -> tuple[int, int]:
+        """The uuid and the id of a made-up thread, since only threads can have samples."""
         if index not in self._sample_threads:
             agent = self._catalogue.agents.get(index)
             name = f"{labels.agent_name(agent) if agent else 'GPU'} PC samples"
-            tid = self._sample_threads[index] = self._ids.claim()
-            self._tree.thread(self.pid, tid, name, everywhere=True)
+            tid = self._ids.claim()
+            self._sample_threads[index] = self._tree.thread(self.pid, tid, name), tid
         return self._sample_threads[index]
 
     def losses(self) -> int:

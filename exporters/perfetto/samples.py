@@ -22,6 +22,7 @@ from .encoder import Rows, Shape
 from .layout import ProcessTracks
 from .protos import PERF_SAMPLE, encoded
 from .sequence import PacketSequence
+from .tracks import ShownTracks
 
 _SITE = ("kernel", "location", "stall_reason")
 
@@ -42,11 +43,16 @@ class Samples:
     """One process's samples, as rows."""
 
     def __init__(
-        self, process: ProcessTrace, layout: ProcessTracks, sequence: PacketSequence
+        self,
+        process: ProcessTrace,
+        layout: ProcessTracks,
+        sequence: PacketSequence,
+        shown: ShownTracks,
     ) -> None:
         self._process = process
         self._layout = layout
         self._sequence = sequence
+        self._shown = shown
 
     def rows(self) -> Iterator[Rows]:
         """The stream of all samples."""
@@ -74,7 +80,8 @@ class Samples:
         return sequence.intern("callstacks", site, frame_ids=frames)
 
     def _encode_thread(self, agent: int) -> bytes:
-        tid = self._layout.sample_thread(agent)
+        track, tid = self._layout.sample_thread(agent)
+        self._shown.show([track])
         return encoded(PERF_SAMPLE, cpu=0, pid=self._layout.pid, tid=tid)
 
     @staticmethod

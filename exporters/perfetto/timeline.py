@@ -129,7 +129,8 @@ class Timeline:
             return
         sequence = next(self._sequences)
         self._outputs.write(sequence, counters(process, layout), to=output)
-        self._outputs.write(sequence, Samples(process, layout, sequence).rows(), to=output)
+        samples = Samples(process, layout, sequence, output.tracks)
+        self._outputs.write(sequence, samples.rows(), to=output)
         if losses:
             self._outputs.write(sequence, [remarks.rows_of(losses, layout.losses())], to=output)
 

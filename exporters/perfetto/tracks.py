@@ -49,7 +49,7 @@ class ShownTracks:
         self._tree, self._write = tree, write
         self._uuids = {0}
 
-    def __contains__(self, track: int) -> bool:
+    def __contains__(self, track: object) -> bool:
         return track in self._uuids or track not in self._tree.waiting
 
     def show(self, tracks: Iterable[int]) -> None:
@@ -93,10 +93,10 @@ class TrackTree:
         descriptor = packet(track_descriptor={"uuid": uuid, **fields})
         return self._add(uuid, parent, descriptor, "process" in fields)
 
-    def thread(self, pid: int, tid: int, name: str, everywhere: bool = False) -> int:
+    def thread(self, pid: int, tid: int, name: str) -> int:
         """Add a thread."""
         uuid = next(self._uuids)
-        return self._add(uuid, 0, thread_packet(uuid, pid, tid, name), everywhere)
+        return self._add(uuid, 0, thread_packet(uuid, pid, tid, name), False)
 
     def lane_fields(self, track: int) -> dict[str, Any]:
         """Perfetto gives a thread one track only, so its lanes are a child of that."""

@@ -10,7 +10,7 @@ from wavespan.analysis.summary import Summary, summarise
 from wavespan.capture import archive
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.wspan import export
-from wavespan.pipeline import read
+from wavespan.pipeline import read, write
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Api, Call, Collective
 from wavespan.schemas.records.run import Clock
@@ -113,6 +113,17 @@ def test_damage_counts_in_a_chosen_rank_and_does_no_harm_in_another(job):
     chosen = read([job], Selection(ranks=(5,)))
     assert not chosen.losses
     assert starts(chosen, 5) == starts(read([job]), 5)
+
+
+def test_a_job_s_parts_decode_no_more_blocks_than_a_few_do(job, decoded, tmp_path, monkeypatch):
+    monkeypatch.setattr(recent, "_MOST_BYTES", 0)
+    counts = []
+    for size in (100, 20):
+        decoded.clear()
+        report = write(read([job]), tmp_path / "out" / "t.pftrace", ExportOptions(part_size=size))
+        counts.append((len(report.paths), dict(decoded)))
+    assert counts[0][0] < 3 < 8 < counts[1][0]
+    assert counts[0][1] == counts[1][1]
 
 
 def test_a_summary_decodes_each_block_once_although_few_stay_in_memory(job, decoded, monkeypatch):
