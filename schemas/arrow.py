@@ -87,6 +87,11 @@ def zero_bytes(size: int) -> pa.Buffer:
     return _ZEROS.slice(0, size) if size <= _ZEROS.size else pa.py_buffer(bytes(size))
 
 
+def is_blank(values: pa.Array) -> bool:
+    """Whether its numbers are `zero_bytes`, which can be told without reading them."""
+    return bool(values.buffers()[1].address == _ZEROS.address)
+
+
 def nulls(rows: int, arrow_type: pa.DataType) -> pa.Array:
     """Of numbers. Unlike `pyarrow.nulls`, this clears no memory."""
     buffers = [zero_bytes(-(-rows // 8)), zero_bytes(rows * arrow_type.byte_width)]

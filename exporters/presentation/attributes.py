@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import Array, column, defaults_of
+from wavespan.schemas.arrow import Array, column, defaults_of, is_blank
 from wavespan.schemas.fields import Event, Field
 from wavespan.schemas.records.driver import KfdEventType
 
@@ -27,11 +27,12 @@ class Subject(NamedTuple):
         """Of a numeric field."""
         return column(self.batch, self.field.name)
 
-    def known(self, key: str = "") -> Attribute:
-        """The values that are not the field's default, which means unknown."""
+    def known(self, key: str = "") -> Iterator[Attribute]:
+        """The values that are not the field's default, which means unknown, if there may be any."""
         unknown = defaults_of(self.kind)[self.field.name]
-        values = self.values
-        return numbers(key or self.field.name, values, values != unknown)
+        if unknown or not is_blank(self.batch.column(self.field.name)):
+            values = self.values
+            yield numbers(key or self.field.name, values, values != unknown)
 
 
 _Shown = Iterator[Attribute | Lookup]
@@ -46,12 +47,12 @@ def plain(subject: Subject) -> _Shown:
     elif table := subject.entries.attributes_of(field):
         yield Lookup(subject.values, table)
     else:
-        yield subject.known()
+        yield from subject.known()
 
 
 def renamed(key: str) -> Rule:
     """A number under another name."""
-    return lambda subject: iter([subject.known(key)])
+    return lambda subject: subject.known(key)
 
 
 def always(key: str) -> Rule:
@@ -61,7 +62,7 @@ def always(key: str) -> Rule:
 
 def address(subject: Subject) -> _Shown:
     """A number that is read in hexadecimal."""
-    yield subject.known()._replace(type=Type.ADDRESS)
+    return (each._replace(type=Type.ADDRESS) for each in subject.known())
 
 
 def before_recording(subject: Subject) -> _Shown:
@@ -91,7 +92,7 @@ def bytes_and_bandwidth(subject: Subject) -> _Shown:
     """A size, and the rate at which it moved."""
     size, duration = subject.values, column(subject.batch, "end") - column(subject.batch, "start")
     rate = np.round(size / np.maximum(duration, 1), 6)
-    yield subject.known()
+    yield from subject.known()
     yield numbers("bandwidth_gb_per_s", rate, (size > 0) & (duration > 0))
 
 

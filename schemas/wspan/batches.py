@@ -11,6 +11,7 @@ from ..fields import Record, fields_of, per_kind
 from .table import TYPE_CODES, Numbers, Table, Texts, spread
 
 _FEW_ROWS = 1 << 13
+_MOST_SHARED_ZEROS = 1 << 17  # up to here they take no memory
 _TYPE_OF_ID = {each.id: each for each in map(pa.from_numpy_dtype, NUMPY_TYPES.values())}
 
 
@@ -46,8 +47,9 @@ def _array(stored: Numbers | Texts, rows: int, arrow_type: pa.DataType) -> pa.Ar
         return _texts(stored, rows, arrow_type)
     if len(stored) == rows:
         return pa.Array.from_buffers(arrow_type, rows, [None, pa.py_buffer(stored)])
-    repeated = _shared_repeats if rows <= _FEW_ROWS else _repeats
-    return repeated(stored.tobytes(), rows, arrow_type.id)
+    one = stored.tobytes()
+    is_small = rows <= _FEW_ROWS or (rows <= _MOST_SHARED_ZEROS and not any(one))
+    return (_shared_repeats if is_small else _repeats)(one, rows, arrow_type.id)
 
 
 def batch_in(table: Table, names: Sequence[str] | None = None) -> pa.RecordBatch:
