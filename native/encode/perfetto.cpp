@@ -13,7 +13,6 @@ extern "C" {
 #include "perfetto_annotations.h"
 #include "perfetto_lanes.h"
 #include "perfetto_stamps.h"
-#include "vectors.h"
 #include "wire.h"
 
 struct WsPerfetto {
@@ -93,8 +92,10 @@ class Source {
     return out;
   }
 
-  // The same for all rows that surely fit, if they are as most kernels are.
-  std::uint8_t* put_plain_slices(std::uint8_t* out, const std::uint8_t* limit) {
+  // The same for all rows that surely fit, if they are as most kernels are. Apart from the general
+  // loop, it keeps more in registers.
+  __attribute__((noinline, flatten)) std::uint8_t* put_plain_slices(std::uint8_t* __restrict out,
+                                                                    const std::uint8_t* limit) {
     constexpr std::size_t kWidth = 2;
     const std::size_t most = most_bytes_ + kFlowBytes;
     if (rows_.shape != WS_SLICES || rows_.operations != nullptr || varint_size(most) != kWidth)
@@ -217,9 +218,9 @@ WsPerfetto* ws_perfetto_new() { return new (std::nothrow) WsPerfetto; }
 
 void ws_perfetto_free(WsPerfetto* encoder) { delete encoder; }
 
-WAVESPAN_WIDE_VECTORS int64_t ws_perfetto_encode(WsPerfetto* encoder, uint32_t sequence,
-                                                 WsPerfettoRows* sources, size_t source_count,
-                                                 uint8_t* out, size_t capacity) try {
+__attribute__((flatten)) int64_t ws_perfetto_encode(WsPerfetto* encoder, uint32_t sequence,
+                                                    WsPerfettoRows* sources, size_t source_count,
+                                                    uint8_t* out, size_t capacity) try {
   encoder->new_lanes.clear();
   std::vector<wavespan::encode::Source> merged;
   merged.reserve(source_count);

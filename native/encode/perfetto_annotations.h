@@ -64,7 +64,7 @@ class NumberAnnotations {
     return type == WS_ADDRESS ? annotation::kPointer : annotation::kUnsigned;
   }
 
-  void encode_block(std::size_t first, std::size_t rows) {
+  __attribute__((noinline)) void encode_block(std::size_t first, std::size_t rows) {
     block_.resize(kBlockRows * stride_);
     first_ = first;
     rows_ = rows;
