@@ -6,11 +6,13 @@
 #include <utility>
 
 #include "capture/capture.h"
+#include "dispatch/completion.h"
 #include "hsa/functions.h"
 #include "hsa/signal_memory.h"
 #include "signals/copy_times.h"
 #include "signals/loans.h"
 #include "support/poll.h"
+#include "support/prefetch.h"
 #include "support/warn.h"
 #include "support/worker.h"
 
@@ -80,6 +82,8 @@ class Slots {
   std::array<Slot, kSlots> slots_{};
 } slots;
 
+// Where kernels are swept, copies are collected in the same wake-up. Else they have a thread.
+std::atomic<bool> swept{false};
 Worker collector;
 std::atomic<bool> parked{false};
 
@@ -115,20 +119,39 @@ void on_forwarded(hsa::Signal own, hsa::Signal application, void* data) {
   slots.give_back(slot);
 }
 
-// From any thread.
-void collect() {
-  slots.for_each_taken([](Slot& slot) {
+// For a slot whose `borrows` this thread has cleared.
+void record_if_ended(Slot& slot) {
+  const loans::Outcome outcome = loans::poll(slot.loan);
+  if (outcome == loans::Outcome::kRunning) {
+    slot.borrows = true;
+    return;
+  }
+  if (is_awaited(slot)) {
+    outcome == loans::Outcome::kEnded ? record(slot.row, slot.loan.times) : reused_signals.add();
+  }
+  slots.give_back(slot);
+}
+
+// From any thread. False if no copy was in flight.
+bool collect() noexcept {
+  // Other cores and the GPU have their cache lines, so those of several are fetched at once.
+  std::array<Slot*, 16> batch{};
+  std::size_t count = 0;
+  const auto finish_batch = [&] {
+    for (std::size_t i = 0; i < count; ++i) record_if_ended(*batch[i]);
+    count = 0;
+  };
+  bool found_any = false;
+  slots.for_each_taken([&](Slot& slot) {
+    found_any = true;
     if (!slot.borrows.exchange(false)) return;
-    const loans::Outcome outcome = loans::poll(slot.loan);
-    if (outcome == loans::Outcome::kRunning) {
-      slot.borrows = true;
-      return;
-    }
-    if (is_awaited(slot)) {
-      outcome == loans::Outcome::kEnded ? record(slot.row, slot.loan.times) : reused_signals.add();
-    }
-    slots.give_back(slot);
+    loans::prefetch(slot.loan);
+    prefetch_to_write<sizeof slot.row>(&slot.row);
+    batch[count++] = &slot;
+    if (count == batch.size()) finish_batch();
   });
+  finish_batch();
+  return found_any;
 }
 
 void keep_collecting(Worker& worker) {
@@ -173,6 +196,7 @@ InFlight::InFlight(const schema::Copy& row, hsa::Signal application) noexcept
 void InFlight::submitted() noexcept {
   if (forwarder_) return;  // its slot may be another copy's by now
   slot_->borrows = true;
+  if (swept.load(std::memory_order_relaxed)) return completion::expect_work();
   if (parked) collector.wake();
 }
 
@@ -183,12 +207,14 @@ void InFlight::cancel() noexcept {
 }
 
 void begin_session() noexcept {
-  if (!collector.start("wavespan-copies", keep_collecting)) {
+  swept = completion::take_side_job(collect);
+  if (!swept && !collector.start("wavespan-copies", keep_collecting)) {
     warn_once("cannot start a thread, so copies are recorded late. Raise the limit on processes.");
   }
 }
 
 void end_session() noexcept {
+  if (swept.exchange(false)) completion::take_side_job(nullptr);
   collector.stop(kDrainNs);
   poll_until([] { return collect(), slots.empty(); }, kDrainNs);
   write_off();
@@ -199,6 +225,9 @@ void forget_all() noexcept {
   slots.for_each_taken([](const Slot& slot) { slots.give_back(slot); });
 }
 
-void after_fork_in_child() noexcept { collector.forget(); }
+void after_fork_in_child() noexcept {
+  swept = false;
+  collector.forget();
+}
 
 }  // namespace wavespan::copies

@@ -25,7 +25,7 @@ hsa::Hook<hsa::memory_async_copy_rect> next_copy_rect;
 hsa::Hook<hsa::memory_async_batch_copy> next_batch_copy;
 hsa::Hook<hsa::profiling_async_copy_enable> next_enable_timing;
 
-std::atomic<std::uint64_t> last_id{0};
+alignas(64) std::atomic<std::uint64_t> last_id{0};
 
 // The runtime has one switch for timing copies. It is on while either side wants it.
 struct CopyTiming {

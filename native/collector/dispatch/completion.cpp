@@ -35,6 +35,7 @@ struct State {
   std::atomic<std::int64_t> next_start{0};  // when to try again, if no thread could be made
   // Null outside a session. It changes under the mutex.
   std::atomic<void (*)() noexcept> before_each_sweep{nullptr};
+  bool (*side_job)() noexcept = nullptr;
   Gate* (*gate_of)(const Agent&) noexcept = nullptr;
 };
 
@@ -57,7 +58,7 @@ bool sweep_all() {
     busy |= result.collected || result.in_flight;
   }
   if (busy && state::recording(kDispatchCategories)) flight_pool::top_up();
-  return busy;
+  return (state.side_job != nullptr && state.side_job()) || busy;
 }
 
 void keep_sweeping(Worker& worker) {
@@ -153,6 +154,14 @@ void set_gates(Gate* (*gate_of)(const Agent&) noexcept) {
   for (const auto& queue : state.queues) {
     queue->set_gate(gate_of != nullptr ? gate_of(queue->agent) : nullptr);
   }
+}
+
+bool take_side_job(bool (*job)() noexcept) {
+  auto& state = forever<State>();
+  const std::unique_lock lock(state.mutex, std::chrono::system_clock::now() + kLockPatience);
+  if (!lock || (job != nullptr && state.before_each_sweep == nullptr)) return false;
+  state.side_job = job;
+  return true;
 }
 
 void with_queues_of(const Agent& gpu,

@@ -32,6 +32,11 @@ void set_gates(Gate* (*gate_of)(const Agent&) noexcept);
 void with_queues_of(const Agent& gpu,
                     const std::function<void(const std::vector<TracedQueue*>&)>& act);
 
+// Has each sweep end with `job`, which spares another thread the same wake-ups. The job says
+// whether it has work left; call expect_work() when it gets more. Null ends that. False if nothing
+// has changed, as outside a session.
+bool take_side_job(bool (*job)() noexcept);
+
 namespace detail {
 inline std::atomic<bool> parked{false};
 void unpark() noexcept;

@@ -5,6 +5,7 @@
 #include "signals/forwarders.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <list>
 #include <mutex>
@@ -52,6 +53,20 @@ struct Forwarders {
 
 Worker thread;
 
+// `pending` by the hash of the application's signal, so that work with other signals takes no lock.
+constexpr unsigned kHashBits = 12;
+std::array<std::atomic<std::uint16_t>, std::size_t{1} << kHashBits> pending_by_hash{};
+
+std::atomic<std::uint16_t>& pending_like(hsa::Signal signal) {
+  constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+  return pending_by_hash[static_cast<std::uint64_t>(signal) * kGoldenRatio >> (64 - kHashBits)];
+}
+
+void count_pending(hsa::Signal application, int change) {
+  pending_like(application) += change;
+  SignalForwarder::pending += change;
+}
+
 void give_back(Forwarders& forwarders, Slot& slot) {
   hsa::rearm(slot.own);
   forwarders.spare.splice(forwarders.spare.begin(), forwarders.in_use, slot.place);
@@ -84,7 +99,7 @@ void forward_due() {
       const loans::HostChange change(slot.application, -1);
       hsa::signal_subtract_screlease(slot.application, 1);
     }
-    --SignalForwarder::pending;
+    count_pending(slot.application, -1);
     due = slot.next_due;
   }
 }
@@ -138,7 +153,8 @@ class ForwardersService final : public Service {
     forwarders.spare.clear();
     forwarders.in_use.clear();
     forwarders.has_thread = false;
-    SignalForwarder::pending = 0;
+    if (SignalForwarder::pending.exchange(0) == 0) return;
+    for (auto& count : pending_by_hash) count = 0;
   }
 };
 
@@ -156,7 +172,7 @@ SignalForwarder::SignalForwarder(hsa::Signal application, Finished finished, voi
     slot_ = take_slot(forwarders);
     if (slot_ == nullptr) return;
     *slot_ = {slot_->own, slot_->place, application, finished, data};
-    ++pending;
+    count_pending(application, 1);
   });
 }
 
@@ -173,12 +189,12 @@ void SignalForwarder::cancel_with(const void* data) noexcept {
   const auto slot = std::find_if(forwarders.in_use.begin(), forwarders.in_use.end(),
                                  [&](const Slot& each) { return each.data == data; });
   if (slot == forwarders.in_use.end()) return;
-  --pending;
+  count_pending(slot->application, -1);
   give_back(forwarders, *slot);
 }
 
 bool SignalForwarder::will_decrement(hsa::Signal application) noexcept {
-  if (pending.load(std::memory_order_acquire) == 0) return false;
+  if (!any_pending() || pending_like(application) == 0) return false;
   auto& forwarders = forever<Forwarders>();
   const UndisturbedLock in_order(forwarders.forwarding);
   const std::lock_guard lock(forwarders.mutex);
@@ -194,7 +210,7 @@ void SignalForwarder::cancel() noexcept {
   if (slot_ == nullptr) return;
   auto& forwarders = forever<Forwarders>();
   const UndisturbedLock lock(forwarders.mutex);
-  --pending;
+  count_pending(slot_->application, -1);
   give_back(forwarders, *std::exchange(slot_, nullptr));
 }
 

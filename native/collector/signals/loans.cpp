@@ -6,6 +6,7 @@
 #include "hsa/signal_memory.h"
 #include "signals/forwarders.h"
 #include "support/clock.h"
+#include "support/prefetch.h"
 
 namespace wavespan::loans {
 namespace {
@@ -88,6 +89,13 @@ Outcome poll(Loan& loan) noexcept {
   const Outcome outcome = loan.outcome;
   bucket.lock.unlock();
   return outcome;
+}
+
+void prefetch(const Loan& loan) noexcept {
+  prefetch_to_write(&bucket_of(loan.signal));
+  const auto* const signal = reinterpret_cast<const char*>(loan.signal);
+  __builtin_prefetch(signal);
+  __builtin_prefetch(signal + 64);  // the runtime's part, with a copy's times
 }
 
 void cancel(Loan& loan) noexcept {

@@ -57,6 +57,8 @@ inline bool may_be_lent(hsa::Signal signal) noexcept {
 bool open(Loan& loan, Work work, hsa::Signal signal) noexcept;
 // Once this is not kRunning, the loan is the caller's again.
 Outcome poll(Loan& loan) noexcept;
+// For several that are about to be polled.
+void prefetch(const Loan& loan) noexcept;
 void cancel(Loan& loan) noexcept;
 
 // Takes the times of work that has ended, as the signal's are about to change. False if some
