@@ -30,15 +30,14 @@ _NO_LOG = {"VGPU_LOG": None}
 _PROGRAMS = Path(__file__).with_name("programs")
 _TURNS = 24  # of 800 launches, in each round
 
-# What is level, for instructions, which do not vary, as for time.
-_LEVEL = 1.05
+# Each way's baseline and target. A collector that records nothing is level with bare interception.
 _LAUNCH_TARGETS = {
-    "untraced": None,
-    "kernels only": 1.15,
-    "default categories": 1.3,
-    "paused": _LEVEL,
-    "dormant": _LEVEL,
+    "kernels only": ("untraced", 1.15),
+    "default categories": ("untraced", 1.3),
+    "paused": ("bare", 1.05),
+    "dormant": ("bare", 1.05),
 }
+_BASELINES = {"untraced": "an untraced one", "bare": "bare interception"}
 
 
 def _ways(gpu: VirtualGpu) -> dict[str, Variables]:
@@ -85,18 +84,20 @@ def bench_dispatch(setting: Setting) -> Iterator[Figure]:
             yield Figure(f"{what}: share of the handler's", ours / handler, "", at_most=1 / share)
 
 
-def _against_bare(measure: str, unit: str, taken: Mapping[str, Sample]) -> Iterator[Figure]:
+def _launch_figures(measure: str, unit: str, taken: Mapping[str, Sample]) -> Iterator[Figure]:
     what = f"{measure} of a HIP launch on its thread"
-    yield Figure(f"{what}: bare interception", taken["bare"], unit)
-    for way, target in _LAUNCH_TARGETS.items():
-        yield Figure(f"{what}: {way}", taken[way] / taken["bare"], "x", at_most=target)
+    yield Figure(f"{what}: untraced", taken["untraced"], unit)
+    yield Figure(f"{what}: with bare interception", taken["bare"], unit)
+    for way, (baseline, target) in _LAUNCH_TARGETS.items():
+        ratio = taken[way] / taken[baseline]
+        yield Figure(f"{what}: {way}, against {_BASELINES[baseline]}", ratio, "x", at_most=target)
 
 
 def _launch_round(folder: Path) -> dict[str, float]:
     """Each way's CPU ns. The machine's speed drifts within seconds, so they take short turns."""
     with VirtualGpu(folder) as gpu:
         command = (program(_PROGRAMS / "hip_launch_time.cpp"), code_object())
-        ways = {way: _ways(gpu)[way] for way in ("bare", *_LAUNCH_TARGETS)}
+        ways = {way: _ways(gpu)[way] for way in (*_BASELINES, *_LAUNCH_TARGETS)}
         processes = {way: gpu.start(*command, **ways[way], **_NO_LOG) for way in ways}
         turns = {way: partial(turn, process) for way, process in processes.items()}
         interleaved(turns, 1)  # until all have started
@@ -111,7 +112,7 @@ def _launch_round(folder: Path) -> dict[str, float]:
 def bench_launch_time(setting: Setting) -> Iterator[Figure]:
     rounds = [_launch_round(setting.folder / "round") for _ in range(setting.scaled(30, least=3))]
     taken = {way: Sample(tuple(each[way] for each in rounds)) for way in rounds[0]}
-    yield from _against_bare("CPU", "ns", taken)
+    yield from _launch_figures("CPU", "ns", taken)
 
 
 def bench_launch_instructions(setting: Setting) -> Iterator[Figure]:
@@ -121,10 +122,8 @@ def bench_launch_instructions(setting: Setting) -> Iterator[Figure]:
         def count(way: str) -> float:
             return float(gpu.run(counter, code_object(), **_ways(gpu)[way], **_NO_LOG).stdout)
 
-        measures = {way: partial(count, way) for way in ("bare", *_LAUNCH_TARGETS)}
-        yield from _against_bare(
-            "Instructions", "", interleaved(measures, setting.scaled(5, least=3))
-        )
+        measures = {way: partial(count, way) for way in (*_BASELINES, *_LAUNCH_TARGETS)}
+        yield from _launch_figures("Instructions", "", interleaved(measures, 1))
 
 
 def resident_megabytes(pid: int, part: str = "VmRSS") -> float:

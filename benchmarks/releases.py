@@ -11,17 +11,20 @@ from pathlib import Path
 
 from first_release import FIRST_COMMIT, first_collector
 
-from collector import BURSTS, check_complete
-from harness import Figure, Sample, Setting, interleaved, turn
+from collector import BURSTS, check_complete, cpu_seconds
+from harness import Figure, Sample, Setting, interleaved, interleaved_groups, turn
 from support.collector import preloading, tracing
 from support.gpu import VirtualGpu, json_lines
 from support.programs import code_object, program
+from support.records import records
+from wavespan.pipeline import gather
+from wavespan.schemas.records.gpu import Copy
 
 Variables = Mapping[str, object]
+Process = subprocess.Popen[str]
 
 _RELEASES = ("6.3.3", "6.4.3", "7.2.4")
-# In each round. The collector maps its file in steps, which only a long round spreads evenly.
-_TURNS = {"launch": 40, "copy": 6, "rest": 1}
+_DEFAULT_CATEGORIES = {"WAVESPAN_TRACE": None}
 
 
 def _ways(gpu: VirtualGpu, **settings: object) -> dict[str, Variables]:
@@ -40,68 +43,120 @@ def _added(what: str, taken: Mapping[str, Sample], at_most: float | None) -> Ite
 
 def bench_hsa_dispatch(setting: Setting) -> Iterator[Figure]:
     def cpu_ns(gpu: VirtualGpu, variables: Variables) -> float:
+        for output in (gpu.capture, gpu.folder / "first"):
+            shutil.rmtree(output, ignore_errors=True)
         result = gpu.run(program("overhead"), code_object(), *BURSTS, **variables, VGPU_LOG=None)
+        check_complete(gpu)
         (taken,) = json_lines(result.stdout)
         return float(taken["submit_ns"] + taken["other_ns"])
 
-    for release in _RELEASES:
+    # On the later releases the first collector makes the runtime spin, which few rounds can show.
+    for release, rounds in zip(_RELEASES, (15, 3, 3), strict=True):
         with VirtualGpu(setting.folder / release, release) as gpu:
             ways = _ways(gpu, WAVESPAN_SOURCE="queues")
             measures = {way: partial(cpu_ns, gpu, variables) for way, variables in ways.items()}
-            taken = interleaved(measures, setting.scaled(15, least=3))
-            check_complete(gpu)
-        yield from _added(f"ROCm {release}: added CPU per HSA dispatch, all threads", taken, 1)
+            taken = interleaved(measures, setting.scaled(rounds, least=3))
+        yield from _added(f"ROCm {release}: added CPU per HSA dispatch, all threads", taken, 0.6)
 
 
-def _turn(process: "subprocess.Popen[str]", work: str) -> float:
+def _start(gpu: VirtualGpu, ways: Mapping[str, Variables]) -> dict[str, Process]:
+    command = (program(Path(__file__).with_name("programs") / "hip_turns.cpp"), code_object())
+    return {way: gpu.start(*command, **ways[way], VGPU_LOG=None, VGPU_GPUS=1) for way in ways}
+
+
+def _turn(process: Process, work: str) -> dict[str, float]:
     """Between its turns a process is stopped, as the first collector makes the runtime spin."""
+    before = cpu_seconds(process.pid, "wavespan-")
     os.kill(process.pid, signal.SIGCONT)
-    taken = turn(process, work)
+    taken = {"all": turn(process, work), "submitting": turn(process, "submitting")}
+    units = turn(process, "units")
     os.kill(process.pid, signal.SIGSTOP)
-    return taken
+    return taken | {"ours": (cpu_seconds(process.pid, "wavespan-") - before) / units * 1e9}
 
 
-def _hip_round(folder: Path, release: str, works: list[str], dormant: bool) -> dict[str, float]:
-    """Each way's CPU in the last of `works`. The machine's speed drifts, so they take turns."""
-    with VirtualGpu(folder, release) as gpu:
-        command = (program(Path(__file__).with_name("programs") / "hip_turns.cpp"), code_object())
-        ways = _ways(gpu, WAVESPAN_TRACE=None, WAVESPAN_DORMANT=1 if dormant else None)
-        processes = {}
-        for way, variables in ways.items():
-            processes[way] = gpu.start(*command, **variables, VGPU_LOG=None, VGPU_GPUS=1)
-            for work in works[:-1]:
-                _turn(processes[way], work)
-        turns = {way: partial(_turn, process, works[-1]) for way, process in processes.items()}
-        taken = interleaved(turns, _TURNS[works[-1]])
-        check_complete(gpu)
-    shutil.rmtree(folder)
-    return {way: statistics.fmean(sample.values) for way, sample in taken.items()}
+def _in_rounds(
+    processes: Mapping[str, Process], work: str, rounds: int, turns: int
+) -> dict[str, dict[str, Sample]]:
+    """By threads, then by way. The machine's speed drifts, so the ways take short turns.
+
+    A round is the mean of several turns, as a collector maps its file in steps.
+    """
+    measures = {way: partial(_turn, process, work) for way, process in processes.items()}
+    interleaved_groups(measures, 2)  # until all have started
+    taken = [interleaved_groups(measures, turns) for _ in range(rounds)]
+    return {
+        threads: {
+            way: Sample(tuple(statistics.fmean(each[way][threads].values) for each in taken))
+            for way in processes
+        }
+        for threads in ("all", "submitting", "ours")
+    }
 
 
-def _hip_rounds(setting: Setting, release: str, works: str, rounds: int) -> dict[str, Sample]:
-    dormant = works.startswith("dormant ")
-    steps = works.removeprefix("dormant ").split()
-    taken = [
-        _hip_round(setting.folder / "round", release, steps, dormant)
-        for _ in range(setting.scaled(rounds, least=3))
-    ]
-    return {way: Sample(tuple(each[way] for each in taken)) for way in taken[0]}
-
-
-def bench_hip_work(setting: Setting) -> Iterator[Figure]:
+def bench_hip_launch(setting: Setting) -> Iterator[Figure]:
     for release in _RELEASES:
-        for work, rounds, target in (("launch", 7, 1), ("copy", 3, None)):
-            taken = _hip_rounds(setting, release, f"{work} {work}", rounds)
-            what = f"ROCm {release}: added CPU per HIP {work}, all threads, default categories"
-            yield from _added(what, taken, target)
+        with VirtualGpu(setting.folder / release, release) as gpu:
+            processes = _start(gpu, _ways(gpu, **_DEFAULT_CATEGORIES))
+            taken = _in_rounds(processes, "launch", setting.scaled(9, least=3), 10)
+            check_complete(gpu)
+        what = f"ROCm {release}: added CPU per HIP launch, all threads, default categories"
+        yield from _added(what, taken["all"], 1)
+
+
+def _without_first(
+    gpu: VirtualGpu, what: str, work: str, rounds: int, at_most: float | None = None
+) -> Iterator[Figure]:
+    """Leaves out the runtime's threads, whose spinning varies by more than all that we add."""
+    processes = _start(gpu, {"untraced": {}, "now": tracing(gpu) | _DEFAULT_CATEGORIES})
+    taken = _in_rounds(processes, work, rounds, 4)
+    check_complete(gpu)
+    own = taken["submitting"]
+    yield Figure(f"ROCm {gpu.release}: CPU {what}, untraced, on its thread", own["untraced"], "ns")
+    yield Figure("... added on that thread", own["now"] - own["untraced"], "ns", at_most=at_most)
+    yield Figure("... on the collector's threads", taken["ours"]["now"], "ns")
+
+
+def bench_graph(setting: Setting) -> Iterator[Figure]:
+    """HIP writes a graph's packets in batches from ROCm 7.2 on."""
+    with VirtualGpu(setting.folder, _RELEASES[-1]) as gpu:
+        rounds = setting.scaled(15, least=3)
+        yield from _without_first(gpu, "per kernel of a graph's launch", "graph", rounds, 100)
+
+
+def bench_copies(setting: Setting) -> Iterator[Figure]:
+    cases = {"copies": "per HIP copy in bursts of 50", "copy": "per lone HIP copy"}
+    for release in _RELEASES:
+        for work, what in cases.items():
+            with VirtualGpu(setting.folder / release / work, release) as gpu:
+                yield from _without_first(gpu, what, work, setting.scaled(11, least=3))
+                if not records(gather([gpu.capture]), Copy):
+                    raise RuntimeError(f"HIP of ROCm {release} used no copy engine")
+
+
+def _percent_at_rest(processes: Mapping[str, Process], work: str, rounds: int) -> dict[str, Sample]:
+    """They all rest at once."""
+    taken: dict[str, list[float]] = {way: [] for way in processes}
+    for _ in range(rounds):
+        for process in processes.values():
+            assert process.stdin
+            print(work, "rest", file=process.stdin, flush=True)
+        for way, process in processes.items():
+            assert process.stdout
+            process.stdout.readline()
+            taken[way].append(float(process.stdout.readline()) / 1e7)
+    return {way: Sample(tuple(values)) for way, values in taken.items()}
 
 
 def bench_rest(setting: Setting) -> Iterator[Figure]:
-    cases = {"after kernels": "launch", "after copies": "copy", "dormant": "dormant copy"}
+    cases = {None: {"after kernels": "launch", "after copies": "copy"}, 1: {"dormant": "copy"}}
     for release in _RELEASES:
-        for case, works in cases.items():
-            taken = _hip_rounds(setting, release, f"{works} rest", 3)
-            first, now = ((taken[way] - taken["untraced"]) / 1e7 for way in ("first", "now"))
-            what = f"ROCm {release}: added CPU while the program idles, {case}"
-            yield Figure(what, now, "% of a core", at_most=1)
-            yield Figure(f"... at commit {FIRST_COMMIT}", first, "% of a core")
+        for dormant, works in cases.items():
+            with VirtualGpu(setting.folder / release / str(dormant), release) as gpu:
+                processes = _start(gpu, _ways(gpu, **_DEFAULT_CATEGORIES, WAVESPAN_DORMANT=dormant))
+                for case, work in works.items():
+                    taken = _percent_at_rest(processes, work, 3)
+                    first, now = (taken[way] - taken["untraced"] for way in ("first", "now"))
+                    what = f"ROCm {release}: added CPU while the program idles, {case}"
+                    yield Figure(what, now, "% of a core", at_most=1)
+                    yield Figure(f"... at commit {FIRST_COMMIT}", first, "% of a core")
+                check_complete(gpu)
