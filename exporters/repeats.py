@@ -51,7 +51,7 @@ def repeats_in(spans: Spans, rows: int) -> Repeats | None:
     if rows < _FEWEST_ROWS:
         return None
     memory, narrow = NativeColumns(), list(filter(_may_repeat, spans.columns))
-    keys = [
+    keys: list[tuple[Array, Array | None]] = [
         (ids.astype(np.uint32) if ids.itemsize > _WIDEST else ids, None) for ids, _ in spans.lookups
     ]
     keys += [(column.values, column.present) for column in narrow]

@@ -13,10 +13,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wavespan.capture.follow import Follower
 from wavespan.exporters import OTLP, Derived, format_of, suffix_of
 from wavespan.exporters.options import ExportOptions, ExportReport
-from wavespan.feed import Feed
 from wavespan.importers import read_files
 from wavespan.schemas.catalogue import COPIES_FILTERED, FILTERED
 from wavespan.schemas.errors import InputError
@@ -55,6 +53,7 @@ from wavespan.stages.symbolise.stacks import FrameNamer, without_stale_notes
 if TYPE_CHECKING:
     from wavespan.exporters.otlp.delivery import SendReport
     from wavespan.exporters.otlp.options import SendOptions
+    from wavespan.feed import Feed
 
 _Paths = Iterable[str | os.PathLike[str]]
 
@@ -163,8 +162,10 @@ def follow(
     needs: Derived = Derived.NOTHING,
     run_id: str | None = None,
     position: dict[str, Any] | None = None,
-) -> Feed:
+) -> "Feed":
     """Follow a folder, or one recording in it, from the start or from a follower's position."""
+    from wavespan.capture.follow import Follower
+    from wavespan.feed import Feed
 
     operators = LiveOperators() if Derived.KERNEL_LABELS in needs else with_operators
     metrics, namer = LiveCounterMetrics(), FrameNamer()

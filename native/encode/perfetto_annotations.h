@@ -92,9 +92,9 @@ class NumberAnnotations {
   void append_varints(const Field& field) {
     std::uint64_t bits = 0, least = UINT64_MAX;
     for (std::size_t row = first_; row < first_ + rows_; ++row) {
-      const auto value = static_cast<std::uint64_t>(load<T>(field.column.values, row));
-      bits |= value;
-      least &= value;  // none is lower
+      const T value = load<T>(field.column.values, row);
+      bits |= static_cast<std::uint64_t>(value);
+      least &= static_cast<std::uint64_t>(value);  // none is lower
     }
     const unsigned size = varint_size(bits);
     if (bits < 0x80) {
