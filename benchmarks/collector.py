@@ -27,6 +27,7 @@ Variables = Mapping[str, object]
 BURSTS = (300, 100, 100, 2000)
 _BACKLOG = (10, 2000, 20_000, 5000)
 _NO_LOG = {"VGPU_LOG": None}
+_QUICK_START = {"VGPU_GPUS": 1, **_NO_LOG}
 _PROGRAMS = Path(__file__).with_name("programs")
 _TURNS = 24  # of 800 launches, in each round
 
@@ -62,19 +63,20 @@ def check_complete(gpu: VirtualGpu) -> None:
 
 def _cpu_ns(gpu: VirtualGpu, command: tuple[object, ...], way: str, *threads: str) -> float:
     shutil.rmtree(gpu.capture, ignore_errors=True)
-    result = gpu.run(*command, **_ways(gpu)[way], **_NO_LOG)
+    result = gpu.run(*command, **_ways(gpu)[way], **_QUICK_START)
     check_complete(gpu)
     return float(sum(json.loads(result.stdout)[key] for key in threads))
 
 
 def bench_dispatch(setting: Setting) -> Iterator[Figure]:
     with VirtualGpu(setting.folder) as gpu:
-        for title, load, share in (("bursts of 100", BURSTS, 5), ("2,000 queued", _BACKLOG, 15)):
+        loads = (("bursts of 100", BURSTS, 5, 9), ("2,000 queued", _BACKLOG, 15, 5))
+        for title, load, share, rounds in loads:
             cost = partial(_cpu_ns, gpu, (program("overhead"), code_object(), *load))
             ways = ("untraced", "bare", "handler", "kernels only")
             taken = interleaved(
                 {way: partial(cost, way, "submit_ns", "other_ns") for way in ways},
-                setting.scaled(15, least=3),
+                setting.scaled(rounds, least=3),
             )
             _, bare, handler, ours = (taken[way] - taken["untraced"] for way in ways)
             what = f"Added CPU per dispatch, all threads, {title}"
@@ -98,7 +100,7 @@ def _launch_round(folder: Path) -> dict[str, float]:
     with VirtualGpu(folder) as gpu:
         command = (program(_PROGRAMS / "hip_launch_time.cpp"), code_object())
         ways = {way: _ways(gpu)[way] for way in (*_BASELINES, *_LAUNCH_TARGETS)}
-        processes = {way: gpu.start(*command, **ways[way], **_NO_LOG) for way in ways}
+        processes = {way: gpu.start(*command, **ways[way], **_QUICK_START) for way in ways}
         turns = {way: partial(turn, process) for way, process in processes.items()}
         interleaved(turns, 1)  # until all have started
         taken = interleaved(turns, _TURNS)
@@ -120,7 +122,7 @@ def bench_launch_instructions(setting: Setting) -> Iterator[Figure]:
     with VirtualGpu(setting.folder) as gpu:
 
         def count(way: str) -> float:
-            return float(gpu.run(counter, code_object(), **_ways(gpu)[way], **_NO_LOG).stdout)
+            return float(gpu.run(counter, code_object(), **_ways(gpu)[way], **_QUICK_START).stdout)
 
         measures = {way: partial(count, way) for way in (*_BASELINES, *_LAUNCH_TARGETS)}
         yield from _launch_figures("Instructions", "", interleaved(measures, 1))
@@ -164,7 +166,7 @@ def bench_sustained(setting: Setting) -> Iterator[Figure]:
             time.sleep(1)
             return (cpu_seconds(puppet.pid, "wavespan-") - before) * 100
 
-        idle = interleaved({"idle": idle_percent}, setting.scaled(10, least=3))["idle"]
+        idle = interleaved({"idle": idle_percent}, setting.scaled(5, least=3))["idle"]
         puppet.end()
         missing = total - kernels_in(gpu.capture).total()
     yield Figure("Sustained `record`", Sample(tuple(rates)), "dispatches/s", at_least=1e6)

@@ -6,7 +6,7 @@
 #include "alpha.h"
 
 int main(int, char** argv) {
-  constexpr int kBurst = 100, kCountedBursts = 8, kPauseUs = 2000;
+  constexpr int kBurst = 100, kCountedBursts = 8, kPauseUs = 500;
   Alpha alpha(argv[1]);
   const auto launch_ns = [&](int bursts) {
     uint64_t ns = 0;
