@@ -1,6 +1,9 @@
 #include "stacks/python_code.h"
 
+#include <nmmintrin.h>
+
 #include <algorithm>
+#include <array>
 #include <cstddef>
 
 namespace wavespan::stacks {
@@ -14,7 +17,7 @@ struct Characters {
   unsigned width;  // in bytes
 };
 
-Characters string_in(const PythonCode& code, unsigned offset) {
+inline Characters string_in(const PythonCode& code, unsigned offset) {
   constexpr unsigned kCompact = 0x20, kAscii = 0x40;
   const auto string = value_at<Address>(code.object + offset);
   const unsigned state = value_at<std::uint8_t>(string + kStringStateOffset);
@@ -38,7 +41,7 @@ std::uint64_t digest_of(std::uint64_t place, std::uint64_t first, std::uint64_t 
   return folded_product(first ^ (place + 1) * 0x2545F4914F6CDD1D, second ^ 0x9E3779B97F4A7C15);
 }
 
-std::uint64_t fingerprint_of(const Characters& text) {
+[[gnu::always_inline]] inline std::uint64_t fingerprint_of(const Characters& text) {
   const std::size_t bytes = text.count * text.width;
   const auto word_at = [&](std::size_t at) { return value_at<std::uint64_t>(text.start + at); };
   // A sum, so that the processor can overlap the multiplications.
@@ -50,6 +53,22 @@ std::uint64_t fingerprint_of(const Characters& text) {
     last = last << 8 | value_at<std::uint8_t>(text.start + i);
   }
   return sum + digest_of(bytes << 32 | 1, bytes - done > 8 ? word_at(done) : 0, last);
+}
+
+// The same in a quarter of the instructions, for a table of lines, which can have kilobytes. Two
+// tables share one by a chance of 2^-32 at worst, and only matter beside the same names.
+[[gnu::target("sse4.2")]] std::uint64_t fingerprint_by_crc(const Characters& table) {
+  std::array<std::uint64_t, 4> lanes{};  // so that the processor can overlap them
+  std::size_t done = 0;
+#pragma GCC unroll 2
+  for (; done + sizeof lanes <= table.count; done += sizeof lanes) {
+    lanes[0] = _mm_crc32_u64(lanes[0], value_at<std::uint64_t>(table.start + done));
+    lanes[1] = _mm_crc32_u64(lanes[1], value_at<std::uint64_t>(table.start + done + 8));
+    lanes[2] = _mm_crc32_u64(lanes[2], value_at<std::uint64_t>(table.start + done + 16));
+    lanes[3] = _mm_crc32_u64(lanes[3], value_at<std::uint64_t>(table.start + done + 24));
+  }
+  return digest_of(done + 2, lanes[0] << 32 | lanes[1], lanes[2] << 32 | lanes[3]) +
+         fingerprint_of({table.start + done, table.count - done, 1});
 }
 
 void append_utf8(std::string& text, std::uint32_t character) {
@@ -117,7 +136,8 @@ std::uint64_t PythonCode::fingerprint_of_contents() const noexcept {
   Fingerprint all;
   all.add(fingerprint_of(string_in(*this, layout.name)),
           fingerprint_of(string_in(*this, layout.file)));
-  all.add(fingerprint_of(line_table_of(*this)),
+  const Characters lines = line_table_of(*this);
+  all.add(__builtin_cpu_supports("sse4.2") ? fingerprint_by_crc(lines) : fingerprint_of(lines),
           value_at<std::uint32_t>(object + layout.first_line));
   return all.value();
 }

@@ -79,6 +79,7 @@ def recompiled():
     for grid in range(1, 301):
         name, file, lines = f"f{grid // 3 % 10}", f"{(grid + 1) // 3 % 10}.py", (grid + 2) // 3 % 10
         source = f"def {name}():\n x = 1\n" + "\n" * lines + " launch(grid)\n"
+        source += " x = 2\n" * (20 if grid > 150 else 0)  # long tables are hashed in another way
         space = {"launch": launch, "grid": grid}
         exec(compile(source, file, "exec"), space)
         print(id(space[name].__code__), file=sys.stderr)
