@@ -65,7 +65,7 @@ class Block(NamedTuple):
     def sources(self) -> dict[int, int]:
         """The raw blocks that it was packed from, in order: their numbers and rows."""
         listed = (self.payload or b"")[: self.header.sources * _SOURCE.size]
-        return dict(_SOURCE.iter_unpack(listed))
+        return dict(_SOURCE.iter_unpack(listed)) if listed else {}
 
     @property
     def content(self) -> memoryview:

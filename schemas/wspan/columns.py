@@ -3,7 +3,7 @@
 import functools
 import struct
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import zstandard
 
@@ -17,6 +17,8 @@ from .table import TYPE_CODES, Numbers, Table, Texts, as_numbers, spread
 MOST_EVENT_TEXT_BYTES = 64 << 20  # in one column of one block
 
 _HEADER = struct.Struct("<BBQI")  # transform, planes, base, bytes that follow
+_HEADER_BYTES = _HEADER.size
+_NOTHING = memoryview(b"")
 _ABOVE_BASE = 0
 _DIFFERENCE = 1  # from the row before, zigzagged; the base is the first row
 _TEXT = 2  # a column of lengths, then the bytes; the base is their number
@@ -81,20 +83,23 @@ def pack_table(table: Table, compressor: zstandard.ZstdCompressor) -> bytes:
     return b"".join(parts)
 
 
-def _split_columns(content: memoryview) -> Iterator[memoryview]:
-    first, size = 0, len(content)
+_Column = tuple[int, int, int, memoryview]  # its transform, planes and base, and what follows them
+
+
+def _split_columns(content: memoryview) -> list[_Column]:
+    columns, first, size = [], 0, len(content)
     while first < size:
-        if size - first < _HEADER.size:
+        if size - first < _HEADER_BYTES:
             raise DamageError("a column's header is cut")
-        after = first + _HEADER.size + _HEADER.unpack_from(content, first)[3]
-        yield content[first:after]
-        first = after
+        transform, count, base, length = _HEADER.unpack_from(content, first)
+        first += _HEADER_BYTES + length
+        columns.append((transform, count, base, content[first - length : first] if length else _NOTHING))
+    return columns
 
 
 def text_bytes(content: memoryview) -> int:
     """What the texts of a block will take once they are unpacked."""
-    headers = (_HEADER.unpack_from(packed) for packed in _split_columns(content))
-    return sum(size for transform, _, size, _ in headers if transform == _TEXT)
+    return sum([size for transform, _, size, _ in _split_columns(content) if transform == _TEXT])
 
 
 def _decompressed(data: memoryview, size: int) -> bytes:
@@ -114,32 +119,32 @@ def _one_number(value: int, scalar: str, width: int) -> Numbers:
     return memoryview(value.to_bytes(width, "little")).cast(TYPE_CODES[scalar])  # type: ignore[call-overload]
 
 
-def _unpack_numbers(packed: memoryview, rows: int, scalar: str, width: int) -> Numbers:
-    transform, count, base, _ = _HEADER.unpack_from(packed)
+def _unpack_numbers(packed: _Column, rows: int, scalar: str, width: int) -> Numbers:
+    transform, count, base, data = packed
     if transform not in (_ABOVE_BASE, _DIFFERENCE) or count > width or base >> (8 * width):
         raise DamageError("a column does not fit its field")
     if count == 0 and rows > 1:
         return _one_number(base, scalar, width)
     if count == 0:  # it has all its rows, and so may be changed in place
         return as_numbers(bytearray(base.to_bytes(width, "little")), TYPE_CODES[scalar])
-    planes, values = _decompressed(packed[_HEADER.size :], count * rows), bytearray(rows * width)
+    planes, values = _decompressed(data, count * rows), bytearray(rows * width)
     form = (base, count, width, transform == _DIFFERENCE)
     library().ws_from_planes(form, planes, rows, ffi.from_buffer(values))
     return as_numbers(values, TYPE_CODES[scalar])
 
 
-def _unpack_texts(packed: memoryview, rows: int, most_bytes: int) -> Texts:
-    transform, _, size, _ = _HEADER.unpack_from(packed)
-    body = packed[_HEADER.size :]
-    packed_lengths = next(_split_columns(body), None)
-    if transform != _TEXT or packed_lengths is None:
+def _unpack_texts(packed: _Column, rows: int, most_bytes: int) -> Texts:
+    transform, _, size, body = packed
+    if transform != _TEXT or len(body) < _HEADER_BYTES:
         raise DamageError("a column does not fit its field")
     if size > most_bytes:
         raise DamageError(f"its texts exceed the limit of {most_bytes >> 20} MiB a block")
-    lengths = _unpack_numbers(packed_lengths, rows, "u32", 4)
+    *form, after = _HEADER.unpack_from(body)
+    after += _HEADER_BYTES
+    lengths = _unpack_numbers((*form, body[_HEADER_BYTES:after]), rows, "u32", 4)
     if sum(lengths) * (rows // len(lengths)) != size:
         raise DamageError("its texts have the wrong lengths")
-    return Texts(lengths, _decompressed(body[len(packed_lengths) :], size))
+    return Texts(lengths, _decompressed(body[after:], size))
 
 
 def unpack_table(
@@ -148,7 +153,7 @@ def unpack_table(
     """A packed block's columns, or those of `names`: both `start` and `end`, or neither."""
     if not 0 < rows <= MOST_ROWS:
         raise DamageError(f"it has {rows} rows, and the limit is {MOST_ROWS}")
-    packed = list(_split_columns(content))
+    packed = _split_columns(content)
     most_text = MOST_EVENT_TEXT_BYTES if layout.kind in EVENT_KINDS else MOST_PAYLOAD_BYTES
     columns: dict[str, Numbers | Texts] = {}
     for name, field in layout.fields.items():

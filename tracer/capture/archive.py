@@ -15,7 +15,7 @@ from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
 from wavespan.schemas.losses import DAMAGED_BLOCK, PRUNED, UNKNOWN_RECORD_KIND
 from wavespan.schemas.records import CATALOGUE_KINDS
-from wavespan.schemas.records.identity import Kernel, Name, Thread
+from wavespan.schemas.records.identity import Kernel, Name, Queue, Stream, Thread
 from wavespan.schemas.records.run import Loss
 from wavespan.schemas.wspan.blocks import (
     MOST_ROWS,
@@ -67,9 +67,9 @@ def _table_in(layout: KindLayout, block: Block, names: Sequence[str] | None) -> 
     return from_raw(layout, [raw_piece(layout, block)])
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=16)
 def _shared_entries(layout: KindLayout, content: bytes, rows: int) -> dict[int, Record]:
-    """By id. A job's ranks mostly have equal blocks of kernels and names."""
+    """By id. A job's ranks mostly have equal blocks of these."""
     records = records_in(unpack_table(layout, memoryview(content), rows))
     return {getattr(record, "id"): record for record in records}  # noqa: B009
 
@@ -271,8 +271,8 @@ class Archive:
         if layout is None or header.encoding not in (Encoding.RAW, Encoding.PACKED):
             section.lose(UNKNOWN_RECORD_KIND, header.rows)
             return None
-        section.recent_sources.append(block.sources)
-        if min(block.sources, default=0) >= FIRST_PENDING_SOURCE:
+        section.recent_sources.append(sources := block.sources)
+        if min(sources, default=0) >= FIRST_PENDING_SOURCE:
             section.pending_rows += header.rows
         section.newest[layout.kind] = EventBlock(self._file, block.offset, header, layout)
         return section.newest[layout.kind]
@@ -293,7 +293,7 @@ class Archive:
     def _take_catalogue(self, section: Section, layout: KindLayout, block: Block) -> None:
         try:
             size = self._limit_expansion(block)
-            if layout.kind in (Kernel, Name) and 0 < size <= _MOST_SHARED_BYTES:
+            if layout.kind in (Kernel, Name, Queue, Stream) and 0 < size <= _MOST_SHARED_BYTES:
                 entries = _shared_entries(layout, bytes(block.content), block.header.rows)
                 section.catalogue.table_of(layout.kind).update(entries)
             else:

@@ -27,6 +27,8 @@ _RANKS = re.compile(r"(\d{1,6})(?:-(\d{1,6}))?")
 # Jaeger leaves out leading zeros, and logs often have the whole `traceparent`.
 _TRACE_ID = re.compile(r"(?i)(?:0x|00-)?(?P<id>[0-9a-f]{1,32})(?:-[0-9a-f]{16}-[0-9a-f]{2})?")
 
+_FULL_SEARCH_EVERY = 200  # searches of younger objects; each full one goes over all ranks
+
 
 def _categories(_ctx: click.Context, _param: click.Parameter, values: list[str]) -> tuple[str, ...]:
     if not values:
@@ -182,6 +184,8 @@ def read_trace(inputs: Iterable[Path], selection: Selection) -> "Trace":
     from wavespan.pipeline import read
     from wavespan.schemas.allocator import keep_freed_memory
 
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _FULL_SEARCH_EVERY)
     with activity("Reading"):
         trace = read(inputs, selection)
     keep_freed_memory()  # not sooner, as the importers' large buffers are better returned

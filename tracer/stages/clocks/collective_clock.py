@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavespan.schemas.arrow import Array, column
+from wavespan.schemas.arrow import Array, column, distinct
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Collective
 from wavespan.schemas.streams.intervals import groups
@@ -61,10 +61,10 @@ class _Sample:
 
 def _by_sequence(rank: int, numbers: Array, starts: Array, ends: Array) -> Series:
     """A collective may run as several kernels."""
-    distinct, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
-    lasts = np.zeros(len(distinct), np.int64)
+    known, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
+    lasts = np.zeros(len(known), np.int64)
     np.maximum.at(lasts, places, ends)
-    return Series(rank, False, distinct, starts[firsts], lasts)
+    return Series(rank, False, known, starts[firsts], lasts)
 
 
 def series_of(process: ProcessTrace) -> dict[Hashable, Series]:
@@ -96,7 +96,7 @@ def communicators_of(process: ProcessTrace) -> set[int]:
     """All for which `series_of` could give a series. No kernel is read."""
     batches = process.batches(Collective, ["communicator"])
     ids = (column(batch, "communicator").view(np.int64) for batch in batches)
-    return set().union(*(np.unique(each).tolist() for each in ids)) - {0}
+    return set().union(*(distinct(each) for each in ids)) - {0}
 
 
 def _error_ns(estimate: int, times: Array, lows: Array, highs: Array) -> int:

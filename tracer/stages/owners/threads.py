@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import Array, column, take
+from wavespan.schemas.arrow import Array, column, distinct, take
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records.host import Api, Call, Marker, MarkerStyle
 from wavespan.schemas.streams.intervals import groups
@@ -51,7 +51,7 @@ def leading_threads(process: ProcessTrace) -> Array:
         operator_ends = ends * framework_rows(catalogue, ranges.column("text"))
         threads = column(ranges, "thread")
         # A server may have a thread for each request, so the loop is over those with operators.
-        with_operators = [*busy_until, *np.unique(threads[operator_ends > 0]).tolist()]
+        with_operators = [*busy_until, *distinct(threads[operator_ends > 0])]
         asked = np.flatnonzero(np.isin(threads, with_operators)) if with_operators else ends[:0]
         for thread, own in groups(threads[asked]):
             rows = asked[own]
@@ -62,5 +62,6 @@ def leading_threads(process: ProcessTrace) -> Array:
         outermost = take(ranges, ~enclosed)
         if has_calls and outermost.num_rows:
             outermost = take(outermost, ~_inside_operator_calls(process, outermost))
-        leaders = np.union1d(leaders, column(outermost, "thread"))
+        found = np.array(distinct(column(outermost, "thread")), np.uint32)
+        leaders = np.sort(np.concatenate((leaders, found)))
     return leaders
