@@ -30,8 +30,8 @@ class Fragments:
         lowest, highest = int(ids.min()), int(ids.max())
         if highest >= len(self._known):
             more = highest + 1 - len(self._known)
-            self._known = np.pad(self._known, (0, more))
-            self.pieces = np.pad(self.pieces, ((0, more), (0, 0)))
+            self._known = np.concatenate((self._known, np.zeros(more, np.bool_)))
+            self.pieces = np.concatenate((self.pieces, np.zeros((more, 2), np.uint32)))
         if not self._known[lowest : highest + 1].all():
             used = np.bincount(ids.astype(np.intp), minlength=len(self._known)) > 0
             self._add(np.flatnonzero(used & ~self._known).tolist())
