@@ -119,6 +119,7 @@ class Outputs:
             if not (count := len(rows.starts)):
                 continue
             described, memory = self.all[0].encoder.describe(sequence, rows)
+            self.tree.flush()
             tracks = rows.tracks if self.all[1:] else None  # a lone output has them all
             used = [] if tracks is None else distinct(tracks)
             for place, first, after in (

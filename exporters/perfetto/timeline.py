@@ -73,12 +73,14 @@ class Timeline:
                 name += f" (pid {process.pid})"
             layouts.append(ProcessTracks(tree, self._ids, each.catalogue, pid, name, place))
             self._write_spans(each, layouts[-1])
+        tree.flush()
         for output in self._outputs.all:
             drawn = list(zip(_in_rank_order(output.trace.processes), layouts, strict=True))
             for whole, own in zip(self._processes, drawn, strict=True):
                 self._write_own(output, *own, (whole.window or self._window).first)
             self._write_readings(output, drawn)
             self._write_remarks(output)
+            tree.flush()
             _write_zoom(output)
             outline = outline_text([layout.outline(output.tracks) for layout in layouts])
             attribute = {"key": "wavespan.outline", "string_value": outline}

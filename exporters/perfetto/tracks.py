@@ -30,14 +30,16 @@ def translate(keys: Array, value_of: Callable[[int], int]) -> Array:
         return np.array([value_of(key) for key in distinct.tolist()], np.uint32).take(places)
     places = (keys - keys.dtype.type(lowest)).astype(np.intp)
     values = np.zeros(highest - lowest + 1, np.uint32)
-    for place in np.flatnonzero(np.bincount(places)).tolist():
-        values[place] = value_of(lowest + place)
+    used = np.flatnonzero(np.bincount(places))
+    values[used] = [value_of(lowest + place) for place in used.tolist()]
     return np.asarray(values.take(places))
 
 
 def translate_pairs(first: Array, second: Array, value_of: Callable[[int, int], int]) -> Array:
     """As `translate`, for keys of two ids."""
     base = int(second.max()) + 1
+    if base == 1:
+        return translate(first, lambda key: value_of(key, 0))
     keys = first.astype(np.uint64) * np.uint64(base) + second
     return translate(keys, lambda key: value_of(*divmod(key, base)))
 
@@ -68,24 +70,31 @@ class ShownTracks:
 class TrackTree:
     """All tracks of one trace. Descriptors are on no sequence: a thread's would taint it.
 
-    A lone file gets each at once. Of several, each gets the processes and what it asks for.
+    A lone file gets them all. Of several, each gets the processes and what it asks for.
     """
 
     def __init__(self, writes: Sequence[Write]) -> None:
         self.shown = [ShownTracks(self, write) for write in writes]
         self.waiting: dict[int, tuple[int, bytes]] = {}  # each one's parent and packet
         self._writes = writes
+        self._unwritten = bytearray()  # for all files; a write costs as much as a descriptor
         self._uuids = itertools.count(2, 2)  # the encoder gives lanes the odd ones
         self._lane_fields: dict[int, dict[str, Any]] = {}
         self._children: dict[tuple[int, object], int] = {}
 
     def _add(self, uuid: int, parent: int, descriptor: bytes, everywhere: bool) -> int:
         if everywhere or len(self._writes) == 1:
-            for write in self._writes:
-                write(descriptor)
+            self._unwritten += descriptor
         else:
             self.waiting[uuid] = parent, descriptor
         return uuid
+
+    def flush(self) -> None:
+        """Write what all files get. This must precede anything that refers to a new track."""
+        if descriptors := bytes(self._unwritten):
+            self._unwritten.clear()
+            for write in self._writes:
+                write(descriptors)
 
     def declare(self, **fields: Any) -> int:
         """Add a track with these `TrackDescriptor` fields, and return its uuid."""

@@ -93,7 +93,9 @@ def _split_columns(content: memoryview) -> list[_Column]:
             raise DamageError("a column's header is cut")
         transform, count, base, length = _HEADER.unpack_from(content, first)
         first += _HEADER_BYTES + length
-        columns.append((transform, count, base, content[first - length : first] if length else _NOTHING))
+        columns.append(
+            (transform, count, base, content[first - length : first] if length else _NOTHING)
+        )
     return columns
 
 
@@ -139,9 +141,9 @@ def _unpack_texts(packed: _Column, rows: int, most_bytes: int) -> Texts:
         raise DamageError("a column does not fit its field")
     if size > most_bytes:
         raise DamageError(f"its texts exceed the limit of {most_bytes >> 20} MiB a block")
-    *form, after = _HEADER.unpack_from(body)
+    form, count, base, after = _HEADER.unpack_from(body)
     after += _HEADER_BYTES
-    lengths = _unpack_numbers((*form, body[_HEADER_BYTES:after]), rows, "u32", 4)
+    lengths = _unpack_numbers((form, count, base, body[_HEADER_BYTES:after]), rows, "u32", 4)
     if sum(lengths) * (rows // len(lengths)) != size:
         raise DamageError("its texts have the wrong lengths")
     return Texts(lengths, _decompressed(body[after:], size))
