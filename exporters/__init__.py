@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from wavespan.exporters.options import ExportOptions, ExportReport
 from wavespan.schemas.errors import InputError
 
 if TYPE_CHECKING:
+    from wavespan.exporters.options import ExportOptions, ExportReport
     from wavespan.schemas.trace import Trace, TracePart
 
 
@@ -33,15 +33,15 @@ class Format(NamedTuple):
     needs: Derived = Derived.NOTHING
     splits: bool = False  # whether a long trace can be written as parts
 
-    def export(self, trace: "Trace", path: Path, options: ExportOptions) -> ExportReport:
+    def export(self, trace: "Trace", path: Path, options: "ExportOptions") -> "ExportReport":
         """Write a trace that has what the format needs."""
         module = importlib.import_module(f"{__name__}.{self.module}")
         report: ExportReport = module.export(trace, path, options)
         return report
 
     def export_parts(
-        self, trace: "Trace", parts: "Mapping[Path, TracePart]", options: ExportOptions
-    ) -> list[ExportReport]:
+        self, trace: "Trace", parts: "Mapping[Path, TracePart]", options: "ExportOptions"
+    ) -> "list[ExportReport]":
         """The same for a format that `splits`, and for parts that follow each other."""
         module = importlib.import_module(f"{__name__}.{self.module}")
         reports: list[ExportReport] = module.export_parts(trace, parts, options)

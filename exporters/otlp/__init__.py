@@ -7,13 +7,12 @@ the program.
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wavespan.exporters.options import ExportOptions, ExportReport
-
 if TYPE_CHECKING:
+    from wavespan.exporters.options import ExportOptions, ExportReport
     from wavespan.schemas.trace import Trace
 
 
-def export(trace: "Trace", path: Path, options: ExportOptions) -> ExportReport:
+def export(trace: "Trace", path: Path, options: "ExportOptions") -> "ExportReport":
     """Write spans to `path`, and any metrics to a file beside it."""
     from .files import write_json_lines
 

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 from wavespan.capture.packing import NameFrames, Packing
-from wavespan.capture.pruning import prune
 from wavespan.capture.spool import Spool, paths_in, spools_in
 from wavespan.capture.workers import EndedWorkers
 from wavespan.schemas.errors import OutputError, WavespanError
@@ -118,6 +117,8 @@ class Packer:
 
     def _prune(self) -> None:
         if self._keep_bytes is not None and time.monotonic() >= self._next_pruning:
+            from wavespan.capture.pruning import prune
+
             self._next_pruning = time.monotonic() + _PRUNE_EVERY_S
             paths = paths_in(self._directory, ".wspan", recursive=self._run_id is None)
             with contextlib.suppress(FileNotFoundError):  # another packer pruned at the same time

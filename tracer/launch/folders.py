@@ -75,12 +75,12 @@ def file_system_type(folder: Path, mounts: Path = Path("/proc/self/mounts")) -> 
         lines = os.fsdecode(mounts.read_bytes()).splitlines()
     except OSError:
         return ""
-    resolved = folder.resolve()
+    resolved = os.path.join(folder.resolve(), "")
     holders = {}
     for _, escaped, kind, *_ in (line.split(" ") for line in lines):
-        point = Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), escaped))
-        if resolved.is_relative_to(point):
-            holders[len(point.parts)] = kind  # a later mount hides an earlier one
+        point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), escaped).rstrip("/")
+        if resolved.startswith(f"{point}/"):
+            holders[len(point)] = kind  # a later mount hides an earlier one
     return holders[max(holders)] if holders else ""
 
 
