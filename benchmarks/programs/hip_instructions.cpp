@@ -4,12 +4,12 @@
 //
 // With the second word, it first launches one kernel for each line on standard input.
 //
-// It gives the fewest of several launches. A mean would vary from run to run, as malloc at times
-// spends 28,000 instructions on merging the commands that HIP's own thread has freed.
+// It gives the third lowest count of 32, which is that of a launch with no occasional work. A mean
+// would vary from run to run, as malloc may spend 28,000 instructions on sorting the commands that
+// HIP has just freed, and the collector's sweep takes a launch this slow for one that has stalled.
 #include <x86intrin.h>
 
 #include <algorithm>
-#include <climits>
 #include <csignal>
 
 #include "alpha.h"
@@ -18,7 +18,7 @@ static volatile long steps = 0;
 
 int main(int argc, char** argv) {
   constexpr unsigned long long kTrapFlag = 0x100;
-  constexpr int kWarmUp = 2000, kCounted = 24, kBurst = 64;
+  constexpr int kWarmUp = 2000, kCounted = 32, kBurst = 64;
   Alpha alpha(argv[1]);
   while (argc > 2 && getchar() == '\n') {
     alpha.launch();
@@ -27,15 +27,16 @@ int main(int argc, char** argv) {
     fflush(stdout);
   }
   signal(SIGTRAP, [](int) { steps = steps + 1; });
-  long fewest = LONG_MAX;
+  long counts[kCounted];
   for (int i = 0; i < kWarmUp + kCounted; i++) {
     steps = 0;
     if (i >= kWarmUp) __writeeflags(__readeflags() | kTrapFlag);
     alpha.launch();
     __writeeflags(__readeflags() & ~kTrapFlag);
-    if (i >= kWarmUp) fewest = std::min(fewest, long{steps});
+    if (i >= kWarmUp) counts[i - kWarmUp] = steps;
     if (i % kBurst == 0) OK(hipStreamSynchronize(alpha.stream));
   }
   OK(hipStreamSynchronize(alpha.stream));
-  printf("%ld\n", fewest);
+  std::sort(counts, counts + kCounted);
+  printf("%ld\n", counts[2]);
 }

@@ -147,12 +147,16 @@ inline void take_stack() noexcept {
   if (const auto take = stack_taker.load(std::memory_order_acquire)) take();
 }
 
+[[gnu::always_inline]] inline std::int64_t launch_time() noexcept {
+  return current.call.start != 0 ? current.call.start : boot_ns();
+}
+
 // For `operations` packets or copies that this thread submits now. The first has this ordinal.
 // It fills the launch in place: a copy would go through the stack, and stall on its stores.
-[[gnu::always_inline]] inline void describe_launch(Launch& launch,
+[[gnu::always_inline]] inline void describe_launch(Launch& launch, std::int64_t time,
                                                    std::uint32_t operations) noexcept {
   CallContext& call = current.call;
-  launch.time = call.start != 0 ? call.start : boot_ns();
+  launch.time = time;
   copy_trace_to(launch.trace);
   launch.thread = thread_id();
   launch.correlation = call.correlation;
@@ -169,7 +173,7 @@ inline void take_stack() noexcept {
 
 inline Launch launch(std::uint32_t operations = 1) noexcept {
   Launch described;
-  describe_launch(described, operations);
+  describe_launch(described, launch_time(), operations);
   return described;
 }
 

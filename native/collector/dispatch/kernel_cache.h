@@ -19,6 +19,11 @@ class KernelCache {
     return entry.address != 0 ? &entry.kernel : nullptr;
   }
 
+  // One that is not known has no id, and is not selected.
+  [[nodiscard]] const kernels::Kernel& find_or_blank(std::uint64_t address) const noexcept {
+    return entries_[place_of(address)].kernel;
+  }
+
   void add(std::uint64_t address, kernels::Kernel kernel) {
     if (2 * used_ > mask_) grow();
     if (address != 0) put({address, kernel});

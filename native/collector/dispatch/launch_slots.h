@@ -23,16 +23,23 @@ class LaunchSlots {
   struct Reservation {
     std::uint64_t first_index = 0;
     std::uint64_t end_index = 0;
-    bool wanted = false;  // its thread's work was to be recorded then
-    Launch launch;        // of its first packet, if it is wanted
+    Launch launch;  // of its first packet. Unless it is wanted, only the time is set, to 0
 
+    // Whether its thread's work was to be recorded then.
+    [[nodiscard]] bool is_wanted() const { return launch.time != 0; }
     [[nodiscard]] std::uint32_t ordinal_of(std::uint64_t index) const {
       return launch.ordinal != 0 ? launch.ordinal + (index - first_index) : 0;
     }
   };
 
+  // The time of the launch that this thread is making, or 0 if that is not to be recorded.
+  [[gnu::always_inline]] static std::int64_t time_if_wanted() noexcept {
+    return context::wanted(kDispatchCategories) ? context::launch_time() : 0;
+  }
+
   // On the launching thread.
-  [[gnu::always_inline]] void write(std::uint64_t first_index, std::uint64_t end_index) noexcept {
+  [[gnu::always_inline]] void write(std::uint64_t first_index, std::uint64_t end_index,
+                                    std::int64_t time = time_if_wanted()) noexcept {
     Reservation* reserved = reservations_.data();
     if (oldest_ == end_) {  // without backlog, one entry stays in the cache
       oldest_ = 0;
@@ -42,8 +49,8 @@ class LaunchSlots {
     }
     reserved->first_index = first_index;
     reserved->end_index = end_index;
-    reserved->wanted = context::wanted(kDispatchCategories);
-    if (reserved->wanted) context::describe_launch(reserved->launch, end_index - first_index);
+    reserved->launch.time = time;
+    if (time != 0) context::describe_launch(reserved->launch, time, end_index - first_index);
   }
 
   // A quick wanted_at(), which may also answer null for a packet that is to be recorded.
@@ -51,7 +58,7 @@ class LaunchSlots {
     const Reservation& reserved = at(oldest_);
     const bool holds =
         oldest_ != end_ && reserved.first_index <= index && index < reserved.end_index;
-    return holds && reserved.wanted ? &reserved : nullptr;
+    return holds && reserved.is_wanted() ? &reserved : nullptr;
   }
 
   // Null if the packet is not to be recorded. One in no reservation goes by the session's present
@@ -83,7 +90,7 @@ class LaunchSlots {
   const Reservation* wanted_in(std::size_t place, std::uint64_t index) noexcept {
     static constexpr Reservation kUnknown;
     if (const Reservation& reserved = at(place); place != end_ && reserved.first_index <= index) {
-      return reserved.wanted ? &reserved : nullptr;
+      return reserved.is_wanted() ? &reserved : nullptr;
     }
     return context::wanted(kDispatchCategories) ? &kUnknown : nullptr;
   }

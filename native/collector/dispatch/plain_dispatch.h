@@ -49,14 +49,14 @@ template <class Give>
   }
   const LaunchSlots::Reservation* reserved = queue.launches.oldest_if_wanted_at(index);
   if (reserved == nullptr || queue.epoch != kernels::epoch()) return false;
-  const kernels::Kernel* kernel = queue.kernels.find(packet.kernel_object);
-  if (kernel == nullptr || !kernel->selected || kernel->id == 0 || !queue.flights.make_room()) {
+  const kernels::Kernel& kernel = queue.kernels.find_or_blank(packet.kernel_object);
+  if (!kernel.selected || kernel.id == 0 || !queue.flights.make_room()) {
     return false;
   }
 
   const std::uint64_t id = new_dispatch_id();  // before the stores, which it would wait for
   const FlightList::Place place = queue.flights.next();
-  fill_dispatch(*place.row, queue, packet, *reserved, index, *kernel);
+  fill_dispatch(*place.row, queue, packet, *reserved, index, kernel);
   place.row->start = reserved->launch.time;
   capture::publish(*place.row, id);
   Flight& flight = *place.flight;

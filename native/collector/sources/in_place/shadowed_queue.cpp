@@ -117,7 +117,8 @@ void ShadowedQueue::ring_from_top(std::uint64_t index, const Layer& below) noexc
       admit_if_plain(first)) {
     completion::expect_work();
     stop_waiting(*this, 1);
-    hand_over(below, first + 1);
+    launches.forget_all();
+    if (mode() == Mode::kShadowing) tell_gpu(below, first + 1);
   } else {
     publish(below);
   }

@@ -91,15 +91,12 @@ class ShadowedQueue final : public WatchedQueue {
   void check_real_index(const Layer& below) noexcept {
     if (may_have_missed_packets()) account_for_unseen(below.load(&ring));
   }
-  [[gnu::always_inline]] void note_reservation(std::uint64_t first, std::uint64_t end) noexcept {
-    launches.write(first, end);
-    completion::expect_work();
-  }
   void account_for_unseen(std::uint64_t real_index) noexcept;
   void start_shadowing() noexcept;
   bool admit_if_plain(std::uint64_t index) noexcept;
   void publish(const Layer& below) noexcept;
   void hand_over(const Layer& below, std::uint64_t end) noexcept;
+  void tell_gpu(const Layer& below, std::uint64_t end) noexcept;
   void stop_shadowing(Mode next) noexcept;
   void abandon(const char* cause) noexcept;
   void watch_stalled() noexcept;
@@ -151,7 +148,12 @@ class ShadowedQueue final : public WatchedQueue {
                                                             std::uint64_t end) noexcept {
   if (in_device_memory_) __builtin_ia32_sfence();
   if (mode() != Mode::kShadowing) return;
-  end == reserved() ? launches.forget_all() : launches.forget_below(end);
+  launches.forget_below(end);
+  tell_gpu(below, end);
+}
+
+[[gnu::always_inline]] inline void ShadowedQueue::tell_gpu(const Layer& below,
+                                                           std::uint64_t end) noexcept {
   published_.store(end, std::memory_order_relaxed);
   below.store(&ring, end);
   // Never the application's value: a doorbell past the write index hangs the GPU.
@@ -161,13 +163,15 @@ class ShadowedQueue final : public WatchedQueue {
 [[gnu::always_inline]] inline bool ShadowedQueue::try_reserve(std::uint64_t count,
                                                               std::uint64_t& first) noexcept {
   if (mode() != Mode::kShadowing) return false;
-  // The kernel's arguments are still being stored. A locked instruction waits for them three times
-  // as long as a fence does.
+  // The kernel's arguments are still being stored, so the clock is read meanwhile. A locked
+  // instruction waits for them three times as long as a fence does.
+  const std::int64_t time = LaunchSlots::time_if_wanted();
   __builtin_ia32_sfence();
   if (static_cast<std::int64_t>(count) <= 0 || !enter_if_in_step()) return false;
   first = reserved();
   reserved_.store(first + count, std::memory_order_relaxed);
-  note_reservation(first, first + count);
+  launches.write(first, first + count, time);
+  completion::expect_work();
   lock.unlock();
   return true;
 }
@@ -175,6 +179,7 @@ class ShadowedQueue final : public WatchedQueue {
 template <IndexCall kCall>
 std::uint64_t ShadowedQueue::move_index(const Layer& below, std::uint64_t operand,
                                         std::uint64_t expected) {
+  if (kCall == IndexCall::kAdd) __builtin_ia32_sfence();  // as in try_reserve()
   if (!enter(below)) return below.pass_on<kCall>(&ring, operand, expected);
   if (in_session_ && &below == &top()) {
     if (mode() == Mode::kPassing) start_shadowing();
@@ -185,7 +190,10 @@ std::uint64_t ShadowedQueue::move_index(const Layer& below, std::uint64_t operan
   if (mode() == Mode::kShadowing && after < published()) abandon(kMovedBack);
   if (mode() == Mode::kShadowing) {
     reserved_.store(after, std::memory_order_relaxed);
-    if (after > before) note_reservation(before, after);
+    if (after > before) {
+      launches.write(before, after);
+      completion::expect_work();
+    }
   } else {
     before = below.pass_on<kCall>(&ring, operand, expected);
   }
