@@ -115,6 +115,18 @@ def test_damage_counts_in_a_chosen_rank_and_does_no_harm_in_another(job):
     assert starts(chosen, 5) == starts(read([job]), 5)
 
 
+def test_a_chosen_rank_is_found_after_another_that_was_cut_short_in_one_file(job):
+    cut, whole = job / "1.wspan", job / "0.wspan"
+    with cut.open("rb") as file:
+        (block,) = (b for b in blocks.scan(file.fileno()) if b.header.kind == Dispatch.KIND)
+    joined = job / "joined.wspan"
+    joined.write_bytes(cut.read_bytes()[: block.end - 20] + whole.read_bytes())
+    chosen = read([joined], Selection(ranks=(0,)))
+    assert not chosen.losses
+    assert chosen.notes == read([whole]).notes
+    assert starts(chosen, 0) == starts(read([whole]), 0)
+
+
 def test_a_job_s_parts_decode_no_more_blocks_than_a_few_do(job, decoded, tmp_path, monkeypatch):
     monkeypatch.setattr(recent, "_MOST_BYTES", 0)
     counts = []

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from wavespan.capture import spool
-from wavespan.capture.archive import Archive
+from wavespan.capture.archive import Archive, Section
 from wavespan.capture.assembly import Assembly, may_wait
 from wavespan.capture.reader import EVENT_NUMBERS, CaptureReader
 from wavespan.importers.readers.input_file import InputFile
@@ -55,18 +55,24 @@ def is_converted(file: InputFile) -> bool:
 def _read_file(
     archive: Archive, spill: Spill, ranks: Collection[int], hold_open: bool = False
 ) -> Trace:
+    def is_left_out(section: Section) -> bool:
+        rank = section.catalogue.process.rank
+        return bool(ranks) and rank >= 0 and rank not in ranks
+
     def skips(header: Header) -> bool:
         if not (ranks and archive.sections and header.kind in EVENT_NUMBERS):
             return False
         section = archive.sections[-1]
-        rank, is_next = section.catalogue.process.rank, header.number == section.next_number
-        return is_next and rank >= 0 and rank not in ranks and may_wait(header, section)
+        is_next = header.number == section.next_number
+        return is_next and is_left_out(section) and may_wait(header, section)
 
     assemblies: dict[int, Assembly] = defaultdict(lambda: Assembly(spill))
     for block, _ in archive.advance(hold_open, skips):
         section = archive.sections[-1]
-        is_left_out = bool(ranks) and section.catalogue.process.rank not in ranks
-        assemblies[len(archive.sections) - 1].add_block(block, section, is_left_out)
+        assemblies[len(archive.sections) - 1].add_block(block, section, is_left_out(section))
+    if any(is_left_out(s) and (s.damaged_blocks or not s.ended) for s in archive.sections):
+        # If a skipped block was cut short, the start of another process was skipped with it.
+        return _read_file(Archive(archive.path, archive.name), spill, (), hold_open)
     if not archive.sections:
         raise InputError(f"{archive.name} has no intact block. Copy or record it again.")
     trace = Trace()
