@@ -1,5 +1,6 @@
 """A job's cost follows its size: what is read of each rank, and how often."""
 
+import weakref
 from collections import Counter
 
 import pytest
@@ -16,6 +17,8 @@ from wavespan.schemas.records.host import Api, Call, Collective
 from wavespan.schemas.records.run import Clock
 from wavespan.schemas.streams import recent
 from wavespan.schemas.wspan import blocks
+from wavespan.stages.clocks import align
+from wavespan.stages.clocks.collective_clock import offset_between, series_of
 from wavespan.stages.select.selection import Selection
 
 US, MS, S = 10**3, 10**6, 10**9
@@ -98,6 +101,26 @@ def test_a_rank_is_aligned_through_a_host_that_is_left_out(tmp_path):
         write_rank(tmp_path, rank, communicator)
     write_rank(tmp_path, 4, ONLY_B_AND_C)
     assert starts(read([tmp_path], Selection(ranks=(4,))), 4) == starts(read([tmp_path]), 4)
+
+
+def test_aligning_holds_a_series_for_each_host_and_not_for_each_rank(tmp_path, monkeypatch):
+    for rank in range(6):
+        write_rank(tmp_path, rank, communicator=0)  # so all are read, and matched by their order
+    made, held = [], []
+
+    def making(process):
+        series = series_of(process)
+        made.extend(weakref.ref(each.ends) for each in series.values())
+        return series
+
+    def matching(ours, theirs):
+        held.append(sum(each() is not None for each in made))
+        return offset_between(ours, theirs)
+
+    monkeypatch.setattr(align, "series_of", making)
+    monkeypatch.setattr(align, "offset_between", matching)
+    assert "Aligned by matching collectives" in read([tmp_path]).notes[1]
+    assert (len(made), max(held)) == (6, 3)
 
 
 def test_a_time_filter_still_counts_from_the_ends_of_the_whole_job(job):

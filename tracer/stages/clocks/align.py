@@ -35,30 +35,33 @@ class _HostSeries:
 
     def __init__(self, host: Host) -> None:
         self._processes = host.processes
-        self._read: dict[int, dict[Hashable, Series]] = {}
+        self._read: set[int] = set()
+        self._firsts: dict[Hashable, tuple[int, Series]] = {}  # with the index of its process
 
-    def _add(self, index: int, by_order: bool, found: dict[Hashable, Series]) -> None:
-        if index not in self._read:
-            self._read[index] = series_of(self._processes[index])
-        for key, series in self._read[index].items():
-            if series.by_order == by_order:
-                found.setdefault(key, series)
+    def _add(self, index: int) -> None:
+        if index in self._read:
+            return
+        self._read.add(index)
+        for key, series in series_of(self._processes[index]).items():
+            if key not in self._firsts or index < self._firsts[key][0]:
+                self._firsts[key] = index, series
+
+    def _found(self, by_order: bool) -> dict[Hashable, Series]:
+        return {key: each for key, (_, each) in self._firsts.items() if each.by_order == by_order}
 
     @functools.cached_property
     def by_ids(self) -> dict[Hashable, Series]:
         """Only a process with a further communicator has its kernels read."""
-        found: dict[Hashable, Series] = {}
         for index, process in enumerate(self._processes):
-            if not communicators_of(process) <= found.keys():
-                self._add(index, False, found)
-        return found
+            if not communicators_of(process) <= self._firsts.keys():
+                self._add(index)
+        return self._found(by_order=False)
 
     @functools.cached_property
     def by_order(self) -> dict[Hashable, Series]:
-        found: dict[Hashable, Series] = {}
         for index in range(len(self._processes)):
-            self._add(index, True, found)
-        return found
+            self._add(index)
+        return self._found(by_order=True)
 
 
 @dataclass
