@@ -45,7 +45,7 @@ class Backlog:
                 self.flush()
 
     def flush(self) -> None:
-        """Hold nothing in memory."""
+        """Hand all rows to the spill."""
         if self._held:
             self._stored.append(self._spill.put_columns(concatenated(self._held)))
             self._held, self._held_rows = [], 0

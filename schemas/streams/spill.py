@@ -1,4 +1,4 @@
-"""A temporary file for batches that do not fit in memory."""
+"""A temporary file for batches that do not fit in memory. A few small ones are kept in memory."""
 
 import os
 import tempfile

@@ -87,7 +87,6 @@ class PageReader:
     def _scan(
         self, table: str, names: set[str], first: int, last: int, most: int
     ) -> dict[str, Array]:
-
         path, root = self._database.pages_of(table)
         places, alias = self._layout(table)
         wanted = sorted(names & places.keys(), key=places.__getitem__)
