@@ -136,3 +136,10 @@ def test_captures_open_and_close_under_writing_threads(sanitizer, tmp_path):
     assert (len(trace.processes), len(ids)) == (10, len(set(ids)))
     trace = gather([tmp_path / "one"])
     assert len(dispatch_ids(trace)) + sum(trace.losses.values()) == 40_000
+
+
+def test_a_file_that_takes_our_descriptor_as_the_capture_grows_is_left_alone(store, tmp_path):
+    store("open", tmp_path / "capture", 0, 0)
+    store("reuse", tmp_path / "own")
+    assert (tmp_path / "own").stat().st_size == 0
+    assert dispatch_ids(gather([tmp_path / "capture"])) == up_to(20_000)

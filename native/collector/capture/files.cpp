@@ -15,6 +15,7 @@
 #include <cstdio>
 
 #include "capture/handed_files.h"
+#include "support/descriptor.h"
 
 namespace wavespan::capture {
 namespace {
@@ -48,6 +49,15 @@ bool within_size_limit(std::uint64_t size) {
   if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur) return true;
   errno = EFBIG;
   return false;
+}
+
+// Other file systems gain nothing, and a network would carry the zeros.
+bool gains_from_zeros(int descriptor) {
+  constexpr long kXfsMagic = 0x58465342;
+  struct statfs system{};
+  return fstatfs(descriptor, &system) == 0 &&
+         (system.f_type == EXT4_SUPER_MAGIC || system.f_type == kXfsMagic ||
+          system.f_type == OVERLAYFS_SUPER_MAGIC);
 }
 
 }  // namespace
@@ -135,21 +145,21 @@ void* hold_lock(const std::string& path) {
 }
 
 void cache_zeros(const std::string& path, std::uint64_t offset, std::size_t bytes) {
-  constexpr long kXfsMagic = 0x58465342;
   static std::array<char, std::size_t{64} << 10> zeros;  // never written, so it takes no memory
-  const File file(path, O_RDWR);
-  struct statfs system{};
-  // Others gain nothing, and a network would carry the zeros.
-  if (!file.is_open() || fstatfs(file.descriptor(), &system) != 0 ||
-      (system.f_type != EXT4_SUPER_MAGIC && system.f_type != kXfsMagic &&
-       system.f_type != OVERLAYFS_SUPER_MAGIC)) {
-    return;
+  // This can take long, and the application may close the descriptor and reuse its number
+  // meanwhile. So it is checked before each write.
+  const bool is_handed = handed_files::are_taken();
+  Descriptor opened;
+  if (!is_handed) opened.adopt(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  const auto file = [&] { return is_handed ? handed_files::descriptor_for(path) : opened.get(); };
+  if (gains_from_zeros(file())) {
+    for (const std::uint64_t end = offset + bytes; offset < end;) {
+      const std::size_t count = std::min(zeros.size() - (offset % zeros.size()), end - offset);
+      if (pwrite(file(), zeros.data(), count, static_cast<off_t>(offset)) <= 0) break;
+      offset += count;
+    }
   }
-  for (const std::uint64_t end = offset + bytes; offset < end;) {
-    const std::size_t count = std::min(zeros.size() - (offset % zeros.size()), end - offset);
-    if (pwrite(file.descriptor(), zeros.data(), count, static_cast<off_t>(offset)) <= 0) return;
-    offset += count;
-  }
+  opened.close();
 }
 
 void prefault(void* address, std::size_t bytes) {

@@ -29,6 +29,8 @@ struct OpenRange : schema::Marker {
 std::atomic<std::uint64_t> last_id{0};
 std::atomic<int> disk_error{0};
 std::atomic<bool> disk_is_stuck{false};
+std::atomic<int> own_file{-1};
+std::atomic<int> taken_number{-1};
 capture::Options options;
 wavespan::LossCounter test_losses{wavespan::loss::kStrayRangePop};
 
@@ -191,6 +193,14 @@ bool run_short(const std::string& of) {
          set_limit(RLIMIT_AS, RLIM_INFINITY);
 }
 
+// As a program does that closes all descriptors, and then opens a file.
+bool keeps_reused_descriptor(const std::string& path) {
+  own_file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  write_dispatches(20'000);
+  capture::close();
+  return taken_number < 0 || fcntl(taken_number, F_GETFD) >= 0;
+}
+
 long number() {
   long value = 0;
   std::cin >> value;
@@ -204,6 +214,9 @@ bool obey(const std::string& command) {
   }
   if (command == "fork") return write_in_child();
   if (std::string of; command == "short_of" && std::cin >> of) return run_short(of);
+  if (std::string path; command == "reuse" && std::cin >> path) {
+    return keeps_reused_descriptor(path);
+  }
   const long count = command == "close" ? 0 : number();
   if (command == "close") capture::close();
   if (command == "write") on_threads(static_cast<int>(number()), write_dispatches, count);
@@ -224,6 +237,13 @@ extern "C" int posix_fallocate(int descriptor, off_t offset, off_t bytes) {
   while (disk_is_stuck && gettid() != getpid()) usleep(1000);
   if (disk_error != 0) return disk_error;
   return syscall(SYS_fallocate, descriptor, 0, offset, bytes) == 0 ? 0 : errno;
+}
+
+// Lets `own_file` take a descriptor's number between two writes of the store.
+extern "C" ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {
+  const ssize_t written = syscall(SYS_pwrite64, descriptor, bytes, count, offset);
+  if (const int file = own_file.exchange(-1); file >= 0) taken_number = dup2(file, descriptor);
+  return written;
 }
 
 int main() {
