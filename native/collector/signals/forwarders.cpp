@@ -19,6 +19,7 @@
 #include "support/clock.h"
 #include "support/forever.h"
 #include "support/guarded.h"
+#include "support/hash.h"
 #include "support/undisturbed.h"
 #include "support/warn.h"
 #include "support/worker.h"
@@ -58,8 +59,7 @@ constexpr unsigned kHashBits = 12;
 std::array<std::atomic<std::uint16_t>, std::size_t{1} << kHashBits> pending_by_hash{};
 
 std::atomic<std::uint16_t>& pending_like(hsa::Signal signal) {
-  constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  return pending_by_hash[static_cast<std::uint64_t>(signal) * kGoldenRatio >> (64 - kHashBits)];
+  return pending_by_hash[hash_place<kHashBits>(static_cast<std::uint64_t>(signal))];
 }
 
 void count_pending(hsa::Signal application, int change) {

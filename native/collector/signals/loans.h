@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "hsa/abi.h"
+#include "support/hash.h"
 #include "support/spin_lock.h"
 
 namespace wavespan::loans {
@@ -42,8 +43,7 @@ inline constexpr unsigned kBucketBits = 12;
 inline std::array<Bucket, std::size_t{1} << kBucketBits> buckets;
 
 inline Bucket& bucket_of(hsa::Signal signal) {
-  constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  return buckets[static_cast<std::uint64_t>(signal) * kGoldenRatio >> (64 - kBucketBits)];
+  return buckets[hash_place<kBucketBits>(static_cast<std::uint64_t>(signal))];
 }
 
 }  // namespace detail

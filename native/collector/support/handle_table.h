@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "support/hash.h"
+
 namespace wavespan {
 
 // A map of fixed size from non-zero handles to values, for hot paths: it takes no lock and finds a
@@ -59,8 +61,7 @@ class HandleTable {
   static constexpr std::size_t kSize = kWays << kBucketBits;
 
   static std::size_t bucket_of(std::uint64_t key) noexcept {
-    constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-    return ((key * kGoldenRatio) >> (64 - kBucketBits)) * kWays;
+    return hash_place<kBucketBits>(key) * kWays;
   }
 
   alignas(64) std::array<std::atomic<std::uint64_t>, kSize> keys_{};

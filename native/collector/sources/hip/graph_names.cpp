@@ -13,6 +13,7 @@
 #include "capture/catalogue.h"
 #include "hsa/functions.h"
 #include "sources/hip/late_handlers.h"
+#include "support/hash.h"
 #include "support/poll.h"
 
 namespace wavespan::hip_graph_names {
@@ -115,7 +116,7 @@ hsa::Hook<hsa::signal_async_handler> next_async_handler;
 std::size_t hash_of_handle(const char* arguments, std::size_t position) {
   std::uint64_t handle = 0;
   std::memcpy(&handle, arguments + position * sizeof handle, sizeof handle);
-  return handle * 0x9E3779B97F4A7C15 >> (64 - kHashBits);
+  return hash_place<kHashBits>(handle);
 }
 
 template <class IsDone>
