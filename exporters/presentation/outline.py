@@ -56,6 +56,7 @@ def read_outline(file: BinaryIO) -> list[ProcessOutline]:
 
     try:
         _, heading, rest = _tail(file).rpartition(_HEADING)
-        return msgspec.json.decode(heading + rest, type=dict[str, list[ProcessOutline]])[_KEY]
+        document = msgspec.json.decode(heading + rest, type=dict[str, list[ProcessOutline]])
+        return document.get(_KEY, [])
     except (OSError, EOFError, zlib.error, UnicodeError, RecursionError, msgspec.DecodeError):
         return []

@@ -122,8 +122,9 @@ def test_the_outline_is_found_at_the_end(pack, before):
         TEXT.replace(b"GPU", b"\xff"),
         gzip.compress(TEXT)[:-9],
         b"\x1f\x8b" + TEXT,
+        b'{"traceEvents": []}',
     ],
-    ids=["empty", "cut", "appended to", "wrong type", "not UTF-8", "cut gzip", "bad gzip"],
+    ids=["empty", "cut", "appended to", "wrong type", "not UTF-8", "cut gzip", "bad gzip", "JSON"],
 )
 def test_a_damaged_outline_is_as_none(content):
     assert read_outline(io.BytesIO(content)) == []
