@@ -1,6 +1,7 @@
 """One kept HTTP connection. urllib3 opens it and `http.client` parses the answers.
 
-Their own way from a request to its answer takes more CPU than encoding a megabyte of spans.
+If `http.client` also sent each request and parsed each answer, sending a trace would take about
+a sixth more CPU. With urllib3's pools it would take more still.
 """
 
 import contextlib
