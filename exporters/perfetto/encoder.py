@@ -72,9 +72,9 @@ def _columns(
 class Encoder:
     """Writes rows to one file, which has the tracks and texts that they refer to."""
 
-    def __init__(self, write: Write, tree: ShownTracks) -> None:
+    def __init__(self, write: Write, tracks: ShownTracks) -> None:
         self._write = write
-        self._tree = tree
+        self._tracks = tracks
         self._native = library()
         self._state = ffi.gc(self._native.ws_perfetto_new(), self._native.ws_perfetto_free)
         if not self._state:
@@ -103,7 +103,7 @@ class Encoder:
             return
         lanes = self._native.ws_perfetto_new_lanes(self._state, self._lane_count)
         for index in range(self._lane_count[0]):
-            self._tree.add_lane(lanes[index].track, lanes[index].lane)
+            self._tracks.add_lane(lanes[index].track, lanes[index].lane)
         self._write(self._buffer[:size])
 
     def _shared(

@@ -140,10 +140,8 @@ class Timeline:
         """After all kernels, which decide under which process a GPU's own readings go."""
         if not any(process.events for process, _ in drawn):
             return
-        sensors, write = (
-            Sensors(drawn),
-            partial(self._outputs.write, next(self._sequences), to=output),
-        )
+        sensors = Sensors(drawn)
+        write = partial(self._outputs.write, next(self._sequences), to=output)
         for process, layout in drawn:
             write(telemetry(process, partial(sensors.home, layout)))
         once, layouts = SampledOnce(), {id(process): layout for process, layout in drawn}

@@ -144,9 +144,9 @@ def extra_columns(
 ) -> Iterator[Attribute | Lookup]:
     """The attributes that stages appended to the batch."""
     for place, name in enumerate(batch.schema.names):
-        if name.startswith(ATTRIBUTE_PREFIX) and (values := batch.column(place)).null_count < len(
-            batch
-        ):
+        if not name.startswith(ATTRIBUTE_PREFIX):
+            continue
+        if (values := batch.column(place)).null_count < batch.num_rows:
             key = name.removeprefix(ATTRIBUTE_PREFIX)
             lookup = shared(key).lookup(values) if values.type == CODED_TEXT else None
             yield lookup or _extra_column(key, values)
