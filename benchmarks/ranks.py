@@ -230,4 +230,5 @@ def bench_threads(setting: Setting) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    {"job": job, "server": server}[sys.argv[1]](*map(int, sys.argv[2:4]), Path(sys.argv[4]))
+    maker = {"job": job, "server": server}[sys.argv[1]]
+    maker(int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))

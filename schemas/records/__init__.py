@@ -35,6 +35,8 @@ EVENT_KINDS = tuple(sorted(_EVENTS, key=_LAST.__contains__))
 Counters and the kinds that are only imported come last, where released tables have them.
 """
 
+EVENT_NUMBERS = frozenset(kind.KIND for kind in EVENT_KINDS)
+
 DERIVED_KINDS = tuple(kind for kind in _KINDS if issubclass(kind, Event) and not kind.KIND)
 """Streamed like events, but computed by stages and never stored."""
 

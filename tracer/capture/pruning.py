@@ -8,11 +8,10 @@ from pathlib import Path
 from wavespan.capture.archive import Archive
 from wavespan.capture.spool import SUFFIX, Spool
 from wavespan.exporters.output import atomic_output
-from wavespan.schemas.records import EVENT_KINDS
+from wavespan.schemas.records import EVENT_NUMBERS
 from wavespan.schemas.wspan.blocks import Encoding, Header, frame, scan
 
 _PRUNED_TO = 0.75  # of the limit: pruning rewrites a file, so it should not happen at every step
-_EVENT_KIND_IDS = {kind.KIND for kind in EVENT_KINDS}
 
 
 @dataclass
@@ -43,7 +42,7 @@ def _without_events_up_to(descriptor: int, last_number: int) -> Iterator[bytes]:
     gap: Header | None = None
     for block in (block for block in scan(descriptor) if block.payload is not None):
         header = block.header
-        goes = header.kind in _EVENT_KIND_IDS and header.number <= last_number
+        goes = header.kind in EVENT_NUMBERS and header.number <= last_number
         if gap and (not goes or gap.rows + header.rows >= 1 << 32):
             yield frame(gap)
             gap = None

@@ -18,7 +18,7 @@ from wavespan.schemas.arrow import batch_of, take
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.losses import DAMAGED_BLOCK, RING_OVERWRITTEN, UNKNOWN_RECORD_KIND
 from wavespan.schemas.pulse import Pulse
-from wavespan.schemas.records import EVENT_KINDS
+from wavespan.schemas.records import EVENT_NUMBERS
 from wavespan.schemas.records.gpu import Unfinished
 from wavespan.schemas.records.host import Marker, UnfinishedCall, UnfinishedCollective
 from wavespan.schemas.streams.spill import Spill
@@ -28,7 +28,6 @@ from wavespan.schemas.wspan.blocks import Header
 from wavespan.schemas.wspan.table import Table
 
 _PACKER_PATIENCE_S = 10.0  # a packer that holds the lock for longer is stopped, and changes nothing
-EVENT_NUMBERS = frozenset(kind.KIND for kind in EVENT_KINDS)
 
 
 @dataclass

@@ -7,10 +7,8 @@ from typing import NamedTuple
 from wavespan.capture.archive import Archive
 from wavespan.schemas.fields import Record
 from wavespan.schemas.losses import IMPOSSIBLE_TIME
-from wavespan.schemas.records import EVENT_KINDS
+from wavespan.schemas.records import EVENT_NUMBERS
 from wavespan.schemas.wspan.blocks import Header
-
-_EVENT_NUMBERS = frozenset(kind.KIND for kind in EVENT_KINDS)
 
 
 class CaptureTotals(NamedTuple):
@@ -21,7 +19,7 @@ class CaptureTotals(NamedTuple):
 
 
 def _is_event(header: Header) -> bool:
-    return header.kind in _EVENT_NUMBERS
+    return header.kind in EVENT_NUMBERS
 
 
 def totals_of(path: Path) -> CaptureTotals:

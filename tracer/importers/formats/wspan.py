@@ -9,10 +9,11 @@ from pathlib import Path
 from wavespan.capture import spool
 from wavespan.capture.archive import Archive, Section
 from wavespan.capture.assembly import Assembly, may_wait
-from wavespan.capture.reader import EVENT_NUMBERS, CaptureReader
+from wavespan.capture.reader import CaptureReader
 from wavespan.importers.readers.input_file import InputFile
 from wavespan.schemas.errors import InputError
 from wavespan.schemas.losses import CAPTURE_CUT_SHORT, PRUNED, RING_OVERWRITTEN
+from wavespan.schemas.records import EVENT_NUMBERS
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.streams.spill import Spill
