@@ -20,6 +20,9 @@ class Window(NamedTuple):
     last: int
 
 
+ALL_TIME = Window(0, (1 << 63) - 1)
+
+
 class Request(NamedTuple):
     """Hints that let a reader do less. It may still give more columns and more rows."""
 

@@ -9,7 +9,7 @@ from wavespan.exporters.native import NativeColumns
 from wavespan.schemas.arrow import Array, distinct
 from wavespan.schemas.native import ffi
 from wavespan.schemas.records.gpu import Dispatch, Unfinished
-from wavespan.schemas.trace import Trace, Window, enclosing
+from wavespan.schemas.trace import ALL_TIME, Trace, Window, enclosing
 
 from .encoder import Encoder, Rows, Shape
 from .focus import Focus
@@ -18,7 +18,6 @@ from .sink import Write
 from .tracks import ShownTracks, TrackTree
 
 KERNELS = (Dispatch, Unfinished)
-_ALL_TIME = Window(0, np.iinfo(np.int64).max)
 
 
 class TraceFile(NamedTuple):
@@ -26,7 +25,7 @@ class TraceFile(NamedTuple):
 
     trace: Trace
     write: Write
-    window: Window = _ALL_TIME
+    window: Window = ALL_TIME
 
 
 class Output:

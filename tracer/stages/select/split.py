@@ -11,12 +11,10 @@ import pyarrow as pa
 from wavespan.schemas.arrow import Array, column, has_column, names_of, with_column
 from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.records.gpu import Dispatch
-from wavespan.schemas.trace import Events, ProcessTrace, Trace, TracePart, Window
+from wavespan.schemas.trace import ALL_TIME, Events, ProcessTrace, Trace, TracePart, Window
 from wavespan.stages.derive.busy import MOST_STRETCHES, takes_cuts
 from wavespan.stages.select.narrowing import measured, pushed_down, where
 
-_FOREVER = np.iinfo(np.int64).max
-_ALL_TIME = Window(0, _FOREVER)
 _MOST_AT_ONCE = 32  # parts, each of which is an open file
 _MARGIN = 16  # a part may fall short of its size by one in this many
 _READINGS = {kind for kind in EVENT_KINDS if not kind.TRACK or "in_use" in names_of(kind)}
@@ -26,13 +24,13 @@ def stretches(trace: Trace, most_records: int) -> list[Window]:
     """Windows that cover all time. Only records with one start can make any hold too many."""
     streams = [(process, kind) for process in trace.processes for kind in process.events]
     if sum(process.events[kind].rows for process, kind in streams) <= most_records:
-        return [_ALL_TIME]
+        return [ALL_TIME]
     # Each sample stands for `step` records, so no stream is miscounted by as many as that.
     step = max(most_records // (_MARGIN * len(streams)), 1)
     samples = []
     for process, kind in streams:
         passed = 0
-        for batch in process.batches(kind, ["start"], _ALL_TIME):  # so that no more is decoded
+        for batch in process.batches(kind, ["start"], ALL_TIME):  # so that no more is decoded
             samples.append(column(batch, "start")[-passed % step :: step].copy())
             passed += batch.num_rows
     starts = np.sort(np.concatenate(samples))
@@ -43,7 +41,7 @@ def stretches(trace: Trace, most_records: int) -> list[Window]:
         equals = np.searchsorted(starts, starts[at], "right")
         at = int(max(np.searchsorted(starts, starts[at + per_part]), equals))
         firsts += starts[at : at + 1].tolist()
-    lasts = [*(first - 1 for first in firsts[1:]), _FOREVER]
+    lasts = [*(first - 1 for first in firsts[1:]), ALL_TIME.last]
     return list(map(Window, firsts, lasts))
 
 
@@ -52,7 +50,7 @@ def _starting_in(events: Events, window: Window) -> Events:
         starts = column(batch, "start")
         return np.asarray((starts >= window.first) & (starts <= window.last))
 
-    return events if window == _ALL_TIME else where(pushed_down(events, window), own, "start")
+    return events if window == ALL_TIME else where(pushed_down(events, window), own, "start")
 
 
 def _with_near_arrows(events: Events, windows: Sequence[Window]) -> Events:
