@@ -37,7 +37,7 @@ bool is_sealed(const Block& block) {
 
 }  // namespace
 
-BlockPool::BlockPool(std::string path, SpoolHeader& header)
+BlockPool::BlockPool(std::string path, SpoolHeader& header, bool may_cache_zeros)
     : path_(std::move(path)),
       header_(header),
       limit_bytes_(header.limit_bytes),
@@ -45,7 +45,8 @@ BlockPool::BlockPool(std::string path, SpoolHeader& header)
       most_blocks_(kBlocksPerSegment *
                    (limit_bytes_ == 0 ? kMostSegments
                                       : std::clamp<std::size_t>(limit_bytes_ / segment_bytes(), 1,
-                                                                kMostSegments))) {
+                                                                kMostSegments))),
+      may_cache_zeros_(may_cache_zeros) {
   header.block_bytes = static_cast<std::uint32_t>(block_bytes_);
 }
 
@@ -268,7 +269,7 @@ Shortage BlockPool::add_blocks(std::size_t count, std::size_t bytes_each) noexce
       if (!allocate(path_, file_bytes_, end - file_bytes_, base + (file_bytes_ - start))) {
         return errno;
       }
-      cache_zeros(path_, file_bytes_, end - file_bytes_);
+      if (may_cache_zeros_) cache_zeros(path_, file_bytes_, end - file_bytes_);
       file_bytes_ = end;
     }
     for (std::size_t index = first; index < first + count; ++index) {

@@ -27,7 +27,7 @@ struct Block {
 class BlockPool {
  public:
   // Takes its size limit from the header, and fills in the block size.
-  BlockPool(std::string path, SpoolHeader& header);
+  BlockPool(std::string path, SpoolHeader& header, bool may_cache_zeros);
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
   ~BlockPool();
@@ -74,6 +74,7 @@ class BlockPool {
   const std::uint64_t limit_bytes_;
   const std::size_t block_bytes_;
   const std::size_t most_blocks_;
+  const bool may_cache_zeros_;
 
   std::atomic<Block*> first_{nullptr};  // until it is taken
   std::array<std::atomic<Block*>, kMostReady> ready_{};

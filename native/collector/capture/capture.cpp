@@ -139,7 +139,7 @@ bool create_files(OpenCapture& capture, const Options& options) {
   header.limit_bytes = options.ring_bytes != 0 ? options.ring_bytes : options.buffer_bytes;
   set_heartbeat(header, {boot_ns(), clock_ns(CLOCK_REALTIME)});
   capture.shown_rows = (capture.folder.link.empty() ? folder : capture.folder.link) + "/rows";
-  capture.pool = std::make_unique<BlockPool>(folder + "/rows", header);
+  capture.pool = std::make_unique<BlockPool>(folder + "/rows", header, options.may_cache_zeros);
   Checksum checksum;
   checksum.add(&header, 0, offsetof(SpoolHeader, limit_bytes));
   header.check = checksum.value();

@@ -19,6 +19,8 @@ struct Options {
   std::uint64_t buffer_bytes = 0;  // without a ring: most raw bytes that may wait for the packer,
                                    // beyond which new records are dropped; 0 is no limit
   bool (*is_paused)() noexcept = nullptr;  // asked at each heartbeat, for readers to see
+  // False where seccomp filters were checked only for the system calls that recording needs.
+  bool may_cache_zeros = true;
 };
 
 // Begins a capture, with its clock pairs. On failure it warns and returns false.

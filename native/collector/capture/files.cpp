@@ -146,20 +146,19 @@ void* hold_lock(const std::string& path) {
 
 void cache_zeros(const std::string& path, std::uint64_t offset, std::size_t bytes) {
   static std::array<char, std::size_t{64} << 10> zeros;  // never written, so it takes no memory
+  if (handed_files::are_taken()) return;                 // their path is only a name
   // This can take long, and the application may close the descriptor and reuse its number
   // meanwhile. So it is checked before each write.
-  const bool is_handed = handed_files::are_taken();
-  Descriptor opened;
-  if (!is_handed) opened.adopt(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
-  const auto file = [&] { return is_handed ? handed_files::descriptor_for(path) : opened.get(); };
-  if (gains_from_zeros(file())) {
+  Descriptor file;
+  file.adopt(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  if (gains_from_zeros(file.get())) {
     for (const std::uint64_t end = offset + bytes; offset < end;) {
       const std::size_t count = std::min(zeros.size() - (offset % zeros.size()), end - offset);
-      if (pwrite(file(), zeros.data(), count, static_cast<off_t>(offset)) <= 0) break;
+      if (pwrite(file.get(), zeros.data(), count, static_cast<off_t>(offset)) <= 0) break;
       offset += count;
     }
   }
-  opened.close();
+  file.close();
 }
 
 void prefault(void* address, std::size_t bytes) {

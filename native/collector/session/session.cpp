@@ -101,9 +101,12 @@ Window window_from_now(const Settings& settings) {
 void start_locked(State& state, const Settings& settings) {
   if (state.running) throw std::runtime_error("it is already being recorded");
   if (exiting()) throw std::runtime_error("it is exiting");
-  const capture::Options options{settings.text("OUTPUT"), settings.text("SPOOL"),
-                                 settings.number("RING"), settings.number("BUFFER"),
-                                 []() noexcept { return !context::wanted(~Categories{0}); }};
+  const capture::Options options{settings.text("OUTPUT"),
+                                 settings.text("SPOOL"),
+                                 settings.number("RING"),
+                                 settings.number("BUFFER"),
+                                 []() noexcept { return !context::wanted(~Categories{0}); },
+                                 !state::injected()};
   if (options.directory.empty()) throw std::invalid_argument("WAVESPAN_OUTPUT names no folder");
   const Categories categories = parse_categories(settings.list("TRACE"));
   const Window window = orphaned ? state.window : window_from_now(settings);
