@@ -114,7 +114,7 @@ def test_rocprofv3_lists_its_pauses_as_markers(tmp_path):
 
 
 def test_a_long_pause_does_not_blur_the_busy_track(monkeypatch):
-    monkeypatch.setattr(busy, "_MOST_STRETCHES", 100)
+    monkeypatch.setattr(busy, "MOST_STRETCHES", 100)
     run, starts = Sketch(), [*range(10, 1200, 20), 1700]
     run.append(Unrecorded(1710, 10**9))
     for start in (*starts, *(start + 10**9 for start in starts)):

@@ -24,7 +24,7 @@ from wavespan.schemas.snapshots import SNAPSHOT_FROM
 from wavespan.schemas.streams import ordering
 from wavespan.stages.counter_metrics import LiveCounterMetrics, with_counter_metrics
 from wavespan.stages.select.selection import Selection
-from wavespan.stages.select.split import parts, stretches
+from wavespan.stages.select.split import parts, runs, stretches
 
 T = 10**12
 FIELDS = ("start", "end", "name", "value", "weight")
@@ -180,7 +180,11 @@ def test_filters_and_parts_keep_whole_intervals_with_their_metrics():
     kept = records(pipeline.prepare(trace, chosen), CounterSample)
     assert kept == [row for row in whole if row.end >= T + 105 and row.start <= T + 195]
     prepared = pipeline.prepare(trace, Selection(ranks=(0,)))
-    pieces = [records(part, CounterSample) for part in parts(prepared, stretches(prepared, 100))]
+    windows = stretches(prepared, 100)
+    split = (
+        part for run, places in runs(prepared, windows) for part in parts(run, windows, places)
+    )
+    pieces = [records(part.rest, CounterSample) for part in split]
     assert len(pieces) > 4 and max(map(len, pieces)) <= 100
     assert [row for piece in pieces for row in piece] == whole
 
