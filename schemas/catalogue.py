@@ -1,6 +1,5 @@
 """The part of a process's trace that is small enough to hold in memory."""
 
-import dataclasses
 import itertools
 from dataclasses import dataclass, field
 
@@ -57,6 +56,7 @@ SHARED_GPUS = "gpus_shared"  # a property: the ids of agents that a rank left ou
 COUNTERS_ASKED = "counters"  # the names that the user gave, as a comma list
 COUNTER_PASSES = "counter_passes"  # the most groups that took turns on any GPU
 SERIALISED = "serialised"  # kernels ran one at a time, so their overlap and gaps are not their own
+_CONTAINERS = (dict, list)
 _HIGHEST_COUNT = 2**64 - 1  # that a capture can store
 
 
@@ -158,12 +158,8 @@ class Catalogue:
 
     def copy(self) -> "Catalogue":
         """A catalogue that a stage can add to, or replace entries in, without touching this one."""
-        containers = {
-            name: value.copy()
-            for name, value in vars(self).items()
-            if isinstance(value, dict | list)
-        }
-        return dataclasses.replace(self, **containers)  # type: ignore[arg-type]
+        fields = vars(self).items()
+        return Catalogue(**{k: v.copy() if isinstance(v, _CONTAINERS) else v for k, v in fields})
 
     def note(self, text: str) -> None:
         """Tell the user of an assumption, once."""

@@ -15,7 +15,7 @@ from wavespan.schemas.errors import InputError
 from wavespan.schemas.fields import Record
 from wavespan.schemas.losses import DAMAGED_BLOCK, PRUNED, UNKNOWN_RECORD_KIND
 from wavespan.schemas.records import CATALOGUE_KINDS
-from wavespan.schemas.records.identity import Kernel, Name, Queue, Stream, Thread
+from wavespan.schemas.records.identity import Kernel, Name, Thread
 from wavespan.schemas.records.run import Loss
 from wavespan.schemas.wspan.blocks import (
     MOST_ROWS,
@@ -42,6 +42,7 @@ _MOST_MISSING_ROWS = 1 << 48
 _MOST_EXPANSION = 500
 _FREE_CATALOGUE_BYTES = 128 << 20
 _MOST_SHARED_BYTES = 1 << 20  # of a block whose entries are kept for the next process
+_MOST_SMALL_BYTES = 1 << 12  # of a block of which many are kept
 _ENTRY_BYTES = 256  # of a Python object, without its texts
 
 
@@ -74,6 +75,17 @@ def _shared_entries(layout: KindLayout, content: bytes, rows: int) -> dict[int, 
     return {getattr(record, "id"): record for record in records}  # noqa: B009
 
 
+@functools.lru_cache(maxsize=256)
+def _shared_records(layout: KindLayout, content: bytes, rows: int) -> list[Record]:
+    """Of a small block. Ranks have equal ones if they share a host, or their place on it."""
+    return records_in(unpack_table(layout, memoryview(content), rows))
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_text_bytes(content: bytes) -> int:
+    return text_bytes(memoryview(content))
+
+
 class _File:
     """Opens the file for each read, since a job can have more captures than descriptors."""
 
@@ -98,6 +110,15 @@ class _File:
             finally:
                 os.close(descriptor)
 
+    def block_at(self, offset: int) -> Block | None:
+        if self._held is not None:
+            return block_at(self._held, offset)
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            return block_at(descriptor, offset)
+        finally:
+            os.close(descriptor)
+
 
 class EventBlock(NamedTuple):
     """Where a block of events is."""
@@ -110,8 +131,7 @@ class EventBlock(NamedTuple):
     def load(self, names: Sequence[str] | None = None) -> Table:
         """Its rows, in the order stored."""
         try:
-            with self.file.descriptor() as descriptor:
-                block = block_at(descriptor, self.offset)
+            block = self.file.block_at(self.offset)
             if not block or block.header != self.header or block.payload is None:
                 raise InputError(f"{self.file.path} changed while it was being read. Try again.")
             return _table_in(self.layout, block, names)
@@ -122,8 +142,8 @@ class EventBlock(NamedTuple):
 
     def is_damaged(self) -> bool:
         """For one that was skipped. If the file cannot be read, `load` says so."""
-        with contextlib.suppress(OSError), self.file.descriptor() as descriptor:
-            block = block_at(descriptor, self.offset)
+        with contextlib.suppress(OSError):
+            block = self.file.block_at(self.offset)
             return block is not None and block.header == self.header and block.payload is None
         return False
 
@@ -205,12 +225,12 @@ class Archive:
         The events of a block that it `skips` are neither read nor checked.
         """
         try:
-            inode = self.path.stat().st_ino
+            status = self.path.stat()
         except FileNotFoundError:
             self._restart(None)
             return
-        if inode != self._inode or self.path.stat().st_size < self.end:
-            self._restart(inode)
+        if status.st_ino != self._inode or status.st_size < self.end:
+            self._restart(status.st_ino)
         if hold_open:
             self._file.hold_open()
         self.rows_after_end = 0
@@ -251,10 +271,12 @@ class Archive:
 
     def _take(self, block: Block) -> EventBlock | None:
         header, section = block.header, self._section_of(block)
-        section.damaged_blocks += max(header.number - section.next_number, 0)
-        section.lose(DAMAGED_BLOCK, max(header.rows_before - section.rows, 0))
+        if header.number > section.next_number:
+            section.damaged_blocks += header.number - section.next_number
         section.next_number = header.number + 1
-        section.rows = max(section.rows, header.rows_before)
+        if header.rows_before > section.rows:
+            section.lose(DAMAGED_BLOCK, header.rows_before - section.rows)
+            section.rows = header.rows_before
         if header.kind in (SECTION_KIND, SECTION_END_KIND):
             section.ended = header.kind == SECTION_END_KIND
             return None
@@ -281,7 +303,10 @@ class Archive:
         """The bytes that a packed block's entries will take, and 0 for any other."""
         if block.header.encoding != Encoding.PACKED or block.header.rows > MOST_ROWS:
             return 0
-        size = block.header.rows * _ENTRY_BYTES + text_bytes(block.content)
+        content = block.content
+        is_small = len(content) <= _MOST_SMALL_BYTES
+        texts = _shared_text_bytes(bytes(content)) if is_small else text_bytes(content)
+        size = block.header.rows * _ENTRY_BYTES + texts
         self._catalogue_bytes += size
         if self._catalogue_bytes > max(_FREE_CATALOGUE_BYTES, _MOST_EXPANSION * block.end):
             raise InputError(
@@ -292,13 +317,17 @@ class Archive:
 
     def _take_catalogue(self, section: Section, layout: KindLayout, block: Block) -> None:
         try:
-            size = self._limit_expansion(block)
-            if layout.kind in (Kernel, Name, Queue, Stream) and 0 < size <= _MOST_SHARED_BYTES:
-                entries = _shared_entries(layout, bytes(block.content), block.header.rows)
+            size, rows = self._limit_expansion(block), block.header.rows
+            if size and max(size, block.header.payload_bytes) <= _MOST_SMALL_BYTES:
+                for record in _shared_records(layout, bytes(block.content), rows):
+                    section.catalogue.add(record)
+            elif layout.kind in (Kernel, Name) and 0 < size <= _MOST_SHARED_BYTES:
+                entries = _shared_entries(layout, bytes(block.content), rows)
                 section.catalogue.table_of(layout.kind).update(entries)
             else:
                 for record in records_in(_table_in(layout, block, None)):
                     section.catalogue.add(record)
         except DamageError:
             section.damaged_blocks += 1
-        section.spool_offset = max([section.spool_offset, *block.sources])
+        if block.header.sources:
+            section.spool_offset = max([section.spool_offset, *block.sources])

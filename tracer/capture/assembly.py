@@ -1,9 +1,8 @@
 """Makes a process's trace from a capture's blocks, whatever state they are in."""
 
 import dataclasses
-import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 import numpy as np
@@ -25,6 +24,7 @@ from wavespan.schemas.times import LATEST_TIME_NS
 from wavespan.schemas.trace import ProcessTrace, Window
 from wavespan.schemas.wspan.batches import batch_in
 from wavespan.schemas.wspan.blocks import Header
+from wavespan.schemas.wspan.table import Table
 
 _COMMON_THREAD_NAME = "common_thread_name"  # a property: the name of the threads without an entry
 _MOST_COMMON_THREADS = 65536
@@ -58,19 +58,32 @@ def _id_fields(kind: type[Record]) -> frozenset[str]:
 
 
 class _KnownIds:
-    """Those of a catalogue as it is now. The ids of entries that were lost become 0, or unknown."""
+    """The ids of entries that were lost become 0, or unknown."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._listed = {table: list(getattr(catalogue, table)) for table in _TABLES_OF_IDS}
+    def __init__(self) -> None:
+        self._listed: dict[str, list[int]] = {}
         self._sorted: dict[str, Array] = {}
+
+    def settle(self, catalogue: Catalogue) -> None:
+        """Take those of a catalogue as it is now. Until then, none is cleared."""
+        self._listed = {table: list(getattr(catalogue, table)) for table in _TABLES_OF_IDS}
 
     def _of(self, table: str) -> Array:
         if table not in self._sorted:
             self._sorted[table] = np.array(sorted({0, *self._listed[table]}), np.int64)
         return self._sorted[table]
 
-    def cleared(self, fields: frozenset[str], batch: pa.RecordBatch) -> pa.RecordBatch:
-        for name in fields.intersection(batch.schema.names):
+    def doubtful(self, table: Table) -> list[str]:
+        """The fields that may have unknown ids. Most have one id in all rows, which is known."""
+        return [
+            name
+            for name in _id_fields(table.kind).intersection(table.columns)
+            if len(ids := table.column(name)) > 1
+            or (ids[0] and ids[0] not in self._listed.get(TABLE_OF_FIELD[name], ()))
+        ]
+
+    def cleared(self, fields: Iterable[str], batch: pa.RecordBatch) -> pa.RecordBatch:
+        for name in fields if self._listed else ():
             ids, known = column(batch, name), self._of(TABLE_OF_FIELD[name])
             highest = int(ids[ids.argmax()])  # quicker than `max` for a few rows
             if highest < len(known) and known[highest] == highest:
@@ -83,7 +96,7 @@ class _KnownIds:
         return batch
 
 
-def _chunk_of(block: EventBlock, was_skipped: bool) -> Chunk:
+def _chunk_of(block: EventBlock, was_skipped: bool, known: _KnownIds) -> Chunk:
     window = Window(block.header.first, block.header.last)
 
     def load(names: Sequence[str] | None) -> pa.RecordBatch:
@@ -92,9 +105,18 @@ def _chunk_of(block: EventBlock, was_skipped: bool) -> Chunk:
         table = block.load(names)
         if table.times() != (*window, 0):
             raise block.refusal("its times are not those of its header")
-        return batch_in(table, names)
+        fields = [name for name in known.doubtful(table) if names is None or name in names]
+        return known.cleared(fields, batch_in(table, names))
 
     return Chunk(window, block.header.rows, load)
+
+
+def _with_known_ids(chunk: Chunk, kind: type[Record], known: _KnownIds) -> Chunk:
+    def load(names: Sequence[str] | None) -> pa.RecordBatch:
+        fields = _id_fields(kind)
+        return known.cleared(fields if names is None else fields & set(names), chunk.load(names))
+
+    return chunk._replace(load=load)
 
 
 def may_wait(header: Header, section: Section) -> bool:
@@ -109,6 +131,7 @@ class Assembly:
     def __init__(self, spill: Spill) -> None:
         self._spill = spill
         self._chunks: dict[type[Record], list[Chunk]] = defaultdict(list)
+        self._known = _KnownIds()
         self._impossible = 0
         self.last_time = 0
 
@@ -119,7 +142,7 @@ class Assembly:
     def add_block(self, block: EventBlock, section: Section, was_skipped: bool = False) -> None:
         """Add a stored block of this section. One that was skipped has no rows if it is damaged."""
         if may_wait(block.header, section):
-            self._add(block.layout.kind, _chunk_of(block, was_skipped))
+            self._add(block.layout.kind, _chunk_of(block, was_skipped, self._known))
         else:
             self.add_batch(block.layout.kind, batch_in(block.load()))
 
@@ -128,7 +151,7 @@ class Assembly:
         kept = plausible(kind, batch)
         self._impossible += batch.num_rows - kept.num_rows
         for chunk in spilled(kept, self._spill):
-            self._add(kind, chunk)
+            self._add(kind, _with_known_ids(chunk, kind, self._known))
 
     def _enter_common_threads(self, catalogue: Catalogue, name: str) -> None:
         ids: Array = np.empty(0, np.uint32)
@@ -148,11 +171,6 @@ class Assembly:
         _mend(catalogue)
         if (name := catalogue.properties.pop(_COMMON_THREAD_NAME, None)) is not None:
             self._enter_common_threads(catalogue, name)
-        cleared = _KnownIds(catalogue).cleared
-        events = {
-            kind: events_of(chunks, names_of(kind)).mapped(
-                functools.partial(cleared, _id_fields(kind))
-            )
-            for kind, chunks in self._chunks.items()
-        }
+        self._known.settle(catalogue)
+        events = {kind: events_of(chunks, names_of(kind)) for kind, chunks in self._chunks.items()}
         return ProcessTrace(catalogue, events)
