@@ -1,6 +1,7 @@
 """The model that every reader yields, every stage transforms and every exporter takes."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,7 +34,7 @@ class Request(NamedTuple):
         """The request of a stage that needs these columns too."""
         if self.columns is None:
             return self
-        return self._replace(columns=tuple(dict.fromkeys((*self.columns, *names))))
+        return Request(tuple(dict.fromkeys((*self.columns, *names))), self.window)
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ def enclosing(windows: Sequence[Window | None]) -> Window | None:
     """The smallest window that holds all of these."""
     if not (known := list(filter(None, windows))):
         return None
+    if len(known) == 1:
+        return known[0]
     firsts, lasts = zip(*known, strict=True)
     return Window(min(firsts), max(lasts))
 
@@ -85,7 +88,7 @@ class ProcessTrace:
         """This trace with one kind's events added or replaced."""
         return dataclasses.replace(self, events={**self.events, kind: events})
 
-    @property
+    @functools.cached_property
     def window(self) -> Window | None:
         """From the first start to the last end."""
         return enclosing([events.window for events in self.events.values()])

@@ -8,6 +8,8 @@ from ..arrow import Array
 from .ordering import BATCH_ROWS
 from .spill import Columns, Spill, StoredColumns
 
+_ALL = slice(None)
+
 
 def rows_in(columns: Mapping[str, Array]) -> int:
     """The length that they all have."""
@@ -16,6 +18,8 @@ def rows_in(columns: Mapping[str, Array]) -> int:
 
 def rows_of(columns: Mapping[str, Array], rows: Array | slice) -> Columns:
     """These rows of every column."""
+    if isinstance(rows, slice) and rows == _ALL:
+        return dict(columns)
     return {name: values[rows] for name, values in columns.items()}
 
 

@@ -11,6 +11,7 @@ from ..arrow import Array, column, numbers_to_batch, texts_to_arrow, to_arrow
 from ..trace import Window
 from .backlog import Backlog, concatenated, rows_in, rows_of
 from .intervals import groups
+from .masks import is_all
 from .ordering import BATCH_ROWS, Chunk, in_start_order
 from .spill import Columns, Spill, StoredBatch, StoredColumns
 
@@ -19,6 +20,7 @@ __all__ = ["Columns", "KeyedTable", "TextTable"]
 _KEY = "start"  # the name that `ordering` sorts by
 _CACHED_PAGES = 3
 _DENSE = 8  # entries of an index that are worth making for each key that is looked up
+_FEW_KEYS = 1 << 12  # for which one search is quicker than any preparation
 _HELD_BACK = 1 << 12  # rows that wait for the next page, so that keys may come a little late
 
 
@@ -29,7 +31,7 @@ def _signed(keys: Array) -> Array:
 def _by_key(columns: Columns) -> Columns:
     """Sorted, with the first row of each key."""
     keys = columns[_KEY]
-    if (keys[1:] > keys[:-1]).all():
+    if is_all(keys[1:] > keys[:-1]):
         return columns
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
@@ -82,7 +84,7 @@ def _rows_of(keys: Array, known: Array) -> Array:
 
 def _places_among_equals(keys: Array) -> Array:
     """For each key, how many equal ones come before it."""
-    if (keys[1:] > keys[:-1]).all():
+    if is_all(keys[1:] > keys[:-1]):
         return np.zeros(len(keys), np.int64)
     order = np.argsort(keys, kind="stable")
     ordered, counted = keys[order], np.arange(len(keys))
@@ -160,6 +162,8 @@ class KeyedTable:
 
         Unless `exact`, the row with the next lower key stands in for a missing one.
         """
+        if len(self._pages) == 1 and len(keys) <= _FEW_KEYS:
+            return self._lookup_few(_signed(keys), exact)
         found, values = np.zeros(len(keys), np.bool_), Columns()
         for _, page, asked, rows in self._locate(keys, exact):
             if len(asked) == len(keys):
@@ -168,6 +172,17 @@ class KeyedTable:
             for name, array in values.items():
                 array[asked] = page[name].take(rows)
         return found, values or self._zeros(len(keys))
+
+    def _lookup_few(self, keys: Array, exact: bool) -> tuple[Array, Columns]:
+        page = self._page(0)
+        rows = page[_KEY].searchsorted(keys, "right") - 1
+        found = page[_KEY].take(rows) == keys if exact else rows >= 0
+        values = {name: page[name].take(rows) for name in self._types}
+        if not is_all(found):
+            missing = (~found).nonzero()[0]
+            for array in values.values():
+                array[missing] = 0
+        return found, values
 
     def _zeros(self, rows: int) -> Columns:
         return {name: np.zeros(rows, dtype) for name, dtype in self._types.items()}

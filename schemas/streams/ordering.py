@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from ..arrow import column, ends_of, has_column, take
 from ..trace import Events, Request, Window, enclosing
+from .masks import is_all
 from .spill import Spill
 
 _Item = TypeVar("_Item")
@@ -53,7 +54,7 @@ def window_of(batch: pa.RecordBatch) -> Window:
 def sort_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Order by start, and the longest first among equals."""
     starts = column(batch, "start")
-    if (rising := starts[1:] > starts[:-1]).all():
+    if is_all(rising := starts[1:] > starts[:-1]):
         return batch
     ends = ends_of(batch)
     if (rising | ((starts[1:] == starts[:-1]) & (ends[1:] <= ends[:-1]))).all():

@@ -49,8 +49,6 @@ class RecentReads:
         return dataclasses.replace(process, events={**process.events, **events})
 
     def _whole(self, events: Events) -> list[pa.RecordBatch]:
-        if known := self._batches.get(id(events)):
-            return known[1]
         batches = list(events.read(Request()))
         size = sum(batch.get_total_buffer_size() for batch in batches)
         with self._lock:
@@ -61,12 +59,9 @@ class RecentReads:
         return batches
 
     def _read(self, events: Events, request: Request) -> Iterator[pa.RecordBatch]:
-        if request.window and id(events) not in self._batches:
+        if known := self._batches.get(id(events)):
+            yield from known[1]
+        elif request.window:
             yield from events.read(request)  # which may pass over most blocks
-            return
-        for batch in self._whole(events):
-            if request.columns is None:
-                yield batch
-            else:
-                places = map(batch.schema.get_field_index, {"start", "end", *request.columns})
-                yield batch.select(sorted([place for place in places if place >= 0]))
+        else:
+            yield from self._whole(events)

@@ -14,6 +14,7 @@ from wavespan.schemas.arrow import Array
 from wavespan.schemas.streams.backlog import concatenated, rows_in, rows_of
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.keyed_table import Columns
+from wavespan.schemas.streams.masks import is_all, is_any
 from wavespan.schemas.streams.ordering import with_last
 from wavespan.stages.clocks.collective_clock import AGREEING_SHARE, FEWEST_BY_ORDER, slack_ns
 from wavespan.stages.clocks.hosts import hosts_of, shift_of
@@ -55,7 +56,7 @@ def _whole(attendance: Attendance) -> Iterator[Columns]:
     for batch, is_last in with_last(attendance.kernels):
         rows = concatenated([*held, batch])
         ids = rows["id"]
-        if not (begins := (ids[1:] != ids[:-1]) | (ids[1:] == 0)).all():
+        if not is_all(begins := (ids[1:] != ids[:-1]) | (ids[1:] == 0)):
             firsts = np.flatnonzero(np.append(True, begins))
             rows = rows_of(rows, firsts) | {"end": np.maximum.reduceat(rows["end"], firsts)}
         if not is_last:
@@ -73,8 +74,11 @@ def _in_order(attendance: Attendance, member: int, numbered: bool) -> Iterator[C
         highest = np.maximum.accumulate(np.concatenate(([last], numbers)))
         last, rising = int(highest[-1]), numbers > highest[:-1]
         columns = {"start": numbers, "began": rows["start"], "member": np.full(count, member)}
-        if rising.any():
-            yield rows_of(columns | {name: rows[name] for name in ("end", "slot")}, rising)
+        columns |= {"end": rows["end"], "slot": rows["slot"]}
+        if is_all(rising):
+            yield columns
+        elif is_any(rising):
+            yield rows_of(columns, rising)
 
 
 class Arrivals:

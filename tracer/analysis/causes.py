@@ -21,6 +21,7 @@ from wavespan.schemas.records.host import Api, Call
 from wavespan.schemas.streams.backlog import Backlog
 from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
 from wavespan.schemas.streams.lookup import by_id
+from wavespan.schemas.streams.masks import is_all, is_any
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace, Window
 from wavespan.stages.owners.steps import GRAPH_LAUNCH
@@ -37,8 +38,8 @@ def runtime_calls(process: ProcessTrace, window: Window | None, *more: str) -> I
     """The `start`, `end` and `name` of the calls into AMD's libraries."""
     names = ["start", "end", "name", *more]
     for batch in process.batches(Call, [*names, "api"], window):
-        if (wanted := _IS_RUNTIME.take(column(batch, "api"))).any():
-            rows = slice(None) if wanted.all() else wanted
+        if is_any(wanted := _IS_RUNTIME.take(column(batch, "api"))):
+            rows = slice(None) if is_all(wanted) else wanted
             yield {name: column(batch, name)[rows] for name in names}
 
 
@@ -57,8 +58,9 @@ class HostCalls:
         waiting, replaying = self._named(_WAITING_CALL), self._named(GRAPH_LAUNCH)
         for calls in runtime_calls(self.process, self.window, "correlation"):
             waits, known = waiting.take(calls["name"]), calls["correlation"] != 0
-            self.waits.add({side: calls[side][waits] for side in ("start", "end")})
-            rows = slice(None) if known.all() else known
+            if is_any(waits):
+                self.waits.add({side: calls[side][waits] for side in ("start", "end")})
+            rows = slice(None) if is_all(known) else known
             facts = {"returned": calls["end"][rows], "graph": replaying.take(calls["name"][rows])}
             yield calls["correlation"][rows], facts
 
@@ -79,7 +81,7 @@ class HostCalls:
             _, call = self._returns.lookup(ids)
             # Once a graph has begun to run, its gaps are its own, even if its call is not over.
             times = np.maximum(times, call["returned"] * ~(call["graph"] & gaps["same_call"]))
-        if Call in self.process.events and not launches.all():
+        if Call in self.process.events and not is_all(launches != 0):
             # Ids count up, so a lower one was launched before the recording began.
             lowest, began = self._first_call
             times[(launches == 0) & (ids > 0) & (ids < lowest)] = began

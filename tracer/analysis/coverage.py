@@ -32,12 +32,14 @@ class Coverage:
         if pauses[pauses.argmin()] < 0:  # most work runs one piece after another
             reach = np.maximum.accumulate(reach)
             pauses = np.maximum(starts - reach[:-1], 0)
-        self.covered += int(reach[-1]) - self.reach - int(pauses.sum())
-        self.reach = int(reach[-1])
+        idle, last = int(np.add.reduce(pauses)), int(reach[-1])
+        self.covered += last - self.reach - idle
+        self.reach = last
         self.spans += len(starts)
-        if watch:
+        if watch and not watch.is_whole:
             pauses = watch.known(reach[:-1], pauses)
-        self.idle += int(pauses.sum())
+            idle = int(pauses.sum())
+        self.idle += idle
         return np.asarray(pauses)
 
     def add_some(self, starts: Array, ends: Array, wanted: Array) -> None:

@@ -11,6 +11,7 @@ from wavespan.schemas.arrow import Array
 from wavespan.schemas.streams.backlog import Backlog, rows_of
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.keyed_table import Columns
+from wavespan.schemas.streams.masks import is_any
 from wavespan.schemas.streams.spill import Spill
 
 
@@ -29,7 +30,7 @@ class GpuUse:
     def gaps(self, coverage: Coverage, work: Columns) -> Columns:
         """Add work to a coverage. Return the gap before each row, as `Causes` takes them."""
         ids, pauses = work["correlation"], coverage.add(work["start"], work["end"], self._watch)
-        same_call = np.append(ids[0] == coverage.last_call, ids[1:] == ids[:-1])
+        same_call = np.concatenate(([ids[0] == coverage.last_call], ids[1:] == ids[:-1]))
         coverage.last_call = int(ids[-1])
         spans = {"start": work["start"] - pauses, "end": work["start"]}
         return spans | {"launch": work["launch"], "correlation": ids, "same_call": same_call}
@@ -44,8 +45,8 @@ class GpuUse:
     def add_by_purpose(self, dispatches: Columns) -> None:
         purposes, starts, ends = (dispatches[name] for name in ("purpose", "start", "end"))
         computing, communicating = purposes == COMPUTE, purposes == COMMUNICATION
-        if communicating.any() or self.communication.reach > starts[0]:
-            self._set_aside(dispatches, computing, np.flatnonzero(communicating))
+        if is_any(communicating) or self.communication.reach > starts[0]:
+            self._set_aside(dispatches, computing, communicating.nonzero()[0])
         self.compute.add_some(starts, ends, computing)
         self.copying.add_some(starts, ends, purposes == COPYING)
         self.communication.add_some(starts, ends, communicating)
@@ -60,15 +61,15 @@ class GpuUse:
         self._computing.add(
             {
                 # Earlier batches may not have been kept, so what they still cover comes first.
-                "start": np.append(starts[0], starts[computing]),
-                "end": np.append(max(starts[0], self.compute.reach), ends[computing]),
+                "start": np.concatenate((starts[:1], starts[computing])),
+                "end": np.concatenate(([max(starts[0], self.compute.reach)], ends[computing])),
             }
         )
         self._computing.flush()
         names = ("start", "end", "kernel", "collective")
         kernels = {name: dispatches[name][communicating] for name in names}
-        reach = np.maximum.accumulate(np.append(self.communication.reach, kernels["end"]))
-        kernels["fresh"] = np.clip(reach[:-1], kernels["start"], kernels["end"])
+        reach = np.maximum.accumulate(np.concatenate(([self.communication.reach], kernels["end"])))
+        kernels["fresh"] = np.minimum(np.maximum(reach[:-1], kernels["start"]), kernels["end"])
         for index, rows in groups(dispatches["process"][communicating]):
             backlog = self.communicating.setdefault(index, Backlog(self._spill))
             backlog.add(rows_of(kernels, rows))

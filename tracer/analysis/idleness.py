@@ -124,7 +124,7 @@ class Idleness:
     def _name_calls(self, process: ProcessTrace, covers: dict[tuple[int, int], Cover]) -> None:
         sums, seen = {key: Sums() for key in covers}, set[int]()
         for calls in runtime_calls(process, None) if covers else ():
-            seen.update(np.flatnonzero(np.bincount(calls["name"])).tolist())
+            seen.update(np.bincount(calls["name"]).nonzero()[0].tolist())
             for key, cover in covers.items():
                 sums[key].add(calls["name"], cover.within(calls["start"], calls["end"]))
         for key, by_name in sums.items():

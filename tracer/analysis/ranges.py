@@ -4,12 +4,13 @@ import pyarrow as pa
 
 from wavespan.analysis.base import Grouping, Survey
 from wavespan.analysis.columns import CALLS, Column, Row
-from wavespan.schemas.arrow import Array, column, lengths_of, take
+from wavespan.schemas.arrow import Array, lengths_of
 from wavespan.schemas.records.gpu import Dispatch
-from wavespan.schemas.records.host import Marker, MarkerStyle
+from wavespan.schemas.records.host import Marker
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.derive.gpu_ranges import project
 from wavespan.stages.owners.rule import Unplaced, has_ranges, knows_kernels, owned
+from wavespan.stages.owners.styles import only_ranges
 from wavespan.stages.owners.texts import distinct, range_names
 
 MOST_TEXTS = 10_000  # a text per request or step would make the summary grow with the run
@@ -44,11 +45,12 @@ class Ranges(Grouping):
         filtered_away = self._hides_kernels and Dispatch in process.ownership.whole.events
         known = int(knows_kernels(process) and not filtered_away)
         for batch in process.batches(Marker, ["start", "end", "text", "style"]):
-            ranges = take(batch, column(batch, "style") != MarkerStyle.INSTANT)
+            ranges = only_ranges(batch)
             self._add_by_name(process, ranges, lengths_of(ranges), known=known)
-        for batch in project(process):
-            sums = {name: column(batch, name) for name in ("kernels", "kernel_ns")}
-            self._add_by_name(process, batch, None, gpu_span_ns=lengths_of(batch), known=1, **sums)
+        for _, ranges, figures in project(process):
+            sums = {name: figures[name] for name in ("kernels", "kernel_ns")}
+            spans = figures["end"] - figures["start"]
+            self._add_by_name(process, ranges, None, gpu_span_ns=spans, known=1, **sums)
         self._unplaced.add(process.ownership)
 
     def _add_by_name(

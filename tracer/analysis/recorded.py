@@ -38,9 +38,14 @@ class Watch(NamedTuple):
             return watches[0]
         return cls(*map(Intervals.union, zip(*watches, strict=True)))
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether no kernel is missing between the first and the last."""
+        return len(self.recorded.starts) <= 1 and not len(self.lossy.starts)
+
     def known(self, firsts: Array, lengths: Array) -> Array:
         """The lengths of these gaps between kernels, with 0 where kernels may be missing."""
-        if len(self.recorded.starts) <= 1 and not self.lossy.window:
+        if self.is_whole:
             return lengths
         lasts = firsts + lengths
         if len(self.recorded.starts) > 1:
@@ -87,8 +92,8 @@ def _recorded_stretches(process: ProcessTrace, copying: Array) -> dict[int, Inte
     if Unrecorded in process.events:
         return _between_pauses(process)
     whole = Intervals(*np.array([process.window]).T)
-    agents = np.append(agent_of_queue(process.catalogue), np.flatnonzero(copying))
-    return dict.fromkeys(agents.tolist(), whole)
+    agents = agent_of_queue(process.catalogue).tolist() + copying.nonzero()[0].tolist()
+    return dict.fromkeys(agents, whole)
 
 
 def is_serialised(process: ProcessTrace) -> bool:

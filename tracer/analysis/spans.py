@@ -80,6 +80,6 @@ class Cover:
         covered = np.zeros(len(starts), np.int64)
         if self and len(starts):
             totals, reaches = self._up_to(ends)
-            if len(touched := np.flatnonzero(reaches > starts)):
+            if len(touched := (reaches > starts).nonzero()[0]):
                 covered[touched] = totals[touched] - self._up_to(starts[touched])[0]
         return covered

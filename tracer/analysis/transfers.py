@@ -18,6 +18,7 @@ from wavespan.schemas.arrow import Array
 from wavespan.schemas.streams.backlog import Backlog, rows_of
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.keyed_table import Columns
+from wavespan.schemas.streams.masks import is_all
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.classes import our_rule
@@ -66,6 +67,18 @@ def _by_name(name: str) -> tuple[Exchange, bool]:
     """A kernel's operation, and whether it may wait for all ranks."""
     operation = exchange_named(name_parts(name).function)
     return operation, our_rule(name).in_step and operation in (Exchange.UNKNOWN, *WAIT_FOR_ALL)
+
+
+def _distinct_columns(table: Array) -> tuple[Array, Array]:
+    """Each column's place among the distinct ones in rising order, and one column for each."""
+    codes, varying = np.zeros(table.shape[1], np.int64), table[(table != table[:, :1]).any(axis=1)]
+    if not len(varying):
+        return codes, codes[:1]
+    order = np.lexsort(varying[::-1])
+    ordered = varying.take(order, axis=1)
+    is_new = np.concatenate(([True], (ordered[:, 1:] != ordered[:, :-1]).any(axis=0)))
+    codes[order] = is_new.cumsum() - 1
+    return codes, order[is_new]
 
 
 class Transfers(ProcessReader):
@@ -118,12 +131,7 @@ class Transfers(ProcessReader):
         """Return each kernel's slot, and whether it waits for all ranks."""
         kernels = np.where(facts["known"], -1, facts["kernel"].astype(np.int64))
         table = np.array([kernels, *(facts[name] for name in SHAPE)])
-        codes = np.zeros(len(kernels), np.int64)
-        for values in table[(table != table[:, :1]).any(axis=1)]:
-            distinct, places = np.unique(values, return_inverse=True)
-            codes = np.unique(codes * len(distinct) + places, return_inverse=True)[1]
-        examples = np.zeros(codes.max() + 1, np.int64)
-        examples[codes] = np.arange(len(codes))
+        codes, examples = _distinct_columns(table)
         kinds, waits = [], []
         bus_bytes = np.bincount(codes, facts["bus_bytes"]).tolist()
         for example, bus in zip(table[:, examples].T.tolist(), bus_bytes, strict=True):
@@ -143,7 +151,8 @@ class Transfers(ProcessReader):
 
     def _line_up(self, member: Member, facts: Columns, slots: Array, waits: Array) -> None:
         kernels = {name: facts[name] for name in ("start", "end", "sequence", "ranks")}
-        kernels = rows_of(kernels | {"id": facts["collective"], "slot": slots}, waits)
+        kernels |= {"id": facts["collective"], "slot": slots}
+        kernels = kernels if is_all(waits) else rows_of(kernels, waits)
         for communicator, rows in groups(facts["communicator"][waits]):
             own = rows_of(kernels, rows)
             lineup = self.lineups[Lineup(communicator, bool(communicator and own["sequence"][0]))]

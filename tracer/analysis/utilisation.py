@@ -174,7 +174,7 @@ class Utilisation(ProcessReader):
             use.add_by_purpose(dispatches)
             self._keep_longest(between_kernels, dispatches)
         began = use.not_copying.first if use.not_copying.spans else use.work.reach
-        starting_up = int(np.searchsorted(gaps["end"], began, "right"))
+        starting_up = int(gaps["end"].searchsorted(began, "right"))
         gaps["sort"] = sorts_of(gaps["end"] - gaps["start"], starting_up)
         for index, rows in groups(work["process"]):
             self.idleness.add(device, index, rows_of(gaps, rows))
@@ -185,7 +185,8 @@ class Utilisation(ProcessReader):
 
         pauses = gaps["end"] - gaps["start"]
         to_beat = length(self.gaps[-1]) if len(self.gaps) == GAPS_KEPT else 0
-        longer = np.flatnonzero(pauses > to_beat)
+        if not len(longer := (pauses > to_beat).nonzero()[0]):
+            return
         for row in longer[np.argsort(-pauses[longer], kind="stable")[:GAPS_KEPT]]:
             self.gaps.append(rows_of(dispatches | gaps, np.array([row])))
         self.gaps = sorted(self.gaps, key=length, reverse=True)[:GAPS_KEPT]

@@ -11,6 +11,7 @@ from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.records.host import Collective
 from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
 from wavespan.schemas.streams.lookup import by_id
+from wavespan.schemas.streams.masks import is_all, is_any
 from wavespan.schemas.trace import ProcessTrace
 
 
@@ -91,7 +92,9 @@ def collective_calls(
         calls = {name: column(batch, name).astype(np.int64) for name in names}
         ids = np.where(calls["collective"] != 0, calls["collective"], calls["correlation"])
         calls["operation"] = operations[calls["name"]]
-        if (known := ids != 0).any():
+        if is_all(known := ids != 0):
+            yield ids, calls
+        elif is_any(known):
             yield ids[known], {name: values[known] for name, values in calls.items()}
 
 

@@ -20,6 +20,7 @@ from wavespan.stages.collective_calls import CollectiveCalls
 from wavespan.stages.communication import Communication
 
 _MOST_KEPT = 2048  # of one series; a longer one is thinned evenly
+_FEW_IDS = 1 << 10  # for which Python is quicker than a call of Arrow
 FEWEST_BY_ORDER = 3
 AGREEING_SHARE = 0.75  # kernels' names do not tell broadcasts, whose root need not wait
 _JITTER_NS = 20_000  # of turning a GPU's ticks into its host's time
@@ -96,7 +97,7 @@ def communicators_of(process: ProcessTrace) -> set[int]:
     """All for which `series_of` could give a series. No kernel is read."""
     batches = process.batches(Collective, ["communicator"])
     ids = (column(batch, "communicator").view(np.int64) for batch in batches)
-    return set().union(*(distinct(each) for each in ids)) - {0}
+    return set().union(*(e.tolist() if len(e) <= _FEW_IDS else distinct(e) for e in ids)) - {0}
 
 
 def _error_ns(estimate: int, times: Array, lows: Array, highs: Array) -> int:

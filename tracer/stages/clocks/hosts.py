@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from wavespan.schemas.arrow import column, has_column, with_column
+from wavespan.schemas.arrow import column, to_arrow
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record, fields_of, per_kind
 from wavespan.schemas.records.run import Clock
@@ -105,14 +105,14 @@ def _shifted_events(kind: type[Record], events: Events, ns: int) -> Events:
             moved = Window(asked.first - ns, asked.last - ns) if asked.first else None
             request = request._replace(window=moved)
         for batch in events.read(request):
-            changed = batch
+            changed, schema = batch, batch.schema
             for name in _time_fields(kind):
-                if has_column(batch, name):
+                if (place := schema.get_field_index(name)) >= 0:
                     values = column(batch, name)
                     shifted = values + ns
                     if values[values.argmin()] <= 0:
                         shifted[values <= 0] = 0
-                    changed = with_column(changed, name, shifted)
+                    changed = changed.set_column(place, name, to_arrow(shifted))
             yield changed
 
     window = events.window and Window(events.window.first + ns, events.window.last + ns)

@@ -6,18 +6,27 @@ Dispatches are put in launch order on disk, and swept together with the ranges t
 import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import Array, column, make_batch, schema_of, take, to_arrow
+from wavespan.schemas.arrow import (
+    Array,
+    column,
+    make_batch,
+    numbers_to_batch,
+    schema_of,
+    take,
+)
 from wavespan.schemas.records.derived import GpuRange
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Marker
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.lookup import agent_of_queue
+from wavespan.schemas.streams.masks import is_all
 from wavespan.schemas.streams.ordering import Chunk, events_of, in_start_order, spilled, with_last
-from wavespan.schemas.streams.spill import Spill
+from wavespan.schemas.streams.spill import Columns, Spill
 from wavespan.schemas.trace import Events, ProcessTrace, Window
 from wavespan.stages.owners.lanes import Claim
 from wavespan.stages.owners.rule import BY_RUN_TIME, Launches, Ownership, has_ranges, owned
@@ -26,7 +35,7 @@ _NEVER = np.iinfo(np.int64).max
 _AGENT_BITS = 32
 
 
-def _launches(process: ProcessTrace, ownership: Ownership) -> Iterator[pa.RecordBatch]:
+def _launches(process: ProcessTrace, ownership: Ownership) -> Iterator[Columns]:
     """Dispatches with their launch as `start`, in that order.
 
     A `place` is an agent in one of the output's parts, whose number is in the high bits.
@@ -34,21 +43,25 @@ def _launches(process: ProcessTrace, ownership: Ownership) -> Iterator[pa.Record
     cuts = np.array(process.catalogue.cuts, np.int64)
     agent_of, spill = agent_of_queue(process.catalogue), Spill()
     chunks: list[Chunk] = []
-    for batch in process.batches(Dispatch, ["start", "end", "launch", "thread", "queue"]):
-        times = ownership.launch_times(Dispatch, batch)
+    batches = process.batches(Dispatch, ["start", "end", "launch", "thread", "queue"])
+    for batch, is_last in with_last(batches):
+        times, starts = ownership.launch_times(Dispatch, batch), column(batch, "start")
         places = agent_of.take(column(batch, "queue"))
         if len(cuts):
-            places |= cuts.searchsorted(column(batch, "start"), "right") << _AGENT_BITS
-        columns = {
-            "start": to_arrow(times),
-            "gpu_start": batch.column("start"),
-            "gpu_end": batch.column("end"),
-            "thread": batch.column("thread"),
-            "place": to_arrow(places),
+            places |= cuts.searchsorted(starts, "right") << _AGENT_BITS
+        launches = {
+            "start": times,
+            "gpu_start": starts,
+            "gpu_end": column(batch, "end"),
+            "thread": column(batch, "thread"),
+            "place": places,
         }
-        launches = pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
-        chunks += spilled(take(launches, times > 0), spill)
-    return in_start_order(chunks)
+        if is_last and not chunks and times[0] > 0 and is_all(times[1:] >= times[:-1]):
+            yield launches
+            return
+        chunks += spilled(take(numbers_to_batch(launches), times > 0), spill)
+    for batch in in_start_order(chunks):
+        yield {name: column(batch, name) for name in batch.schema.names}
 
 
 def _over_runs(reduction: np.ufunc, values: Array, lows: Array, highs: Array) -> Array:
@@ -58,6 +71,20 @@ def _over_runs(reduction: np.ufunc, values: Array, lows: Array, highs: Array) ->
     return np.asarray(reduction.reduceat(np.concatenate((values, values[:1])), bounds)[::2])
 
 
+class Projection(NamedTuple):
+    """Some ranges, and the `start`, `end`, `kernels` and `kernel_ns` of each on one GPU."""
+
+    agent: int
+    markers: pa.RecordBatch
+    figures: Columns
+
+    def batch(self) -> pa.RecordBatch:
+        """As `GpuRange` rows."""
+        values = {name: self.markers.column(name) for name in ("text", "depth")}
+        values |= {"marker": self.markers.column("id"), "agent": self.agent}
+        return make_batch(GpuRange, self.markers.num_rows, values | self.figures)
+
+
 class _OpenRanges:
     """Markers, and for each place the first start, last end, count and time of their kernels."""
 
@@ -65,9 +92,9 @@ class _OpenRanges:
         self.markers = markers
         self._figures = figures or {}
 
-    def add(self, launches: pa.RecordBatch, launched: Launches) -> None:
+    def add(self, launches: Columns, launched: Launches) -> None:
         """Credit each launch to the ranges that own it."""
-        places, starts, ends = (column(launches, n) for n in ("place", "gpu_start", "gpu_end"))
+        places, starts, ends = launches["place"], launches["gpu_start"], launches["gpu_end"]
         for claim in launched.claims(self.markers):
             for place, rows in groups(places[claim.launches]):
                 own = claim.launches[rows]
@@ -94,24 +121,23 @@ class _OpenRanges:
         figures = {place: values[:, rows] for place, values in self._figures.items()}
         return _OpenRanges(take(self.markers, rows), figures)
 
-    def projected(self) -> Iterator[pa.RecordBatch]:
-        """The ranges that have kernels, as `GpuRange` rows. An agent's come together."""
-        places = np.array(list(self._figures), np.int64)
-        agents = places & (1 << _AGENT_BITS) - 1
-        for agent in dict.fromkeys(agents.tolist()):
-            figures = np.array([self._figures[each] for each in places[agents == agent].tolist()])
+    def projected(self) -> Iterator[Projection]:
+        """The ranges that have kernels."""
+        by_agent: dict[int, list[Array]] = {}
+        for place, own in self._figures.items():
+            by_agent.setdefault(place & (1 << _AGENT_BITS) - 1, []).append(own)
+        for agent, parts in by_agent.items():
+            figures = np.array(parts)
             layers, rows = figures[:, 2].nonzero()
             is_each_once = len(figures) == 1 and len(rows) == self.markers.num_rows
             markers = self.markers if is_each_once else take(self.markers, rows)
             names = ("start", "end", "kernels", "kernel_ns")
             values = dict(zip(names, figures[layers, :, rows].T, strict=True))
-            values |= {"marker": markers.column("id"), "agent": agent}
-            values |= {name: markers.column(name) for name in ("text", "depth")}
-            yield make_batch(GpuRange, markers.num_rows, values)
+            yield Projection(agent, markers, values)
 
 
-def project(process: ProcessTrace) -> Iterator[pa.RecordBatch]:
-    """The process's `GpuRange` rows, in no order. Some batches may be empty."""
+def project(process: ProcessTrace) -> Iterator[Projection]:
+    """The process's ranges that have kernels, in no order. Some projections may be empty."""
     if not (has_ranges(process) and Dispatch in process.events):
         return
     ownership, markers = owned(process).ownership, None
@@ -119,10 +145,10 @@ def project(process: ProcessTrace) -> Iterator[pa.RecordBatch]:
     read_until = 0  # every marker that starts before this has been read
     for launches, is_last in with_last(_launches(process, ownership)):
         if markers is None:
-            onwards = Window(int(column(launches, "start")[0]), _NEVER)
+            onwards = Window(int(launches["start"][0]), _NEVER)
             markers = map(ownership.with_reach, ownership.ranges(window=onwards))
-        latest = int(column(launches, "start")[-1])
-        launched = Launches(ownership, column(launches, "thread"), column(launches, "start"))
+        latest = int(launches["start"][-1])
+        launched = Launches(ownership, launches["thread"], launches["start"])
         waiting, active = active, []
         while waiting or read_until <= latest:
             if waiting:
@@ -151,7 +177,7 @@ def with_gpu_ranges(process: ProcessTrace) -> ProcessTrace:
     @functools.cache
     def ordered() -> Events:
         spill = Spill()
-        chunks = [chunk for batch in project(process) for chunk in spilled(batch, spill)]
+        chunks = [chunk for each in project(process) for chunk in spilled(each.batch(), spill)]
         return events_of(chunks, schema_of(GpuRange).names)
 
     places = len(np.unique(agent_of_queue(process.catalogue)[1:])) * (

@@ -9,6 +9,7 @@ import pyarrow as pa
 from wavespan.schemas.arrow import Array, column, ends_of, take, to_arrow
 from wavespan.schemas.fields import Record
 from wavespan.schemas.streams.intervals import Intervals
+from wavespan.schemas.streams.masks import is_any
 from wavespan.schemas.streams.ordering import events_of, spilled
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Request, Window
@@ -31,7 +32,7 @@ def matching(
         wanted = passing(names, test)
         if by_text and names is not texts:
             wanted |= passing(texts, test)
-        if wanted.any():
+        if is_any(wanted):
             named = ownership.with_reach(take(batch, wanted)).drop_columns("text")
             yield named.append_column("text", names.filter(to_arrow(wanted)))
 

@@ -23,6 +23,7 @@ from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.lookup import among
 from wavespan.schemas.trace import ProcessTrace, Window
 from wavespan.stages.owners.lanes import Claim, Lanes
+from wavespan.stages.owners.styles import only_ranges
 from wavespan.stages.owners.texts import framework_rows
 from wavespan.stages.owners.threads import leading_threads
 
@@ -42,6 +43,10 @@ class Reach(enum.IntEnum):
     HELPERS = 1
     UNOCCUPIED = 2  # the helpers, and each other thread between its own ranges
     EVERYBODY = 3  # the input does not say which thread the range is of
+
+
+_REACH_OF_STYLE = np.full(256, Reach.HELPERS, np.uint8)  # for a range of a leading thread
+_REACH_OF_STYLE[MarkerStyle.FREE] = Reach.UNOCCUPIED
 
 
 class Ownership:
@@ -92,9 +97,7 @@ class Ownership:
         """The process's ranges, with the columns `RANGE_COLUMNS` and `more`."""
         names = [*RANGE_COLUMNS, *more]
         for batch in self.whole.batches(Marker, names, window):
-            ranges = take(
-                batch.select(names), marks | (column(batch, "style") != MarkerStyle.INSTANT)
-            )
+            ranges = batch.select(names) if marks else only_ranges(batch.select(names))
             if ranges.num_rows:
                 yield ranges
 
@@ -103,10 +106,9 @@ class Ownership:
         threads = column(ranges, "thread")
         leads = among(threads, self.leaders)
         leads &= ~framework_rows(self.whole.catalogue, ranges.column("text"))
-        is_free = column(ranges, "style") == MarkerStyle.FREE
-        reach = leads * np.where(is_free, Reach.UNOCCUPIED, Reach.HELPERS)
-        reach[threads == 0] = Reach.EVERYBODY
-        return ranges.append_column("reach", to_arrow(reach.astype(np.uint8)))
+        reach = leads * _REACH_OF_STYLE.take(column(ranges, "style"))
+        reach[threads == 0] = Reach.EVERYBODY.value
+        return ranges.append_column("reach", to_arrow(reach))
 
     def unoccupied(self, threads: Array, times: Array) -> Array:
         """Which launches are a helper's, or are made outside all of their thread's own ranges."""

@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from wavespan.schemas.arrow import Array, column, dictionary_codes, take, texts_to_arrow, to_arrow
-from wavespan.schemas.records.host import Api, Call, Marker, MarkerStyle
+from wavespan.schemas.records.host import Api, Call, Marker
 from wavespan.schemas.records.identity import Name
+from wavespan.schemas.streams.masks import is_any
 from wavespan.schemas.trace import ProcessTrace
 from wavespan.stages.owners.nvtx import operator_rows, operator_signatures, split_signature
+from wavespan.stages.owners.styles import range_rows
 
 MOST_SIGNATURES = 1 << 16  # dynamic shapes have no end
 MOST_NAMES = 1 << 14
@@ -68,7 +70,7 @@ def _calls(process: ProcessTrace, signatures: Signatures) -> Iterator[pa.RecordB
 def _ranges(process: ProcessTrace, signatures: Signatures) -> Iterator[pa.RecordBatch]:
     for batch in process.batches(Marker, ["start", "end", "thread", "text", "style"]):
         chosen = operator_rows(process.catalogue, batch.column("text"))
-        if (chosen := chosen & (column(batch, "style") != MarkerStyle.INSTANT)).any():
+        if is_any(chosen) and is_any(chosen := chosen & range_rows(batch)):
             ranges = take(batch, chosen)
             encoded = operator_signatures(ranges.column("text")).dictionary_encode()
             distinct = map(split_signature, encoded.dictionary.to_pylist())

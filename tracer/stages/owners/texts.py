@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from wavespan.schemas.arrow import Array, dictionary_codes, joined_texts, to_arrow
 from wavespan.schemas.catalogue import Catalogue
+from wavespan.schemas.streams.masks import is_any
 from wavespan.stages.owners.nvtx import operator_names, operator_rows
 
 # PyTorch puts such a range around each collective, on whichever thread starts it.
@@ -33,7 +34,7 @@ def passing(texts: pa.Array, test: Callable[[str], object]) -> Array:
 def range_names(catalogue: Catalogue, texts: pa.Array) -> pa.Array:
     """The texts, without the numbers and shapes that `emit_nvtx` appends."""
     operators = operator_rows(catalogue, texts)
-    if not operators.any():
+    if not is_any(operators):
         return texts
     both, rows = pa.concat_arrays([texts, operator_names(texts)]), np.arange(len(texts))
     return both.take(to_arrow(rows + operators * len(texts)))
@@ -49,7 +50,7 @@ def framework_rows(catalogue: Catalogue, texts: pa.Array) -> Array:
     `emit_nvtx` writes the program's `record_function` ranges like operators, but for their names.
     """
     rows = operator_rows(catalogue, texts)
-    if rows.any():
+    if is_any(rows):
         rows = rows & passing(operator_names(texts), _is_builtin)
     if b":" in joined_texts(texts):
         names = range_names(catalogue, texts)

@@ -5,10 +5,12 @@ import pyarrow as pa
 
 from wavespan.schemas.arrow import Array, column, distinct, take
 from wavespan.schemas.catalogue import Catalogue
-from wavespan.schemas.records.host import Api, Call, Marker, MarkerStyle
+from wavespan.schemas.records.host import Api, Call, Marker
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.lookup import among
+from wavespan.schemas.streams.masks import is_any
 from wavespan.schemas.trace import ProcessTrace, Window
+from wavespan.stages.owners.styles import range_rows
 from wavespan.stages.owners.texts import framework_rows
 
 _COLUMNS = ["start", "end", "text", "thread", "style"]
@@ -34,6 +36,22 @@ def _inside_operator_calls(process: ProcessTrace, ranges: pa.RecordBatch) -> Arr
     return inside
 
 
+def _inside_operators(
+    ranges: pa.RecordBatch, are_operators: Array, busy_until: dict[int, int]
+) -> Array:
+    """Operators included. `busy_until` is carried from batch to batch."""
+    ends, threads = column(ranges, "end"), column(ranges, "thread")
+    operator_ends, inside = ends * are_operators, np.zeros(ranges.num_rows, np.bool_)
+    # A server may have a thread for each request, so the loop is over those with operators.
+    with_operators = [*busy_until, *distinct(threads[operator_ends > 0])]
+    asked = np.flatnonzero(np.isin(threads, with_operators))
+    for thread, own in groups(threads[asked]):
+        rows = asked[own]
+        until = np.maximum(np.maximum.accumulate(operator_ends[rows]), busy_until.get(thread, 0))
+        inside[rows], busy_until[thread] = until >= ends[rows], int(until[-1])
+    return inside
+
+
 def leading_threads(process: ProcessTrace) -> Array:
     """A range inside an operator is not outermost: a backward hook's, say."""
     catalogue, leaders = process.catalogue, np.zeros(0, np.uint32)
@@ -41,25 +59,16 @@ def leading_threads(process: ProcessTrace) -> Array:
     never = np.array(sorted([0, *autograd_threads(catalogue)]), np.uint32)
     busy_until: dict[int, int] = {}  # the end of each thread's latest operator
     for batch in process.batches(Marker, _COLUMNS):
-        undecided = ~(
-            among(column(batch, "thread"), never) | among(column(batch, "thread"), leaders)
-        )
-        ranges = take(batch, undecided & (column(batch, "style") != MarkerStyle.INSTANT))
-        if not ranges.num_rows:
+        threads = column(batch, "thread")
+        undecided = ~among(threads, never) & range_rows(batch)
+        if len(leaders):
+            undecided &= ~among(threads, leaders)
+        if not is_any(undecided):
             continue
-        ends, enclosed = column(ranges, "end"), np.zeros(ranges.num_rows, np.bool_)
-        operator_ends = ends * framework_rows(catalogue, ranges.column("text"))
-        threads = column(ranges, "thread")
-        # A server may have a thread for each request, so the loop is over those with operators.
-        with_operators = [*busy_until, *distinct(threads[operator_ends > 0])]
-        asked = np.flatnonzero(np.isin(threads, with_operators)) if with_operators else ends[:0]
-        for thread, own in groups(threads[asked]):
-            rows = asked[own]
-            until = np.maximum(
-                np.maximum.accumulate(operator_ends[rows]), busy_until.get(thread, 0)
-            )
-            enclosed[rows], busy_until[thread] = until >= ends[rows], int(until[-1])
-        outermost = take(ranges, ~enclosed)
+        outermost = take(batch, undecided)
+        are_operators = framework_rows(catalogue, outermost.column("text"))
+        if busy_until or is_any(are_operators):
+            outermost = take(outermost, ~_inside_operators(outermost, are_operators, busy_until))
         if has_calls and outermost.num_rows:
             outermost = take(outermost, ~_inside_operator_calls(process, outermost))
         found = np.array(distinct(column(outermost, "thread")), np.uint32)
