@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field
+from typing import Any
 
 from .definitions import Definitions
 from .fields import Record
@@ -158,8 +159,11 @@ class Catalogue:
 
     def copy(self) -> "Catalogue":
         """A catalogue that a stage can add to, or replace entries in, without touching this one."""
-        fields = vars(self).items()
-        return Catalogue(**{k: v.copy() if isinstance(v, _CONTAINERS) else v for k, v in fields})
+        fields: dict[str, Any] = {
+            name: value.copy() if isinstance(value, _CONTAINERS) else value
+            for name, value in vars(self).items()
+        }
+        return Catalogue(**fields)
 
     def note(self, text: str) -> None:
         """Tell the user of an assumption, once."""

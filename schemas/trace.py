@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from .arrow import Array, column
 from .catalogue import Catalogue
 from .fields import Record
+from .streams.few_rows import FewRows
 
 
 class Window(NamedTuple):
@@ -48,6 +50,14 @@ class Events:
     read: Callable[[Request], Iterator[pa.RecordBatch]]
     rows: int  # at most this many
     window: Window | None  # holds them all; None if they have no times
+    # A quicker way to the same rows. `dataclasses.replace` drops it, as a stage may change them.
+    at_once: Callable[[], FewRows] | None = field(default=None, init=False)
+
+    def with_at_once(self, at_once: Callable[[], FewRows] | None) -> "Events":
+        """These events with that way to them. Each field must be what `read` gives."""
+        events = Events(self.read, self.rows, self.window)
+        object.__setattr__(events, "at_once", at_once)
+        return events
 
     def mapped(self, change: Callable[[pa.RecordBatch], pa.RecordBatch], *needs: str) -> "Events":
         """These events with `change`, which reads the columns `needs`, applied to each batch."""
@@ -83,6 +93,19 @@ class ProcessTrace:
         if kind not in self.events:
             return iter(())
         return self.events[kind].read(Request(None if columns is None else tuple(columns), window))
+
+    def columns(
+        self, kind: type[Record], names: Sequence[str], window: Window | None = None
+    ) -> Iterator[dict[str, Array]]:
+        """Like `batches`, with just these numeric fields, as arrays that must not be written to."""
+        if (events := self.events.get(kind)) is None:
+            return
+        if events.at_once and not window:
+            of_name = events.at_once().column
+            yield {name: of_name(name) for name in names}
+            return
+        for batch in events.read(Request(tuple(names), window)):
+            yield {name: column(batch, name) for name in names}
 
     def with_events(self, kind: type[Record], events: Events) -> "ProcessTrace":
         """This trace with one kind's events added or replaced."""

@@ -62,7 +62,7 @@ def groups(keys: Array) -> Iterator[tuple[int, Array | slice]]:
         yield low, slice(None)
         return
     small = high - low < 1 << 16  # NumPy sorts 16-bit keys in linear time
-    order = np.argsort((keys - low).astype(np.uint16) if small else keys, kind="stable")
+    order = ((keys - low).astype(np.uint16) if small else keys).argsort(kind="stable")
     ordered = keys[order]
     cuts = ((ordered[1:] != ordered[:-1]).nonzero()[0] + 1).tolist()
     for first, after in itertools.pairwise([0, *cuts, len(keys)]):

@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ..arrow import column, ends_of, has_column, take
+from ..arrow import Array, column, ends_of, take
 from ..trace import Events, Request, Window, enclosing
-from .masks import is_all
+from .masks import is_all, is_any
 from .spill import Spill
 
 _Item = TypeVar("_Item")
@@ -51,19 +51,22 @@ def window_of(batch: pa.RecordBatch) -> Window:
     return Window(int(starts[starts.argmin()]), int(ends[ends.argmax()]))  # quicker than `min`
 
 
-def sort_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Order by start, and the longest first among equals."""
-    starts = column(batch, "start")
+def start_order(starts: Array, ends_of_rows: Callable[[], Array]) -> Array | None:
+    """The rows by start, and the longest first among equals. None if they are in that order."""
     if is_all(rising := starts[1:] > starts[:-1]):
-        return batch
-    ends = ends_of(batch)
-    if (rising | ((starts[1:] == starts[:-1]) & (ends[1:] <= ends[:-1]))).all():
-        return batch
+        return None
+    ends = ends_of_rows()
+    if is_all(rising | ((starts[1:] == starts[:-1]) & (ends[1:] <= ends[:-1]))):
+        return None
     order = np.argsort(starts, kind="stable")  # fast on nearly sorted rows, unlike lexsort
     ordered = starts[order]
-    if has_column(batch, "end") and (ordered[1:] == ordered[:-1]).any():
-        order = np.lexsort((-ends, starts))
-    return take(batch, order)
+    return np.lexsort((-ends, starts)) if is_any(ordered[1:] == ordered[:-1]) else order
+
+
+def sort_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Order by start, and the longest first among equals."""
+    order = start_order(column(batch, "start"), lambda: ends_of(batch))
+    return batch if order is None else take(batch, order)
 
 
 def _merged(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

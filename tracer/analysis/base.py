@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from wavespan.analysis.columns import Column, Row, View
 from wavespan.analysis.durations import Durations
-from wavespan.schemas.streams.recent import held_together
+from wavespan.schemas.streams.recent import decode_ahead, held_together
 from wavespan.schemas.trace import ProcessTrace, Trace, Window, enclosing
 
 _Made = TypeVar("_Made")
@@ -33,8 +33,13 @@ class Survey:
                     made.add(process)
         return cast(_Made, self._made[make])
 
-    def read_in_step(self, wanted: Iterable[type["ProcessReader"]]) -> None:
-        """Give a process to all readers that allow it, and then the next, so it is decoded once."""
+    def read_in_step(
+        self, wanted: Iterable[type["ProcessReader"]], all_kinds: bool = False
+    ) -> None:
+        """Give a process to all readers that allow it, and then the next, so it is decoded once.
+
+        `all_kinds` says that they read every kind of record.
+        """
         readers: list[ProcessReader] = []
         self._in_step = readers
         for each in wanted:
@@ -42,6 +47,8 @@ class Survey:
                 self.of(each)
         self._in_step = None
         for group in held_together(self.trace.processes):
+            if all_kinds and len(group) > 1:
+                decode_ahead(group)
             for made in readers:
                 for process in group:
                     made.add(process)

@@ -4,7 +4,6 @@ import numpy as np
 
 from wavespan.analysis.base import Grouping
 from wavespan.analysis.columns import CATEGORY, STATISTICS, Column, Row
-from wavespan.schemas.arrow import column, lengths_of
 from wavespan.schemas.records.host import Call, Collective
 from wavespan.schemas.records.identity import Name
 from wavespan.schemas.trace import ProcessTrace
@@ -26,10 +25,10 @@ class Calls(Grouping):
             return names.get(name, Name()).text or "unknown", words[api]
 
         for kind, fields in ((Call, ["name", "api"]), (Collective, ["name"])):
-            for batch in process.batches(kind, ["start", "end", *fields]):
-                apis = column(batch, "api") if kind is Call else words.index("rccl")
-                codes = np.asarray(apis, np.int64) * stride + column(batch, "name").astype(np.int64)
-                self.durations.add(codes, key, lengths_of(batch))
+            for batch in process.columns(kind, ["start", "end", *fields]):
+                apis = batch["api"] if kind is Call else words.index("rccl")
+                codes = np.asarray(apis, np.int64) * stride + batch["name"].astype(np.int64)
+                self.durations.add(codes, key, batch["end"] - batch["start"])
 
     def rows(self) -> list[Row]:
         return sorted(super().rows(), key=lambda row: row["category"] in ("framework", "python"))

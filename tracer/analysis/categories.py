@@ -5,11 +5,12 @@ import numpy as np
 from wavespan.analysis.base import Grouping
 from wavespan.analysis.columns import CATEGORY, TOTAL, Column, Row
 from wavespan.analysis.kernels import Kernels
-from wavespan.schemas.arrow import column, lengths_of, without_derived
+from wavespan.schemas.arrow import names_of
 from wavespan.schemas.categories import CATEGORIES
 from wavespan.schemas.records import EVENT_KINDS
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import UNFINISHED_CALL_KINDS
+from wavespan.schemas.streams.backlog import rows_of
 from wavespan.schemas.trace import ProcessTrace
 
 _READINGS = ("telemetry", "pc_sample", "counter", "counter_sample")  # no time of their own
@@ -25,10 +26,12 @@ class Categories(Grouping):
     def add(self, process: ProcessTrace) -> None:
         for kind in filter(process.events.__contains__, _COUNTED):
             words, field, _ = kind.CATEGORY
-            wanted = ["start", "end", "derived", *([field] if field else [])]
-            for batch in filter(len, map(without_derived, process.batches(kind, wanted))):
-                codes = column(batch, field) if field else np.zeros(batch.num_rows, np.intp)
-                self.durations.add(codes, words.__getitem__, count=1, total=lengths_of(batch))
+            wanted = [name for name in ("start", "end", "derived", field) if name in names_of(kind)]
+            for batch in process.columns(kind, wanted):
+                rows = rows_of(batch, batch["derived"] == 0) if "derived" in batch else batch
+                lengths = rows.get("end", rows["start"]) - rows["start"]
+                codes = rows[field] if field else np.zeros(len(lengths), np.intp)
+                self.durations.add(codes, words.__getitem__, count=1, total=lengths)
 
     def rows(self) -> list[Row]:
         found, kernels = self.durations.rows(), self.survey.of(Kernels).result

@@ -37,10 +37,10 @@ _IS_RUNTIME = np.isin(np.arange(256), [Api.HIP, Api.HSA, Api.RCCL, Api.ROCDECODE
 def runtime_calls(process: ProcessTrace, window: Window | None, *more: str) -> Iterator[Columns]:
     """The `start`, `end` and `name` of the calls into AMD's libraries."""
     names = ["start", "end", "name", *more]
-    for batch in process.batches(Call, [*names, "api"], window):
-        if is_any(wanted := _IS_RUNTIME.take(column(batch, "api"))):
+    for batch in process.columns(Call, [*names, "api"], window):
+        if is_any(wanted := _IS_RUNTIME.take(batch["api"])):
             rows = slice(None) if is_all(wanted) else wanted
-            yield {name: column(batch, name)[rows] for name in names}
+            yield {name: batch[name][rows] for name in names}
 
 
 class HostCalls:

@@ -1,13 +1,11 @@
 """Sets aside the dispatches that copy or fill, so that `Copies` need not read the others."""
 
 import numpy as np
-import pyarrow as pa
 
-from wavespan.schemas.arrow import column, lengths_of
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records.gpu import Direction
 from wavespan.schemas.streams.backlog import Backlog
-from wavespan.schemas.streams.spill import Spill
+from wavespan.schemas.streams.spill import Columns, Spill
 from wavespan.stages.copying import copying_kernels, filling_kernels
 
 
@@ -20,18 +18,18 @@ class CopyKernels:
         self.every = Backlog(spill)  # `direction` and the duration `ns`
         self.sized = Backlog(spill)  # those of known size, with `correlation` and `bytes` too
 
-    def add(self, batch: pa.RecordBatch) -> None:
+    def add(self, batch: Columns) -> None:
         if not self.columns:
             return
-        own = np.flatnonzero(self._copying.take(kernels := column(batch, "kernel")))
-        fills, stated = self._filling.take(kernels[own]), column(batch, "direction")[own]
+        own = np.flatnonzero(self._copying.take(kernels := batch["kernel"]))
+        fills, stated = self._filling.take(kernels[own]), batch["direction"][own]
         # A kernel of the other sort does something else on the call's behalf.
         fits = (stated == Direction.UNKNOWN) | (fills == (stated == Direction.FILL))
         directions = np.where(fills, np.uint8(Direction.FILL), stated * fits)
-        rows = {"direction": directions, "ns": lengths_of(batch)[own]}
-        sizes = column(batch, "call_bytes")[own]
+        rows = {"direction": directions, "ns": (batch["end"] - batch["start"])[own]}
+        sizes = batch["call_bytes"][own]
         sized = np.flatnonzero((sizes > 0) & fits)
-        calls = {"correlation": column(batch, "correlation")[own[sized]], "bytes": sizes[sized]}
+        calls = {"correlation": batch["correlation"][own[sized]], "bytes": sizes[sized]}
         self.every.add(rows)
         self.sized.add({name: values[sized] for name, values in rows.items()} | calls)
 

@@ -48,7 +48,7 @@ class Sums:
 
     def gather(self, other: "Sums", slots: Array) -> None:
         """Add each of the other's sums to the slot that `slots` has in its place."""
-        size = int(slots.max(initial=0)) + 1
+        size = int(slots[slots.argmax()]) + 1 if len(slots) else 1
         for half, sums in enumerate(other._halves):
             if len(sums):
                 self._halves[half] = _padded(self._halves[half], size)

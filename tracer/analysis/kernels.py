@@ -16,7 +16,7 @@ from wavespan.analysis.durations import Durations, Sums
 from wavespan.analysis.launches import MOST_SHAPES, Launch, LaunchShapes, Sizes
 from wavespan.analysis.registers import KernelBuild, reading_of
 from wavespan.analysis.wording import counted
-from wavespan.schemas.arrow import Array, column, lengths_of
+from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.records.gpu import CounterSample, CounterValue, Dispatch, Untimed
 from wavespan.schemas.records.identity import Kernel
@@ -48,16 +48,21 @@ def _kernel_names(catalogue: Catalogue) -> dict[int, str]:
     return defaultdict(functools.partial(kernel_name, Catalogue(), 0), names)
 
 
-def _purposes(classes: KernelClasses) -> Array:
-    return np.array([_PURPOSES.get(name, COMPUTE) for name in classes.names], np.uint8)
+@functools.lru_cache(maxsize=4)
+def _purposes(*classes: str) -> Array:
+    return np.array([_PURPOSES.get(name, COMPUTE) for name in classes], np.uint8)
+
+
+def purposes_of(classes: KernelClasses, kernels: Array, collectives: Array) -> Array:
+    """Whether each of some dispatches is `COMPUTE`, `COPYING` or `COMMUNICATION`."""
+    return np.asarray(_purposes(*classes.names).take(classes.of_kernels(kernels, collectives)))
 
 
 def with_purpose(process: ProcessTrace, *names: str) -> Iterator[tuple[pa.RecordBatch, Array]]:
-    """Batches of dispatches, and whether each is `COMPUTE`, `COPYING` or `COMMUNICATION`."""
+    """Batches of dispatches, and the purpose of each."""
     classes = KernelClasses(process.catalogue)
-    purposes = _purposes(classes)
     for batch in process.batches(Dispatch, ["start", "end", *names, *classes.COLUMNS]):
-        yield batch, purposes.take(classes.rows(batch))
+        yield batch, purposes_of(classes, column(batch, "kernel"), column(batch, "collective"))
 
 
 class LaunchTotal(NamedTuple):
@@ -84,6 +89,7 @@ class _JobLaunches:
         self.calls, self.ns = Sums(), Sums()
         self._places: dict[LaunchTotal, int] = {}
         self._by_hash: dict[int, int] = {}
+        self._latest: tuple[bytes, Array] = b"", np.zeros(0, np.intp)  # hashes, and their places
         self._codes: dict[Hashable, int] = {}
         self._kernel_codes = per_kernel_list(
             lambda catalogue: by_id(catalogue.kernels, lambda kernel: self._code(_BUILD(kernel)))
@@ -94,13 +100,23 @@ class _JobLaunches:
 
     def add(self, catalogue: Catalogue, launches: LaunchShapes) -> Array:
         """Return the place of each slot."""
-        source, classes = catalogue.process.source, KernelClasses(catalogue)
-        readings = {model: reading_of(catalogue, model.gfx) for model in launches.models}
+        source, definitions = catalogue.process.source, catalogue.definitions
         settings = [
-            (each, readings[each], source, catalogue.definitions) for each in launches.models
+            (each, reading_of(catalogue, each.gfx), source, definitions) for each in launches.models
         ]
         model_codes = np.array(list(map(self._code, settings)))
-        hashes = launches.hashes(self._kernel_codes(catalogue), model_codes).tolist()
+        hashes = launches.hashes(self._kernel_codes(catalogue), model_codes)
+        if hashes.tobytes() != self._latest[0]:
+            found = self._places_of(hashes.tolist(), catalogue, launches)
+            self._latest = hashes.tobytes(), found
+        places = self._latest[1]
+        self.calls.gather(launches.calls, places)
+        self.ns.gather(launches.ns, places)
+        return places
+
+    def _places_of(self, hashes: list[int], catalogue: Catalogue, launches: LaunchShapes) -> Array:
+        source, classes = catalogue.process.source, KernelClasses(catalogue)
+        readings = {model: reading_of(catalogue, model.gfx) for model in launches.models}
         places = np.array(list(map(self._by_hash.get, hashes, itertools.repeat(-1))), np.intp)
         for slot in np.flatnonzero(places < 0).tolist():
             launch = launches.launch(slot)
@@ -116,8 +132,6 @@ class _JobLaunches:
                 self._places[key] = len(self.keys)
                 self.keys.append(key)
             places[slot] = self._by_hash[hashes[slot]] = self._places[key]
-        self.calls.gather(launches.calls, places)
-        self.ns.gather(launches.ns, places)
         return places
 
 
@@ -204,15 +218,17 @@ class Kernels(Grouping):
         self.slots: list[DispatchSlots] = []  # of the processes for which there are counters
         self._is_sampled = is_sampled(survey.trace)
         self._launches = _JobLaunches()
+        self._latest: LaunchShapes | None = None
         self._by_shape = Durations[KernelShape](*self.sums)
 
     def add(self, process: ProcessTrace) -> None:
         catalogue, work = process.catalogue, Work()
-        classes, launches = KernelClasses(catalogue), LaunchShapes(catalogue)
+        classes = KernelClasses(catalogue)
+        launches = self._latest = LaunchShapes(catalogue, self._latest)
         joins = self._is_sampled or CounterValue in process.events
         slots = KeyedTable(self._read(process, launches, joins))
         places = self._launches.add(catalogue, launches)
-        purposes = _purposes(classes)[classes.of_kernels(launches.kernels, launches.in_collective)]
+        purposes = purposes_of(classes, launches.kernels, launches.in_collective)
         calls, untimed, ns = Sums(), Sums(), Sums()
         for total, parts in (
             (calls, launches.calls),
@@ -241,19 +257,19 @@ class Kernels(Grouping):
             return name(launch.kernel), launch.grid, launch.workgroup
 
         for kind in (Dispatch, Untimed):
-            for batch in process.batches(
+            for batch in process.columns(
                 kind, ["start", "end", *launches.columns, *["id"] * joins]
             ):
-                lengths = lengths_of(batch) if kind is Dispatch else None
+                lengths = batch["end"] - batch["start"] if kind is Dispatch else None
                 slots, sums = (
                     launches.add(batch, lengths),
                     {"untimed": 1} if kind is Untimed else {},
                 )
-                self.durations.add(column(batch, "kernel"), name, lengths, **sums)
+                self.durations.add(batch["kernel"], name, lengths, **sums)
                 if self.survey.by_grid:
                     self._by_shape.add(slots, shape, lengths, **sums)
                 if joins:
-                    yield column(batch, "id"), {"slot": slots}
+                    yield batch["id"], {"slot": slots}
 
     @functools.cached_property
     def totals(self) -> dict[str | KernelShape, list[LaunchTotal]]:

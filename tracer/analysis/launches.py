@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from wavespan.analysis.durations import Sums
 from wavespan.analysis.occupancy import GpuModel, model_of
-from wavespan.schemas.arrow import Array, column
+from wavespan.schemas.arrow import Array
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.streams.lookup import by_id
+from wavespan.schemas.streams.spill import Columns
 
 MOST_SHAPES = 256  # of one kernel
 _MOST_LAUNCHES = 20_000  # beyond which a process keeps only the first shape of each kernel
@@ -77,10 +77,23 @@ def _representatives(hashes: Array) -> tuple[Array, Array]:
     return np.flatnonzero(standing == rows), standing
 
 
+class _Opening(NamedTuple):
+    """The launches of a process's first batch, and the state in which they left `LaunchShapes`."""
+
+    models: list[GpuModel]
+    hashes: Array
+    slots: Array
+    table: Array
+    by_hash: dict[int, int]
+    shapes: Array
+
+
 class LaunchShapes:
     """Gives each dispatch a slot, and sums the slots' calls and time."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: Catalogue, before: "LaunchShapes | None" = None) -> None:
+        """A job's ranks mostly open with the same launches as the rank `before` them."""
+        self._opening: _Opening | None = before._opening if before else None
         models = {queue.id: model_of(catalogue, queue.agent) for queue in catalogue.queues.values()}
         self.models = list(dict.fromkeys(models.values())) or [GpuModel()]
         self._several = len(self.models) > 1  # or else nobody has to read the queues
@@ -120,28 +133,47 @@ class LaunchShapes:
         table[:, _MODEL] = model_codes.take(table[:, _MODEL])
         return np.asarray(table.view(np.uint64) @ _FACTORS)
 
-    def add(self, batch: pa.RecordBatch, lengths: Array | None) -> Array:
+    def add(self, batch: Columns, lengths: Array | None) -> Array:
         """Count a batch with `columns`, and return each row's slot. Untimed ones lack lengths."""
-        models = np.zeros(batch.num_rows, np.uint32)
+        models = np.zeros(len(batch["kernel"]), np.uint32)
         if self._several:
-            models = self._model_of_queue.take(column(batch, "queue"))
-        facts = [column(batch, "kernel"), models, column(batch, "collective") > 0]
-        facts += [column(batch, name) for name in _SIZES]
+            models = self._model_of_queue.take(batch["queue"])
+        facts = [batch["kernel"], models, batch["collective"] > 0]
+        facts += [batch[name] for name in _SIZES]
         hashes = _hashes(facts)
         rows, standing = _representatives(hashes)
-        slots = np.empty(batch.num_rows, np.int64)
-        slots[rows] = list(map(self._slots.get, hashes[rows].tolist(), itertools.repeat(-1)))
-        if len(new := rows[slots[rows] < 0]):
-            table = np.empty((len(new), _FORM + 1), np.int64)
-            for place, values in enumerate(facts):
-                table[:, place] = values.take(new)
-            slots[new] = self._admitted(table, hashes[new])
+        slots = np.empty(len(hashes), np.int64)
+        find = self._slots_of if len(self._table) else self._first_slots_of
+        slots[rows] = find(hashes.take(rows), facts, rows)
         slots = slots.take(standing)
         self.calls.count(slots)
         if lengths is None:
             self.untimed.count(slots)
         else:
             self.ns.add(slots, lengths)
+        return slots
+
+    def _slots_of(self, hashes: Array, facts: list[Array], rows: Array) -> Array:
+        """Of distinct launches, which have these hashes and these rows of the facts."""
+        slots = np.array(list(map(self._slots.get, hashes.tolist(), itertools.repeat(-1))))
+        if len(new := (slots < 0).nonzero()[0]):
+            table, rows = np.empty((len(new), _FORM + 1), np.int64), rows[new]
+            for place, values in enumerate(facts):
+                table[:, place] = values.take(rows)
+            slots[new] = self._admitted(table, hashes[new])
+        return slots
+
+    def _first_slots_of(self, hashes: Array, facts: list[Array], rows: Array) -> Array:
+        known = self._opening
+        fits = known and known.models == self.models and len(known.shapes) == len(self._shapes)
+        if known and fits and known.hashes.tobytes() == hashes.tobytes():
+            self._table, self._slots = known.table, known.by_hash.copy()
+            self._shapes = known.shapes.copy()
+            return known.slots
+        slots = self._slots_of(hashes, facts, rows)
+        if not self._rests:
+            state = self._table, self._slots.copy(), self._shapes.copy()
+            self._opening = _Opening(self.models, hashes, slots, *state)
         return slots
 
     def _with_room(self, kernels: Array) -> Array:

@@ -1,5 +1,6 @@
 """How many of a kernel's waves fit on a SIMD, by the rules of LLVM's AMDGPU back end."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -58,6 +59,7 @@ def model_of(catalogue: Catalogue, agent: int) -> GpuModel:
     return GpuModel(gpu.gfx.partition(":")[0], units, gpu.product)
 
 
+@functools.lru_cache(maxsize=64)
 def architecture_of(gfx: str) -> Architecture | None:
     """None for a target that we do not know."""
     return next((each for each in _ARCHITECTURES if re.fullmatch(each.targets, gfx)), None)

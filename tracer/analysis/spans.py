@@ -31,7 +31,7 @@ def interleaved(streams: list[Stream]) -> Iterator[Columns]:
         watermark = waiting[0][0] if waiting else _NEVER
         if watermark < earliest:
             continue
-        cuts = [(part, int(np.searchsorted(part["start"], watermark, "right"))) for part in held]
+        cuts = [(part, int(part["start"].searchsorted(watermark, "right"))) for part in held]
         ready = [rows_of(part, slice(cut)) for part, cut in cuts if cut]
         held = [rows_of(part, slice(cut, None)) for part, cut in cuts if cut < len(part["start"])]
         earliest = min((int(part["start"][0]) for part in held), default=_NEVER)

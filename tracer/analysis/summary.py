@@ -33,7 +33,7 @@ class Summary:
         self.trace, self.whole = trace, not names
         self.survey = survey = Survey(trace, by_grid)
         wanted = {name: _analysis(name) for name in names or ANALYSES}
-        survey.read_in_step(wanted.values())
+        survey.read_in_step(wanted.values(), all_kinds=self.whole)
         self.analyses = {name: survey.of(each) for name, each in wanted.items()}
         analyses = self.analyses.values()
         asked = trace.processes if any(each.timed for each in analyses) else ()

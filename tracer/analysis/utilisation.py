@@ -12,7 +12,7 @@ from wavespan.analysis.coverage import Coverage
 from wavespan.analysis.devices import Devices
 from wavespan.analysis.gpu_use import GpuUse
 from wavespan.analysis.idleness import Idleness, sorts_of
-from wavespan.analysis.kernels import with_purpose
+from wavespan.analysis.kernels import purposes_of
 from wavespan.analysis.recorded import Watch, watches
 from wavespan.analysis.spans import Stream, interleaved
 from wavespan.schemas.arrow import Array, column
@@ -24,6 +24,7 @@ from wavespan.schemas.streams.keyed_table import Columns
 from wavespan.schemas.streams.lookup import agent_of_queue, by_id
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import ProcessTrace
+from wavespan.stages.classes import KernelClasses
 
 GAPS_KEPT = 10
 USE = (
@@ -136,17 +137,18 @@ class Utilisation(ProcessReader):
         """One process's dispatches. Its queues and its copying are seen to on the way."""
         process = self._processes[index]
         agent_of, copies = agent_of_queue(process.catalogue), self.copy_kernels[id(process)]
-        for batch, purposes in with_purpose(process, *_SPAN[2:], "queue", *copies.columns):
-            columns = {name: column(batch, name) for name in (*_SPAN, "kernel", "collective")}
+        classes, kept = KernelClasses(process.catalogue), (*_SPAN, "kernel", "collective")
+        for batch in process.columns(Dispatch, [*kept, "queue", *copies.columns]):
+            columns = {name: batch[name] for name in kept}
             copies.add(batch)
-            for queue, rows in groups(queues := column(batch, "queue")):
+            for queue, rows in groups(queues := batch["queue"]):
                 watch = self._watches[index].get(int(agent_of[queue]))
                 spans = columns["start"][rows], columns["end"][rows]
                 self.queues[index, queue].add(*spans, watch)
             yield columns | {
                 "device": self._device_of_queue[index].take(queues),
                 "process": np.full(len(queues), index, np.int32),
-                "purpose": purposes,
+                "purpose": purposes_of(classes, batch["kernel"], batch["collective"]),
             }
         copies.flush()
 

@@ -1,15 +1,16 @@
 """Makes a process's trace from a capture's blocks, whatever state they are in."""
 
 import dataclasses
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 
 from wavespan.capture.archive import EventBlock, Section
-from wavespan.schemas.arrow import Array, column, make_batch, names_of, with_column
+from wavespan.schemas.arrow import Array, column, make_batch, names_of, take, with_column
 from wavespan.schemas.builder import plausible
 from wavespan.schemas.catalogue import TABLE_OF_FIELD, Catalogue
 from wavespan.schemas.fields import Record, fields_of, per_kind
@@ -18,13 +19,15 @@ from wavespan.schemas.losses import (
     THREAD_NAME_DROPPED,
 )
 from wavespan.schemas.records.identity import Thread
-from wavespan.schemas.streams.ordering import Chunk, events_of, spilled
+from wavespan.schemas.streams.few_rows import FEW_ROWS, FewRows
+from wavespan.schemas.streams.masks import is_all
+from wavespan.schemas.streams.ordering import Chunk, events_of, spilled, start_order
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.times import LATEST_TIME_NS
-from wavespan.schemas.trace import ProcessTrace, Window
-from wavespan.schemas.wspan.batches import batch_in
+from wavespan.schemas.trace import Events, ProcessTrace, Window
+from wavespan.schemas.wspan.batches import batch_in, table_of
 from wavespan.schemas.wspan.blocks import Header
-from wavespan.schemas.wspan.table import Table
+from wavespan.schemas.wspan.table import Numbers, Table, Texts
 
 _COMMON_THREAD_NAME = "common_thread_name"  # a property: the name of the threads without an entry
 _MOST_COMMON_THREADS = 65536
@@ -70,53 +73,70 @@ class _KnownIds:
 
     def _of(self, table: str) -> Array:
         if table not in self._sorted:
-            self._sorted[table] = np.array(sorted({0, *self._listed[table]}), np.int64)
+            ids = self._listed[table]
+            is_dense = ids == list(range(1, len(ids) + 1))
+            self._sorted[table] = np.arange(len(ids) + 1) if is_dense else np.unique([0, *ids])
         return self._sorted[table]
 
-    def doubtful(self, table: Table) -> list[str]:
-        """The fields that may have unknown ids. Most have one id in all rows, which is known."""
-        return [
-            name
-            for name in _id_fields(table.kind).intersection(table.columns)
-            if len(ids := table.column(name)) > 1
-            or (ids[0] and ids[0] not in self._listed.get(TABLE_OF_FIELD[name], ()))
-        ]
+    def _cleared(self, name: str, ids: Array) -> Array | None:
+        """None if all are known."""
+        known = self._of(TABLE_OF_FIELD[name])
+        highest = int(ids[ids.argmax()])  # quicker than `max` for a few rows
+        if highest < len(known) and known[highest] == highest:
+            return None
+        lowest = int(ids[ids.argmin()])
+        first, after = known.searchsorted(lowest), known.searchsorted(highest + 1)
+        if after - first > highest - lowest or is_all(is_known := np.isin(ids, known[first:after])):
+            return None
+        return np.asarray(ids * is_known)
 
-    def cleared(self, fields: Iterable[str], batch: pa.RecordBatch) -> pa.RecordBatch:
-        for name in fields if self._listed else ():
-            ids, known = column(batch, name), self._of(TABLE_OF_FIELD[name])
-            highest = int(ids[ids.argmax()])  # quicker than `max` for a few rows
-            if highest < len(known) and known[highest] == highest:
+    def clear_table(self, table: Table) -> None:
+        for name in _id_fields(table.kind).intersection(table.columns) if self._listed else ():
+            ids: Numbers = table.columns[name]
+            if len(ids) == 1 and (not ids[0] or ids[0] in self._listed[TABLE_OF_FIELD[name]]):
                 continue
-            lowest = int(ids[ids.argmin()])
-            first, after = known.searchsorted(lowest), known.searchsorted(highest + 1)
-            if after - first <= highest - lowest:
-                is_known = np.isin(ids, known[first:after])
-                batch = batch if is_known.all() else with_column(batch, name, ids * is_known)
+            if (cleared := self._cleared(name, np.asarray(ids))) is not None:
+                table.columns[name] = cleared.data
+
+    def cleared_batch(self, kind: type[Record], batch: pa.RecordBatch) -> pa.RecordBatch:
+        for name in _id_fields(kind).intersection(batch.schema.names) if self._listed else ():
+            if (cleared := self._cleared(name, column(batch, name))) is not None:
+                batch = with_column(batch, name, cleared)
         return batch
 
 
-def _chunk_of(block: EventBlock, was_skipped: bool, known: _KnownIds) -> Chunk:
-    window = Window(block.header.first, block.header.last)
+def _table_of(block: EventBlock, known: _KnownIds, names: Sequence[str] | None = None) -> Table:
+    table = block.load(names)
+    if table.times() != (block.header.first, block.header.last, 0):
+        raise block.refusal("its times are not those of its header")
+    known.clear_table(table)
+    return table
 
+
+def _few_rows_of(block: EventBlock, known: _KnownIds) -> FewRows:
+    kind, rows, columns = table = _table_of(block, known)
+    starts, end = table.numbers("start"), "end" if "end" in columns else "start"
+    order = start_order(np.asarray(starts), lambda: np.asarray(table.numbers(end)))
+    if order is None:
+        return FewRows(table)
+    if any(isinstance(each, Texts) for each in columns.values()):
+        return FewRows(table_of(kind, take(batch_in(table), order)))
+    varying = (name for name, values in columns.items() if len(values) == rows)
+    ordered = {name: np.asarray(columns[name]).take(order).data for name in varying}
+    return FewRows(Table(kind, rows, columns | ordered))
+
+
+def _chunk_of(block: EventBlock, was_skipped: bool, known: _KnownIds) -> Chunk:
     def load(names: Sequence[str] | None) -> pa.RecordBatch:
         if was_skipped and block.is_damaged():
             return make_batch(block.layout.kind, 0, {}, names)
-        table = block.load(names)
-        if table.times() != (*window, 0):
-            raise block.refusal("its times are not those of its header")
-        fields = [name for name in known.doubtful(table) if names is None or name in names]
-        return known.cleared(fields, batch_in(table, names))
+        return batch_in(_table_of(block, known, names), names)
 
-    return Chunk(window, block.header.rows, load)
+    return Chunk(Window(block.header.first, block.header.last), block.header.rows, load)
 
 
 def _with_known_ids(chunk: Chunk, kind: type[Record], known: _KnownIds) -> Chunk:
-    def load(names: Sequence[str] | None) -> pa.RecordBatch:
-        fields = _id_fields(kind)
-        return known.cleared(fields if names is None else fields & set(names), chunk.load(names))
-
-    return chunk._replace(load=load)
+    return chunk._replace(load=lambda names: known.cleared_batch(kind, chunk.load(names)))
 
 
 def may_wait(header: Header, section: Section) -> bool:
@@ -131,6 +151,7 @@ class Assembly:
     def __init__(self, spill: Spill) -> None:
         self._spill = spill
         self._chunks: dict[type[Record], list[Chunk]] = defaultdict(list)
+        self._small: dict[type[Record], EventBlock] = {}  # the last block of a few rows
         self._known = _KnownIds()
         self._impossible = 0
         self.last_time = 0
@@ -143,6 +164,8 @@ class Assembly:
         """Add a stored block of this section. One that was skipped has no rows if it is damaged."""
         if may_wait(block.header, section):
             self._add(block.layout.kind, _chunk_of(block, was_skipped, self._known))
+            if block.header.rows <= FEW_ROWS and not was_skipped:
+                self._small[block.layout.kind] = block
         else:
             self.add_batch(block.layout.kind, batch_in(block.load()))
 
@@ -165,6 +188,12 @@ class Assembly:
             catalogue.add(Thread(thread, name))
         catalogue.count_loss(THREAD_NAME_DROPPED, len(unlisted) - _MOST_COMMON_THREADS)
 
+    def _events(self, kind: type[Record]) -> Events:
+        events = events_of(chunks := self._chunks[kind], names_of(kind))
+        if len(chunks) > 1 or kind not in self._small:
+            return events
+        return events.with_at_once(functools.partial(_few_rows_of, self._small[kind], self._known))
+
     def finish(self, catalogue: Catalogue) -> ProcessTrace:
         """The trace, which takes over the catalogue."""
         catalogue.count_loss(IMPOSSIBLE_TIME, self._impossible)
@@ -172,5 +201,4 @@ class Assembly:
         if (name := catalogue.properties.pop(_COMMON_THREAD_NAME, None)) is not None:
             self._enter_common_threads(catalogue, name)
         self._known.settle(catalogue)
-        events = {kind: events_of(chunks, names_of(kind)) for kind, chunks in self._chunks.items()}
-        return ProcessTrace(catalogue, events)
+        return ProcessTrace(catalogue, {kind: self._events(kind) for kind in self._chunks})

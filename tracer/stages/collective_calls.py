@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wavespan.schemas.arrow import Array, column
+from wavespan.schemas.arrow import Array
 from wavespan.schemas.records.host import Collective
 from wavespan.schemas.streams.keyed_table import Columns, KeyedTable
 from wavespan.schemas.streams.lookup import by_id
@@ -88,8 +88,8 @@ def collective_calls(
         return
     names = (*_READ, *SHAPE[1:], *more)
     operations = by_id(process.catalogue.names, lambda name: exchange_named(name.text))
-    for batch in process.batches(kind, names):
-        calls = {name: column(batch, name).astype(np.int64) for name in names}
+    for batch in process.columns(kind, names):
+        calls = {name: batch[name].astype(np.int64) for name in names}
         ids = np.where(calls["collective"] != 0, calls["collective"], calls["correlation"])
         calls["operation"] = operations[calls["name"]]
         if is_all(known := ids != 0):

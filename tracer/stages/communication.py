@@ -1,9 +1,8 @@
 """Which dispatches move data between GPUs."""
 
 import numpy as np
-import pyarrow as pa
 
-from wavespan.schemas.arrow import Array, column
+from wavespan.schemas.arrow import Array
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.streams.lookup import by_id, per_kernel_list
 from wavespan.stages.class_rules import COMMUNICATION_CLASS
@@ -28,9 +27,9 @@ class Communication:
         named = self._classes.kernels_in(COMMUNICATION_CLASS) & ~self._exchanges
         self.has_named_kernels = bool(named.any())
 
-    def rows(self, batch: pa.RecordBatch) -> Array:
+    def rows(self, kernels: Array, collectives: Array) -> Array:
         """True for those that a collective launched, or that are named like one's."""
-        chosen = self._classes.rows(batch) == self._code
+        chosen = self._classes.of_kernels(kernels, collectives) == self._code
         if self._exchanges.any():
-            chosen &= ~self._exchanges[column(batch, "kernel")] | (column(batch, "collective") > 0)
+            chosen &= ~self._exchanges[kernels] | (collectives > 0)
         return np.asarray(chosen)

@@ -24,6 +24,7 @@ class Scale:
         timed = [row for row in survey.of(Budget).result if row["span_ns"]]
         working = [row for row in timed if row["compute_ns"] or row["exposed_communication_ns"]]
         self.gpus = working or timed
+        self._totals: dict[str, int] = {}  # a finding may ask for each kernel
         self.span = self.total("span_ns")
         self.working = self.span - self.idle("start_up", "pause")
         kernels, processes = survey.of(Kernels).by_name, survey.trace.processes
@@ -45,7 +46,9 @@ class Scale:
 
     def total(self, key: str) -> int:
         """One of the budget's parts."""
-        return sum(row[key] for row in self.gpus)
+        if key not in self._totals:
+            self._totals[key] = sum(row[key] for row in self.gpus)
+        return self._totals[key]
 
     def of_gaps(self, sorts: tuple[str, ...], figure: Callable[[Row], int]) -> int:
         """A figure of the gaps of these sorts."""

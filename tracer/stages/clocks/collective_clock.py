@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavespan.schemas.arrow import Array, column, distinct
+from wavespan.schemas.arrow import Array, distinct
 from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.records.host import Collective
 from wavespan.schemas.streams.intervals import groups
@@ -75,12 +75,12 @@ def series_of(process: ProcessTrace) -> dict[Hashable, Series]:
         return {}
     calls, in_order, count = CollectiveCalls(process), _Sample(3), 0
     numbered: dict[int, _Sample] = defaultdict(lambda: _Sample(3))
-    for batch in process.batches(Dispatch, ["start", "end", *Communication.COLUMNS]):
-        rows = communication.rows(batch)
-        starts, ends = column(batch, "start")[rows], column(batch, "end")[rows]
+    for batch in process.columns(Dispatch, ["start", "end", *Communication.COLUMNS]):
+        rows = communication.rows(batch["kernel"], batch["collective"])
+        starts, ends = batch["start"][rows], batch["end"][rows]
         in_order.add(np.arange(count, count + len(starts)), starts, ends)
         count += len(starts)
-        facts = calls.behind(column(batch, "collective")[rows])
+        facts = calls.behind(batch["collective"][rows])
         usable = np.flatnonzero(facts["waits"] & (facts["sequence"] > 0))
         for communicator, own in groups(facts["communicator"][usable]):
             numbered[communicator].add(*(v[usable[own]] for v in (facts["sequence"], starts, ends)))
@@ -95,8 +95,8 @@ def series_of(process: ProcessTrace) -> dict[Hashable, Series]:
 
 def communicators_of(process: ProcessTrace) -> set[int]:
     """All for which `series_of` could give a series. No kernel is read."""
-    batches = process.batches(Collective, ["communicator"])
-    ids = (column(batch, "communicator").view(np.int64) for batch in batches)
+    batches = process.columns(Collective, ["communicator"])
+    ids = (batch["communicator"].view(np.int64) for batch in batches)
     return set().union(*(e.tolist() if len(e) <= _FEW_IDS else distinct(e) for e in ids)) - {0}
 
 

@@ -1,15 +1,17 @@
 """Which processes share a clock, and moving a process onto another clock."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from wavespan.schemas.arrow import column, to_arrow
+from wavespan.schemas.arrow import Array, column, to_arrow
 from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.fields import Record, fields_of, per_kind
 from wavespan.schemas.records.run import Clock
+from wavespan.schemas.streams.few_rows import FewRows
 from wavespan.schemas.trace import Events, ProcessTrace, Request, Window, enclosing
 
 ANCHOR_NOTE = "The input has no wall clock. Anchor:"
@@ -98,7 +100,18 @@ def _time_fields(kind: type[Record]) -> list[str]:
     return [field.name for field in fields_of(kind) if field.scalar.name == "time"]
 
 
+def _shifted(times: Array, ns: int) -> Array:
+    shifted = times + ns
+    if times[times.argmin()] <= 0:
+        shifted[times <= 0] = 0
+    return shifted
+
+
 def _shifted_events(kind: type[Record], events: Events, ns: int) -> Events:
+    def at_once(decode: Callable[[], FewRows]) -> FewRows:
+        rows = decode()
+        return rows.replaced({name: _shifted(rows.column(name), ns) for name in _time_fields(kind)})
+
     def read(request: Request) -> Iterator[pa.RecordBatch]:
         if asked := request.window:
             # Rows without times stay at 0, where a request for them must still find them.
@@ -108,15 +121,13 @@ def _shifted_events(kind: type[Record], events: Events, ns: int) -> Events:
             changed, schema = batch, batch.schema
             for name in _time_fields(kind):
                 if (place := schema.get_field_index(name)) >= 0:
-                    values = column(batch, name)
-                    shifted = values + ns
-                    if values[values.argmin()] <= 0:
-                        shifted[values <= 0] = 0
+                    shifted = _shifted(column(batch, name), ns)
                     changed = changed.set_column(place, name, to_arrow(shifted))
             yield changed
 
     window = events.window and Window(events.window.first + ns, events.window.last + ns)
-    return Events(read, events.rows, window)
+    quicker = events.at_once and functools.partial(at_once, events.at_once)
+    return Events(read, events.rows, window).with_at_once(quicker)
 
 
 def moved(process: ProcessTrace, timeline: Host, ns: int) -> ProcessTrace:

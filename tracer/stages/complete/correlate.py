@@ -84,7 +84,9 @@ def _with_collectives(process: ProcessTrace, spill: Spill) -> ProcessTrace:
             launches = column(batch, "launch")[rows]
             _, latest = table.lookup(launches, exact=False)
             ids[rows] = np.where(launches <= latest["until"], latest["id"], 0)
-        return filled(batch, "collective", ids * by_name.rows(batch) if by_name else ids)
+        if by_name:
+            ids = ids * by_name.rows(column(batch, "kernel"), column(batch, "collective"))
+        return filled(batch, "collective", ids)
 
     return rewritten(process, Dispatch, tie, spill) if tables else process
 

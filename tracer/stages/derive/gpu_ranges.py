@@ -14,6 +14,7 @@ import pyarrow as pa
 from wavespan.schemas.arrow import (
     Array,
     column,
+    has_column,
     make_batch,
     numbers_to_batch,
     schema_of,
@@ -43,25 +44,25 @@ def _launches(process: ProcessTrace, ownership: Ownership) -> Iterator[Columns]:
     cuts = np.array(process.catalogue.cuts, np.int64)
     agent_of, spill = agent_of_queue(process.catalogue), Spill()
     chunks: list[Chunk] = []
-    batches = process.batches(Dispatch, ["start", "end", "launch", "thread", "queue"])
+    batches = process.columns(Dispatch, ["start", "end", "launch", "thread", "queue"])
     for batch, is_last in with_last(batches):
-        times, starts = ownership.launch_times(Dispatch, batch), column(batch, "start")
-        places = agent_of.take(column(batch, "queue"))
+        times, starts = batch[ownership.placed_by(Dispatch)], batch["start"]
+        places = agent_of.take(batch["queue"])
         if len(cuts):
             places |= cuts.searchsorted(starts, "right") << _AGENT_BITS
         launches = {
             "start": times,
             "gpu_start": starts,
-            "gpu_end": column(batch, "end"),
-            "thread": column(batch, "thread"),
+            "gpu_end": batch["end"],
+            "thread": batch["thread"],
             "place": places,
         }
         if is_last and not chunks and times[0] > 0 and is_all(times[1:] >= times[:-1]):
             yield launches
             return
         chunks += spilled(take(numbers_to_batch(launches), times > 0), spill)
-    for batch in in_start_order(chunks):
-        yield {name: column(batch, name) for name in batch.schema.names}
+    for ordered in in_start_order(chunks):
+        yield {name: column(ordered, name) for name in ordered.schema.names}
 
 
 def _over_runs(reduction: np.ufunc, values: Array, lows: Array, highs: Array) -> Array:
@@ -146,7 +147,7 @@ def project(process: ProcessTrace) -> Iterator[Projection]:
     for launches, is_last in with_last(_launches(process, ownership)):
         if markers is None:
             onwards = Window(int(launches["start"][0]), _NEVER)
-            markers = map(ownership.with_reach, ownership.ranges(window=onwards))
+            markers = ownership.ranges(window=onwards)
         latest = int(launches["start"][-1])
         launched = Launches(ownership, launches["thread"], launches["start"])
         waiting, active = active, []
@@ -157,6 +158,8 @@ def project(process: ProcessTrace) -> Iterator[Projection]:
                 ranges, read_until = _OpenRanges(batch), int(column(batch, "start")[-1])
             else:
                 break
+            if not has_column(ranges.markers, "reach") and launched.need_reach(ranges.markers):
+                ranges.markers = ownership.with_reach(ranges.markers)
             ranges.add(launches, launched)
             if is_last:
                 yield from ranges.projected()

@@ -70,7 +70,7 @@ class ChosenRanges:
 
     def holders(self, kind: type[Record], batch: pa.RecordBatch) -> Holders:
         """Of several owners: one of the launching thread, and then the one that began first."""
-        times = self._ownership.launch_times(kind, batch)
+        times = column(batch, self._ownership.placed_by(kind))
         found, placed = Holders([], np.full(len(times), -1)), times[times > 0]
         if not (self and len(placed)):
             return found

@@ -46,18 +46,24 @@ class Lanes:
         self._before, self._after = int(times.min()) - 1, min(last + 1, _NEVER)
         self._width = min(self._after - self._before + 1, _NEVER)
         self._most = _NEVER // self._width  # lanes on one axis
-        self._rows = np.argsort(threads, kind="stable")
-        ordered = threads[self._rows]
+        self._rows = threads.argsort(kind="stable")
+        ordered = threads.take(self._rows)
         self._bounds = np.concatenate(([True], ordered[1:] != ordered[:-1], [True])).nonzero()[0]
         self._threads = ordered[self._bounds[:-1]]
         self._offsets = np.arange(len(self._threads)) % self._most * self._width - self._before
-        self._times = times[self._rows] + self._offsets.repeat(self._bounds[1:] - self._bounds[:-1])
+        counts = self._bounds[1:] - self._bounds[:-1]
+        self._times = times.take(self._rows) + self._offsets.repeat(counts)
+
+    @property
+    def only_thread(self) -> int:
+        """The thread of all launches, or 0 if they have several."""
+        return int(self._threads[0]) if len(self._threads) == 1 else 0
 
     def claims(self, threads: Array, starts: Array, ends: Array) -> Iterator[Claim]:
         """Pair ranges, which come in start order, with the launches of their own threads."""
         lanes = np.minimum(self._threads.searchsorted(threads), len(self._threads) - 1)
-        known = np.flatnonzero((self._threads[lanes] == threads) & (threads != 0))
-        known = known[np.argsort(lanes[known], kind="stable")]
+        known = ((self._threads[lanes] == threads) & (threads != 0)).nonzero()[0]
+        known = known[lanes[known].argsort(kind="stable")]
         for _, part in groups(lanes[known] // self._most):
             rows = known[part]
             own = slice(self._bounds[lanes[rows[0]]], self._bounds[lanes[rows[-1]] + 1])

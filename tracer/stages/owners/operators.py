@@ -7,6 +7,7 @@ operator_ns       the time of all that call's kernels, whatever the filters leav
                   if the operator has held another product, which may be what does its work
 """
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -26,13 +27,14 @@ from wavespan.schemas.arrow import (
     to_arrow,
     zero_bytes,
 )
-from wavespan.schemas.records.gpu import Dispatch, Unfinished, Untimed
+from wavespan.schemas.fields import Record
+from wavespan.schemas.records.gpu import Dispatch
 from wavespan.schemas.streams.keyed_table import KeyedTable
 from wavespan.schemas.streams.ordering import BATCH_ROWS, in_start_order, spilled
 from wavespan.schemas.streams.spill import Spill
 from wavespan.schemas.trace import Events, ProcessTrace, Request
-from wavespan.stages.derive.attributes import with_reads
 from wavespan.stages.owners.innermost import OpenOperators, OperatorIndex
+from wavespan.stages.owners.on_request import with_kernel_columns
 from wavespan.stages.owners.signatures import Signatures, operator_calls
 
 OPERATOR_COLUMNS = ("operator", "operator_inputs", "operator_call", "operator_ns")
@@ -89,7 +91,7 @@ class _ProcessOperators:
 def _with_columns(process: ProcessTrace, find: Callable[[], _ProcessOperators]) -> ProcessTrace:
     times = functools.cache(lambda: find().kernel_times(process))
 
-    def read(events: Events, request: Request) -> Iterator[pa.RecordBatch]:
+    def read(_kind: type[Record], events: Events, request: Request) -> Iterator[pa.RecordBatch]:
         asked = [name for name in OPERATOR_COLUMNS if name in (request.columns or ())]
         if not asked:
             yield from events.read(request)
@@ -101,7 +103,7 @@ def _with_columns(process: ProcessTrace, find: Callable[[], _ProcessOperators]) 
             found = operators.open_at(batch)
             yield appended(batch, {name: operators.column(name, found, times) for name in asked})
 
-    return with_reads(process, (Dispatch, Unfinished, Untimed), read)
+    return dataclasses.replace(process, events=with_kernel_columns(process, read))
 
 
 @functools.cache

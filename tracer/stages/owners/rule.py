@@ -15,12 +15,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from wavespan.schemas.arrow import Array, column, take, to_arrow
+from wavespan.schemas.arrow import Array, column, has_column, take, to_arrow
 from wavespan.schemas.fields import Record
 from wavespan.schemas.records.gpu import Copy, Dispatch, Unfinished
 from wavespan.schemas.records.host import Marker, MarkerStyle
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.lookup import among
+from wavespan.schemas.streams.masks import is_all
 from wavespan.schemas.trace import ProcessTrace, Window
 from wavespan.stages.owners.lanes import Claim, Lanes
 from wavespan.stages.owners.styles import only_ranges
@@ -69,9 +70,9 @@ class Ownership:
         """How many records have a launch, and how many have none."""
         if kind not in self._launch_counts:
             placed = total = 0
-            for batch in self.whole.batches(kind, ["launch"]):
-                placed += int(np.count_nonzero(column(batch, "launch")))
-                total += batch.num_rows
+            for rows in self.whole.columns(kind, ["launch"]):
+                placed += int(np.count_nonzero(rows["launch"]))
+                total += len(rows["launch"])
             self._launch_counts[kind] = placed, total - placed
         return self._launch_counts[kind]
 
@@ -87,9 +88,9 @@ class Ownership:
         """The kernels that can be in no range, for want of their launch."""
         return 0 if self.by_run_time() else self._count_launches(Dispatch)[1]
 
-    def launch_times(self, kind: type[Record], batch: pa.RecordBatch) -> Array:
-        """The moment by which each kernel or copy is placed, or 0 if it belongs to no range."""
-        return column(batch, "start" if self.by_run_time(kind) else "launch")
+    def placed_by(self, kind: type[Record]) -> str:
+        """The field with the moment that places a kernel or copy. With 0, it is in no range."""
+        return "start" if self.by_run_time(kind) else "launch"
 
     def ranges(
         self, more: Sequence[str] = (), window: Window | None = None, marks: bool = False
@@ -140,11 +141,16 @@ class Launches:
             self._reached[reach] = owned.nonzero()[0]
         return self._reached[reach]
 
+    def need_reach(self, ranges: pa.RecordBatch) -> bool:
+        """Whether `claims` needs that column. Not if all ranges and launches are one thread's."""
+        only = self._lanes.only_thread
+        return not (only and is_all(column(ranges, "thread") == only))
+
     def claims(self, ranges: pa.RecordBatch) -> Iterator[Claim]:
         """Pair ranges with the launches that they can own. No pair inside a range comes twice."""
         threads, starts, ends = (column(ranges, name) for name in _PLACE)
         yield from self._lanes.claims(threads, starts, ends)
-        for reach, rows in groups(column(ranges, "reach")):
+        for reach, rows in groups(column(ranges, "reach")) if has_column(ranges, "reach") else ():
             if reach != Reach.NOBODY and len(others := self._within(reach)):
                 own = np.arange(len(starts))[rows]
                 yield Claim(own, starts[own], ends[own], others, self._times[others], False)

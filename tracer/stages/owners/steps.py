@@ -20,12 +20,12 @@ from wavespan.schemas.arrow import (
     to_arrow,
 )
 from wavespan.schemas.fields import Record
-from wavespan.schemas.records.gpu import Dispatch, Unfinished, Untimed
 from wavespan.schemas.records.host import Call
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.streams.lookup import by_id
 from wavespan.schemas.trace import Events, ProcessTrace, Request
 from wavespan.stages.owners.chosen import ChosenRanges, Holders, matching
+from wavespan.stages.owners.on_request import with_kernel_columns
 from wavespan.stages.owners.rule import OwnedProcess, Ownership, Reach
 
 PROFILER_STEP = r"^ProfilerStep#\d+$"
@@ -158,12 +158,7 @@ def with_steps(process: ProcessTrace) -> ProcessTrace:
             holders = ownership.steps_of(kind, batch)
             yield appended(batch, {name: makers[name](holders) for name in asked})
 
-    kinds: dict[type[Record], Events] = {
-        kind: dataclasses.replace(events, read=functools.partial(read, kind, events))
-        for kind, events in process.events.items()
-        if kind in (Dispatch, Unfinished, Untimed)
-    }
-    return OwnedProcess(process.catalogue, {**process.events, **kinds}, ownership=ownership)
+    return OwnedProcess(process.catalogue, with_kernel_columns(process, read), ownership=ownership)
 
 
 def step_ownership(process: ProcessTrace) -> StepOwnership:
