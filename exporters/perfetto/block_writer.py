@@ -9,10 +9,13 @@ import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
-_BLOCK_BYTES = 2 << 20  # a huge page, which the kernel pins in one step
-_BLOCKS = 4
-_CACHED_BLOCKS = 2  # at the start, so that a small trace never waits for the disk
-_RELEASE_BLOCKS = 8
+from wavespan.schemas.native import ffi, library
+
+_HUGE_PAGE_BYTES = 2 << 20  # which the kernel pins in one step
+_BLOCK_BYTES = 4 * _HUGE_PAGE_BYTES  # each costs a wake-up of the thread, and one of the caller
+_BLOCKS = 3
+_CACHED_BLOCKS = 1  # at the start, so that a small trace never waits for the disk
+_RELEASE_BLOCKS = 2
 _PATIENCE_S = 0.2
 
 
@@ -25,8 +28,9 @@ class BlockWriter:
     def __init__(self, descriptor: int, thread: ThreadPoolExecutor) -> None:
         memory = mmap.mmap(-1, _BLOCKS * _BLOCK_BYTES, mmap.MAP_PRIVATE)
         with contextlib.suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE, _BLOCK_BYTES)  # a small trace needs none
+            memory.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE_BYTES)  # a small trace needs none
         self._memory = memoryview(memory)
+        self._address, self._copy = ffi.from_buffer(memory), library().ws_copy_past_cache
         self._descriptor, self._thread = descriptor, thread
         self._stores: deque[Future[None]] = deque()
         self._size = 0
@@ -39,7 +43,7 @@ class BlockWriter:
         while rest:
             at = self._size % len(self._memory)
             count = min(len(rest), _BLOCK_BYTES - at % _BLOCK_BYTES)
-            self._memory[at : at + count] = rest[:count]
+            self._copy(self._address + at, ffi.from_buffer(rest), count)
             self._size, rest = self._size + count, rest[count:]
             if self._size % _BLOCK_BYTES == 0:
                 self._hand_over(self._memory[at + count - _BLOCK_BYTES : at + count])

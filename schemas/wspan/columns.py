@@ -121,6 +121,9 @@ def _one_number(value: int, scalar: str, width: int) -> Numbers:
     return memoryview(value.to_bytes(width, "little")).cast(TYPE_CODES[scalar])  # type: ignore[call-overload]
 
 
+_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
+
+
 def _unpack_numbers(packed: _Column, rows: int, scalar: str, width: int) -> Numbers:
     transform, count, base, data = packed
     if transform not in (_ABOVE_BASE, _DIFFERENCE) or count > width or base >> (8 * width):
@@ -129,10 +132,10 @@ def _unpack_numbers(packed: _Column, rows: int, scalar: str, width: int) -> Numb
         return _one_number(base, scalar, width)
     if count == 0:  # it has all its rows, and so may be changed in place
         return as_numbers(bytearray(base.to_bytes(width, "little")), TYPE_CODES[scalar])
-    planes, values = _decompressed(data, count * rows), bytearray(rows * width)
+    planes, values = _decompressed(data, count * rows), _uncleared("uint8_t[]", rows * width)
     form = (base, count, width, transform == _DIFFERENCE)
-    library().ws_from_planes(form, planes, rows, ffi.from_buffer(values))
-    return as_numbers(values, TYPE_CODES[scalar])
+    library().ws_from_planes(form, planes, rows, values)
+    return as_numbers(ffi.buffer(values), TYPE_CODES[scalar])
 
 
 def _unpack_texts(packed: _Column, rows: int, most_bytes: int) -> Texts:

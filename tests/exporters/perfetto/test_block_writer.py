@@ -29,6 +29,7 @@ def direct_writes(monkeypatch):
             writes.then()
 
     writes = Writes()
+    monkeypatch.setattr(block_writer, "_HUGE_PAGE_BYTES", BLOCK)
     monkeypatch.setattr(block_writer, "_BLOCK_BYTES", BLOCK)
     monkeypatch.setattr(fcntl, "fcntl", set_flags)
     return writes
@@ -50,7 +51,7 @@ def failing(number):
     return fail
 
 
-@pytest.mark.parametrize("size", [0, 1, 2 << 20, 8 << 20, (14 << 20) + 1])
+@pytest.mark.parametrize("size", [0, 1, 8 << 20, 24 << 20, (40 << 20) + 1])
 def test_any_size(size, tmp_path):
     check_writing(tmp_path / "t", size)
 
