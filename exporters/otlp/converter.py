@@ -17,7 +17,8 @@ from .metrics.counters import CounterMetrics
 from .metrics.readings import write_memory_in_use, write_telemetry
 from .metrics.running import RunningMetrics
 from .metrics.writer import MetricWriter
-from .options import Policy, Signal
+from .options import Signal
+from .policy import Policy
 from .requests import ExportRequest, RequestPacker
 from .run_spans import RunState
 from .spans import SENT_KINDS, ProcessSpans

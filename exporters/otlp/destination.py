@@ -10,7 +10,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from wavespan.schemas.errors import InputError
 
-from .options import PROTOCOLS, Policy, SendOptions, Signal
+from .options import PROTOCOLS, SendOptions, Signal
+from .policy import Policy
 from .variables import Variables, variable
 
 _PREFIX = "OTEL_EXPORTER_OTLP_"

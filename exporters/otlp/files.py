@@ -12,7 +12,8 @@ from wavespan.schemas.errors import InputError
 from wavespan.schemas.trace import Trace
 
 from .converter import Converter, Outlet
-from .options import Policy, SendOptions, Signal
+from .options import SendOptions, Signal
+from .policy import Policy
 from .requests import ExportRequest
 from .syntax import JSON
 

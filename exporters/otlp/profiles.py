@@ -18,7 +18,7 @@ from wavespan.schemas.trace import ProcessTrace
 from wavespan.schemas.wall_clock import WallClock
 
 from .body import Body
-from .options import Policy
+from .policy import Policy
 from .requests import ExportRequest
 from .resources import resource, scope
 from .syntax import Syntax, fitted

@@ -22,7 +22,7 @@ from wavespan.schemas.native import ffi, library
 
 from .body import Piece
 from .identity import Contexts
-from .options import Policy
+from .policy import Policy
 from .requests import Origin, RequestPacker
 from .syntax import Syntax, fitted
 

@@ -22,7 +22,7 @@ from wavespan.schemas.trace import ProcessTrace
 from wavespan.schemas.wall_clock import WallClock
 
 from .identity import Contexts, Identity, Placement
-from .options import Policy
+from .policy import Policy
 from .requests import Origin, RequestPacker
 from .resources import Origins
 from .run_spans import RunState, part_roots, run_span

@@ -17,7 +17,8 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from wavespan.exporters.otlp.converter import Converter, Outlet
-from wavespan.exporters.otlp.options import Policy, SendOptions
+from wavespan.exporters.otlp.options import SendOptions
+from wavespan.exporters.otlp.policy import Policy
 from wavespan.exporters.otlp.syntax import PROTOBUF
 from wavespan.schemas.builder import ProcessBuilder
 from wavespan.schemas.records.gpu import Dispatch

@@ -15,7 +15,7 @@ from wavespan.batch.job import SEND, BatchSettings, Job, JobOutcome, Product
 from wavespan.batch.ledger import Ledger
 from wavespan.batch.runs import NamedRun
 from wavespan.exporters.otlp.destination import destinations
-from wavespan.exporters.otlp.options import Policy
+from wavespan.exporters.otlp.policy import Policy
 from wavespan.exporters.output import atomic_output, remove_partials
 from wavespan.schemas.definitions import Definitions
 

@@ -16,7 +16,8 @@ from wavespan.exporters.otlp.bulletin import Bulletin
 from wavespan.exporters.otlp.channel import Channel
 from wavespan.exporters.otlp.converter import Converter, Outlet, Progress
 from wavespan.exporters.otlp.delivery import outlet_to
-from wavespan.exporters.otlp.options import Policy, Signal
+from wavespan.exporters.otlp.options import Signal
+from wavespan.exporters.otlp.policy import Policy
 from wavespan.exporters.otlp.requests import discard
 from wavespan.exporters.otlp.run_spans import RunState
 from wavespan.exporters.otlp.spans import SENT_KINDS

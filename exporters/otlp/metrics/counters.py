@@ -18,7 +18,7 @@ from wavespan.schemas.counters import canonical
 from wavespan.schemas.pulse import Pulse
 from wavespan.schemas.trace import Window
 
-from ..options import Policy
+from ..policy import Policy
 from ..run_spans import RunState
 from ..spans import SentSpans
 from .periodic import PeriodicMetrics

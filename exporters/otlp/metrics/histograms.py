@@ -10,7 +10,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import Exemplar, HistogramDataPo
 from wavespan.schemas.arrow import Array, column
 from wavespan.schemas.trace import Window
 
-from ..options import Policy
+from ..policy import Policy
 from ..spans import SentSpans
 from .writer import Instrument, InstrumentType, MetricWriter
 

@@ -14,7 +14,7 @@ from wavespan.schemas.streams.intervals import Intervals
 from wavespan.schemas.trace import Window
 from wavespan.schemas.turns import QueueTurns
 
-from ..options import Policy
+from ..policy import Policy
 from ..run_spans import RunState
 from ..spans import SentSpans, grouped
 from .histograms import DurationHistograms

@@ -8,7 +8,7 @@ import pyarrow as pa
 from wavespan.schemas.arrow import column
 from wavespan.schemas.trace import Window
 
-from ..options import Policy
+from ..policy import Policy
 from ..run_spans import RunState
 from ..spans import SentSpans
 from .writer import MetricWriter

@@ -10,7 +10,7 @@ from wavespan.schemas.records.host import MarkerStyle
 from wavespan.schemas.streams.intervals import groups
 from wavespan.schemas.trace import Window
 
-from ..options import Policy
+from ..policy import Policy
 from ..run_spans import RunState
 from ..spans import SentSpans
 from ..syntax import fitted

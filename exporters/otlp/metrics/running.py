@@ -13,7 +13,7 @@ from wavespan.schemas.records.host import Marker
 from wavespan.schemas.records.pauses import Unrecorded
 from wavespan.schemas.trace import ProcessTrace, Window, enclosing
 
-from ..options import Policy
+from ..policy import Policy
 from ..run_spans import RunState
 from ..spans import SentSpans
 from .kernels import KernelMetrics

@@ -13,7 +13,7 @@ from wavespan.schemas.catalogue import Catalogue
 from wavespan.schemas.trace import Window
 from wavespan.schemas.wall_clock import WallClock
 
-from ..options import Policy
+from ..policy import Policy
 from ..requests import RequestPacker
 from ..resources import Origins, hardware_id
 from ..syntax import key_values

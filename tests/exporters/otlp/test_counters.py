@@ -22,7 +22,8 @@ from support.otlp import convert, points_of, spans_of
 from wavespan.exporters import OTLP
 from wavespan.exporters.otlp.converter import Converter, Outlet
 from wavespan.exporters.otlp.metrics.counters import instrument_of
-from wavespan.exporters.otlp.options import Policy, SendOptions, Signal
+from wavespan.exporters.otlp.options import SendOptions, Signal
+from wavespan.exporters.otlp.policy import Policy
 from wavespan.exporters.otlp.run_spans import RunState
 from wavespan.exporters.otlp.syntax import JSON, PROTOBUF
 from wavespan.pipeline import derive

@@ -23,7 +23,8 @@ from support.otlp import (
 from wavespan.exporters import format_of
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.converter import Converter, Outlet
-from wavespan.exporters.otlp.options import Policy, SendOptions, Signal
+from wavespan.exporters.otlp.options import SendOptions, Signal
+from wavespan.exporters.otlp.policy import Policy
 from wavespan.exporters.otlp.run_spans import RunState
 from wavespan.exporters.otlp.syntax import JSON, PROTOBUF
 from wavespan.schemas.arrow import batch_of

@@ -5,7 +5,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from wavespan.exporters.otlp.destination import Routes, destinations
-from wavespan.exporters.otlp.options import Policy, SendOptions, Signal
+from wavespan.exporters.otlp.options import SendOptions, Signal
+from wavespan.exporters.otlp.policy import Policy
 from wavespan.exporters.otlp.transport.proxy import is_direct
 from wavespan.schemas.errors import InputError
 

@@ -2,18 +2,25 @@
 
 import re
 from datetime import datetime, timedelta, timezone
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
+    from decimal import Decimal
+
     _ParamType = click.ParamType[Any]
 else:
     _ParamType = click.ParamType  # not generic in older releases of click
 
 _NUMBER_AND_UNIT = re.compile(r"\s*(\d{1,20}\.?\d*|\.\d+)\s*(\S*)\s*")
 _LARGEST = 1 << 62
+
+
+def _exact(number: str) -> "Decimal":
+    from decimal import Decimal
+
+    return Decimal(number)
 
 
 class _Quantity(_ParamType):
@@ -30,7 +37,7 @@ class _Quantity(_ParamType):
         found = _NUMBER_AND_UNIT.fullmatch(value.lower())
         if not found or found[2] not in self._units:
             self.fail(f"{value!r} is not a {self.name}, such as {self._examples}.", param, ctx)
-        amount = int(Decimal(found[1]) * self._units[found[2]])
+        amount = int(_exact(found[1]) * self._units[found[2]])
         if amount >= _LARGEST:
             self.fail(f"{value!r} is too large.", param, ctx)
         return amount
@@ -79,7 +86,7 @@ class _Moment(_ParamType):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         try:
             if found := re.fullmatch(r"@?(\d{9,19}(\.\d+)?)", value):
-                number = Decimal(found[1])  # seconds, or ns where it is too big for that
+                number = _exact(found[1])  # seconds, or ns where it is too big for that
                 unix_ns = int(number if number > 10**17 else number * _SECOND)
             else:
                 # Python 3.10 takes no Z, and only three or six decimals.

@@ -22,7 +22,8 @@ from wavespan.cli.terminal import say
 from wavespan.exporters import FORMATS
 from wavespan.exporters.options import ExportOptions
 from wavespan.exporters.otlp.destination import destinations
-from wavespan.exporters.otlp.options import Policy, SendOptions
+from wavespan.exporters.otlp.options import SendOptions
+from wavespan.exporters.otlp.policy import Policy
 from wavespan.schemas.errors import OutputError
 from wavespan.schemas.losses import explanation
 from wavespan.stages.select.selection import Selection
