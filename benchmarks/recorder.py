@@ -16,6 +16,7 @@ from support.programs import code_object, program
 from support.puppet import Puppet, puppet_command
 
 _SETTLING_SECONDS = 0.6  # two of the packer's steps
+_IDLE_SECONDS = 1.0
 
 
 def _recorders(gpu: VirtualGpu) -> dict[str, list[object]]:
@@ -46,11 +47,12 @@ def bench_small_job(setting: Setting) -> Iterator[Figure]:
 
 
 def _whole_cost(gpu: VirtualGpu, recorder: list[object], kernels: int) -> dict[str, float]:
-    """CPU ns for each dispatch, and the recorder's peak memory."""
+    """CPU ns for each dispatch, and the recorder's share of a core at rest and peak memory."""
     shutil.rmtree(gpu.capture, ignore_errors=True)
     bursts = gpu.run(*recorder, program("overhead"), code_object(), *BURSTS, VGPU_LOG=None)
     costs = json.loads(bursts.stdout)
-    taken = {"program": costs["submit_ns"] + costs["other_ns"], "recorder": 0.0, "peak": 0.0}
+    taken = {"program": costs["submit_ns"] + costs["other_ns"]}
+    taken |= dict.fromkeys(("recorder", "idle", "peak"), 0.0)
     if recorder:
         puppet = Puppet(gpu.start(*recorder, *puppet_command(gpu), VGPU_LOG=None))
         readings = []
@@ -59,6 +61,8 @@ def _whole_cost(gpu: VirtualGpu, recorder: list[object], kernels: int) -> dict[s
             time.sleep(_SETTLING_SECONDS)
             readings.append(cpu_seconds(puppet.process.pid))
         taken["recorder"] = (readings[1] - readings[0]) / kernels * 1e9
+        time.sleep(_IDLE_SECONDS)
+        taken["idle"] = (cpu_seconds(puppet.process.pid) - readings[1]) / _IDLE_SECONDS * 100
         taken["peak"] = resident_megabytes(puppet.process.pid, "VmHWM")
         puppet.end()
         check_complete(gpu)
@@ -78,4 +82,6 @@ def bench_whole_cost(setting: Setting) -> Iterator[Figure]:
     yield from _beside(f"{what}: in `record`", now["recorder"], first["recorder"], "ns", 0.5)
     ours, theirs = ours + now["recorder"], theirs + first["recorder"]
     yield from _beside(f"{what}: in both", ours, theirs, "ns", 0.5)
+    what = "`record`'s CPU while the program idles"
+    yield from _beside(what, now["idle"], first["idle"], "% of a core", 1)
     yield from _beside("`record`'s peak memory", now["peak"], first["peak"], "MB", 0.5)

@@ -50,12 +50,12 @@ def bench_hsa_dispatch(setting: Setting) -> Iterator[Figure]:
         (taken,) = json_lines(result.stdout)
         return float(taken["submit_ns"] + taken["other_ns"])
 
-    # On the later releases the first collector makes the runtime spin, which few rounds can show.
-    for release, rounds in zip(_RELEASES, (15, 3, 3), strict=True):
+    # recorder.py has the oldest release. On the others the first collector makes the runtime spin.
+    for release in _RELEASES[1:]:
         with VirtualGpu(setting.folder / release, release) as gpu:
             ways = _ways(gpu, WAVESPAN_SOURCE="queues")
             measures = {way: partial(cpu_ns, gpu, variables) for way, variables in ways.items()}
-            taken = interleaved(measures, setting.scaled(rounds, least=3))
+            taken = interleaved(measures, setting.scaled(5, least=3))
         yield from _added(f"ROCm {release}: added CPU per HSA dispatch, all threads", taken, 0.6)
 
 

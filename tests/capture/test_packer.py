@@ -30,6 +30,19 @@ def test_two_packers_free_blocks_and_a_reader_sees_each_row_once(store, tmp_path
     assert (dispatch_ids(trace), trace.losses) == (up_to(600_000), {})
 
 
+def test_the_blocks_are_listed_again_only_once_another_is_sealed(store, tmp_path, monkeypatch):
+    store("open", tmp_path, 0, 0)
+    store("write", 1000, 1)
+    packer, listing, listed = Packer(tmp_path), Spool.listing, []
+    monkeypatch.setattr(Spool, "listing", lambda spool: listed.append(spool) or listing(spool))
+    packer.step()
+    packer.step()
+    assert (len(listed), list(tmp_path.glob("*.wspan"))) == (1, [])
+    store("write", 100_000, 1)
+    packer.step()
+    assert len(listed) == 2 and list(tmp_path.glob("*.wspan"))
+
+
 class DeathError(Exception):
     pass
 

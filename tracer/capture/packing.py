@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from wavespan.capture.archive import FIRST_PENDING_SOURCE, Archive, Section
 from wavespan.capture.leftovers import Leftovers, Shortfall
+from wavespan.capture.pending_file import Status
 from wavespan.capture.rows_file import Listing, RawBlock
 from wavespan.capture.spool import Spool
 from wavespan.schemas.catalogue import Catalogue
@@ -39,6 +40,7 @@ class Packing:
         self._last_time = 0
         self._watched_offset = 0  # in the spool's catalogue
         self._damaged: set[RawBlock] = set()  # these stay where they are
+        self._packed_stage: tuple[int, int] | None = None  # nothing is due until it changes
 
     def _catch_up(self) -> Section | None:
         for block, _ in self._archive.advance():
@@ -116,17 +118,22 @@ class Packing:
         records, self._watched_offset, _ = self.spool.catalogue(self._watched_offset)
         return any(isinstance(record, Frame) for record in records)
 
+    def _due(self, status: Status) -> list[list[RawBlock]]:
+        sealed = [block for block in self._unpacked(self.spool.listing()) if block.sealed]
+        crowded = 0 < status.limit_bytes < len(sealed) * status.block_bytes * 4
+        return [group for group, full in self.spool.groups(sealed) if full or crowded]
+
     def pack_sealed(self) -> None:
         """Pack a live process's full blocks, once there are enough to compress well."""
-        sealed = [block for block in self._unpacked(self.spool.listing()) if block.sealed]
-        status = self.spool.status()
-        crowded = 0 < status.limit_bytes < len(sealed) * status.block_bytes * 4
-        groups = [group for group, full in self.spool.groups(sealed) if full or crowded]
+        status = self.spool.status()  # before the listing, so that a seal in between shows later
+        stage = (status.tally.sealed_rows, status.limit_bytes) if status.tally else None
+        groups = [] if stage and stage == self._packed_stage else self._due(status)
         if self._has_new_frames() or groups:
             with self._open() as file:
                 _, writer = self._begin(file)
                 for group in groups:
                     self._pack(file, writer, group)
+        self._packed_stage = stage
 
     def finalise(self) -> None:
         """Pack all that an ended process left, and remove its spool."""

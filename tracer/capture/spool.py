@@ -30,6 +30,7 @@ _GROUP_BYTES = 8 << 20  # of raw blocks that make one batch
 _SILENT_HOST_NS = 600 * 10**9  # after which a process that we cannot ask counts as ended
 
 
+@functools.cache
 def _this_boot() -> str:
     with contextlib.suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
