@@ -8,6 +8,7 @@ from support.cli import wavespan
 from support.store import dispatch_ids, up_to
 from wavespan.capture.follow import Follower
 from wavespan.capture.packer import Packer
+from wavespan.capture.packing import Packing
 from wavespan.capture.spool import Spool
 from wavespan.pipeline import gather
 from wavespan.schemas.records.gpu import Unfinished
@@ -41,6 +42,37 @@ def test_the_blocks_are_listed_again_only_once_another_is_sealed(store, tmp_path
     store("write", 100_000, 1)
     packer.step()
     assert len(listed) == 2 and list(tmp_path.glob("*.wspan"))
+
+
+def test_new_frames_between_seals_do_not_undo_pruning(store, tmp_path, monkeypatch):
+    store("open", tmp_path, 0, 0)
+    store("write", 400_000, 1)
+    packer = Packer(tmp_path)
+    packer.step()
+    [path] = tmp_path.glob("*.wspan")
+    whole = path.stat().st_size
+    Packer(tmp_path, keep_bytes=whole - 1).step()
+    pruned = path.read_bytes()
+    monkeypatch.setattr(Packing, "_has_new_frames", lambda _packing: True)
+    packer.step()
+    assert len(pruned) <= path.stat().st_size < whole and path.read_bytes().startswith(pruned)
+
+
+def test_new_frames_between_seals_keep_what_another_packer_added(store, tmp_path, monkeypatch):
+    store("open", tmp_path, 0, 0)
+    store("write", 100_000, 1)
+    packer = Packer(tmp_path)
+    packer.step()
+    status = Spool.status
+    with monkeypatch.context() as short:  # the disk is full for a moment, so all is due
+        short.setattr(Spool, "status", lambda spool: status(spool)._replace(limit_bytes=1))
+        Packer(tmp_path).step()
+    monkeypatch.setattr(Packing, "_has_new_frames", lambda _packing: True)
+    packer.step()
+    store.end()
+    packer.finish()
+    trace = gather([tmp_path])
+    assert (trace.losses, dispatch_ids(trace)) == ({}, up_to(100_000))
 
 
 class DeathError(Exception):

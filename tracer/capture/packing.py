@@ -49,6 +49,7 @@ class Packing:
         return self._archive.sections[-1] if self._archive.sections else None
 
     def _open(self) -> BinaryIO:
+        self._catch_up()  # the file may have been pruned or added to, and only a torn end may go
         # Root may pack in a folder where another user can put a link.
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
         file = os.fdopen(os.open(self.path, flags, 0o666), "ab", buffering=0)
