@@ -165,6 +165,8 @@ def unpack_table(
         if names is not None and name not in names:
             continue
         if field.position >= len(packed):
+            if layout.is_assumed:
+                break
             raise DamageError("a column is missing")
         if name in layout.texts:
             columns[name] = _unpack_texts(packed[field.position], rows, most_text)

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import zstandard
@@ -35,6 +35,7 @@ class KindLayout:
     kind: type[Record]
     row_bytes: int
     fields: dict[str, StoredField]
+    is_assumed: bool = False  # so an older release's block may lack the last fields
 
     @functools.cached_property
     def texts(self) -> dict[str, StoredField]:
@@ -83,6 +84,13 @@ class Layout:
     def current(cls) -> "Layout":
         """The layout that this release writes."""
         return cls.of(describe_kinds())
+
+    @classmethod
+    def assumed(cls) -> "Layout":
+        """For a section whose description is lost. Ours fits, as fields are only ever appended."""
+        ours = cls.current()
+        kinds = {number: replace(each, is_assumed=True) for number, each in ours.kinds.items()}
+        return cls(ours.description, kinds)
 
     @classmethod
     def parse(cls, content: memoryview, packed: bool, file_name: str) -> "Layout":

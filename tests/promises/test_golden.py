@@ -27,6 +27,15 @@ def test_every_field_reads_as_it_was_written(captures, name):
     assert_unchanged(captures / name)
 
 
+def test_records_with_fewer_fields_than_ours_open_without_their_description(captures):
+    [path] = (captures / "timeline").iterdir()
+    data = bytearray(path.read_bytes())
+    data[100] ^= 1
+    path.write_bytes(data)
+    assert_unchanged(path.parent)
+    assert "1 damaged block" in wavespan("summary", path, "--from", "1us").stderr
+
+
 def test_the_raw_capture_of_a_killed_process_still_packs(captures):
     killed = captures / "killed"
     assert any(killed.glob("*.spool"))

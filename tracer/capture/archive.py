@@ -259,14 +259,13 @@ class Archive:
             with contextlib.suppress(DamageError):
                 self.sections.append(Section(Layout.parse(block.content, packed, str(self.name))))
                 return self.sections[-1]
-            self.sections.append(Section(Layout.current(), damaged_blocks=1))
+            self.sections.append(Section(Layout.assumed(), damaged_blocks=1))
         elif (
             not self.sections
             or self.sections[-1].ended
             or 0 < header.number < self.sections[-1].next_number
         ):
-            # Its description is lost. Ours reads it, since fields are only ever appended.
-            self.sections.append(Section(Layout.current()))
+            self.sections.append(Section(Layout.assumed()))
         return self.sections[-1]
 
     def _take(self, block: Block) -> EventBlock | None:
