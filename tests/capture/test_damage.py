@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from support.store import count_of, dispatch_ids, raw_then_packed, up_to
+from wavespan.capture.archive import Archive
 from wavespan.capture.packer import Packer
 from wavespan.capture.spool import spools_in
 from wavespan.pipeline import gather
@@ -98,6 +99,21 @@ def test_the_rows_that_are_cut_off_are_counted(store, tmp_path, ring, size):
     known += last_sealed // 64 * SEGMENT_BYTES < size <= (places - 1) // 64 * SEGMENT_BYTES
     for trace in raw_then_packed(tmp_path):
         assert trace.losses == {"damaged_block": known - len(dispatch_ids(trace))}
+
+
+def test_damage_is_listed_before_the_pruning_that_precedes_it(store, tmp_path):
+    store("open", tmp_path, 0, 0)
+    store("write", 400_000, 1)
+    store.end()
+    Packer(tmp_path).finish()
+    [path] = tmp_path.iterdir()
+    Packer(tmp_path, keep_bytes=path.stat().st_size - 1).finish()
+    *_, (last, _) = Archive(path).advance()
+    data = bytearray(path.read_bytes())
+    data[last.offset + 100] ^= 1
+    path.write_bytes(data)
+    losses = gather([path]).processes[0].catalogue.losses.values()
+    assert [loss.reason for loss in losses] == ["damaged_block", "pruned"]
 
 
 def test_a_damaged_mark_does_not_bring_packed_rows_back(store, tmp_path):

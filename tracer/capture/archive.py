@@ -164,7 +164,8 @@ class Section:
     next_number: int = 0
     rows: int = 0  # events in all blocks so far, whether or not they can be read
     ended: bool = False
-    losses: dict[str, int] = field(default_factory=dict)  # found by reading, not stored
+    # Found by reading, not stored. Damage is listed first.
+    losses: dict[str, int] = field(default_factory=lambda: {DAMAGED_BLOCK: 0})
     damaged_blocks: int = 0
     pruned_until: int = 0
     # For a packer that takes over:
