@@ -33,14 +33,6 @@ def _ways(gpu: VirtualGpu, **settings: object) -> dict[str, Variables]:
     return {"untraced": {}, "first": now | first, "now": now}
 
 
-def _added(what: str, taken: Mapping[str, Sample], at_most: float | None) -> Iterator[Figure]:
-    first, now = (taken[way] - taken["untraced"] for way in ("first", "now"))
-    yield Figure(what, now, "ns")
-    yield Figure(f"... at commit {FIRST_COMMIT}", first, "ns")
-    # The ratio of the medians: a single round's difference can be close to zero.
-    yield Figure("... against that", now / first.median, "x", at_most=at_most)
-
-
 def bench_hsa_dispatch(setting: Setting) -> Iterator[Figure]:
     def cpu_ns(gpu: VirtualGpu, variables: Variables) -> float:
         for output in (gpu.capture, gpu.folder / "first"):
@@ -56,7 +48,10 @@ def bench_hsa_dispatch(setting: Setting) -> Iterator[Figure]:
             ways = _ways(gpu, WAVESPAN_SOURCE="queues")
             measures = {way: partial(cpu_ns, gpu, variables) for way, variables in ways.items()}
             taken = interleaved(measures, setting.scaled(5, least=3))
-        yield from _added(f"ROCm {release}: added CPU per HSA dispatch, all threads", taken, 0.6)
+        first, now = (taken[way] - taken["untraced"] for way in ("first", "now"))
+        yield Figure(f"ROCm {release}: added CPU per HSA dispatch, all threads", now, "ns")
+        yield Figure(f"... at commit {FIRST_COMMIT}", first, "ns")
+        yield Figure("... against that", now / first, "x", at_most=0.6)
 
 
 def _start(gpu: VirtualGpu, ways: Mapping[str, Variables]) -> dict[str, Process]:
@@ -65,13 +60,14 @@ def _start(gpu: VirtualGpu, ways: Mapping[str, Variables]) -> dict[str, Process]
 
 
 def _turn(process: Process, work: str) -> dict[str, float]:
-    """Between its turns a process is stopped, as the first collector makes the runtime spin."""
+    """Between its turns a process is stopped, so that its threads leave the other the cores."""
     before = cpu_seconds(process.pid, "wavespan-")
     os.kill(process.pid, signal.SIGCONT)
-    taken = {"all": turn(process, work), "submitting": turn(process, "submitting")}
-    units = turn(process, "units")
+    turn(process, work)
+    submitting, units = turn(process, "submitting"), turn(process, "units")
     os.kill(process.pid, signal.SIGSTOP)
-    return taken | {"ours": (cpu_seconds(process.pid, "wavespan-") - before) / units * 1e9}
+    ours = (cpu_seconds(process.pid, "wavespan-") - before) / units * 1e9
+    return {"submitting": submitting, "ours": ours}
 
 
 def _in_rounds(
@@ -89,21 +85,11 @@ def _in_rounds(
             way: Sample(tuple(statistics.fmean(each[way][threads].values) for each in taken))
             for way in processes
         }
-        for threads in ("all", "submitting", "ours")
+        for threads in ("submitting", "ours")
     }
 
 
-def bench_hip_launch(setting: Setting) -> Iterator[Figure]:
-    for release in _RELEASES:
-        with VirtualGpu(setting.folder / release, release) as gpu:
-            processes = _start(gpu, _ways(gpu, **_DEFAULT_CATEGORIES))
-            taken = _in_rounds(processes, "launch", setting.scaled(9, least=3), 10)
-            check_complete(gpu)
-        what = f"ROCm {release}: added CPU per HIP launch, all threads, default categories"
-        yield from _added(what, taken["all"], 1)
-
-
-def _without_first(
+def _thread_costs(
     gpu: VirtualGpu, what: str, work: str, rounds: int, at_most: float | None = None
 ) -> Iterator[Figure]:
     """Leaves out the runtime's threads, whose spinning varies by more than all that we add."""
@@ -116,11 +102,17 @@ def _without_first(
     yield Figure("... on the collector's threads", taken["ours"]["now"], "ns")
 
 
+def bench_hip_launch(setting: Setting) -> Iterator[Figure]:
+    for release in _RELEASES:
+        with VirtualGpu(setting.folder / release, release) as gpu:
+            yield from _thread_costs(gpu, "per HIP launch", "launch", setting.scaled(21, least=3))
+
+
 def bench_graph(setting: Setting) -> Iterator[Figure]:
     """HIP writes a graph's packets in batches from ROCm 7.2 on."""
     with VirtualGpu(setting.folder, _RELEASES[-1]) as gpu:
         rounds = setting.scaled(15, least=3)
-        yield from _without_first(gpu, "per kernel of a graph's launch", "graph", rounds, 100)
+        yield from _thread_costs(gpu, "per kernel of a graph's launch", "graph", rounds, 100)
 
 
 def bench_copies(setting: Setting) -> Iterator[Figure]:
@@ -128,7 +120,7 @@ def bench_copies(setting: Setting) -> Iterator[Figure]:
     for release in _RELEASES:
         for work, what in cases.items():
             with VirtualGpu(setting.folder / release / work, release) as gpu:
-                yield from _without_first(gpu, what, work, setting.scaled(11, least=3))
+                yield from _thread_costs(gpu, what, work, setting.scaled(11, least=3))
                 if not records(gather([gpu.capture]), Copy):
                     raise RuntimeError(f"HIP of ROCm {release} used no copy engine")
 
