@@ -17,6 +17,8 @@ from support.puppet import Puppet, puppet_command
 
 _SETTLING_SECONDS = 0.6  # two of the packer's steps
 _IDLE_SECONDS = 1.0
+_STEADY_BURSTS = 3000  # 2 ms apart, so they outlast the next two
+_STEADY_START_UP_SECONDS, _STEADY_SECONDS = 1.5, 4.0
 
 
 def _recorders(gpu: VirtualGpu) -> dict[str, list[object]]:
@@ -85,3 +87,30 @@ def bench_whole_cost(setting: Setting) -> Iterator[Figure]:
     what = "`record`'s CPU while the program idles"
     yield from _beside(what, now["idle"], first["idle"], "% of a core", 1)
     yield from _beside("`record`'s peak memory", now["peak"], first["peak"], "MB", 0.5)
+
+
+def _steady_cost(gpu: VirtualGpu, recorder: list[object]) -> dict[str, float]:
+    shutil.rmtree(gpu.capture, ignore_errors=True)
+    load = (_STEADY_BURSTS, *BURSTS[1:])
+    process = gpu.start(*recorder, program("overhead"), code_object(), *load, VGPU_LOG=None)
+    readings = []
+    for seconds in (_STEADY_START_UP_SECONDS, _STEADY_SECONDS):
+        time.sleep(seconds)
+        readings.append(cpu_seconds(process.pid))
+    if process.poll() is not None:
+        raise RuntimeError("the program ended before the recorder was measured")
+    costs = json.loads(process.communicate()[0])
+    check_complete(gpu)
+    packing = (readings[1] - readings[0]) / _STEADY_SECONDS / costs["per_second"] * 1e9
+    cost = costs["submit_ns"] + costs["other_ns"] + (packing if recorder else 0)
+    return {"cost": cost, "rate": costs["per_second"]}
+
+
+def bench_steady_rate(setting: Setting) -> Iterator[Figure]:
+    """Both processes in one run of bursts, where fewer dispatches share the recorder's wake-ups."""
+    with VirtualGpu(setting.folder) as gpu:
+        measures = {w: partial(_steady_cost, gpu, r) for w, r in _recorders(gpu).items()}
+        taken = interleaved_groups(measures, setting.scaled(7, least=3))
+    now, first = (taken[way]["cost"] - taken["untraced"]["cost"] for way in ("now", "first"))
+    yield Figure("Dispatches in bursts of 100, for 6 s", taken["now"]["rate"], "a second")
+    yield from _beside("Added CPU for each, in the program and in `record`", now, first, "ns", 1)
