@@ -64,7 +64,8 @@ def repeats_in(spans: Spans, rows: int) -> Repeats | None:
         for values, present in keys
     ]
     most = min(rows // _FEWEST_REPEATS, _MOST_GROUPS)
-    groups, firsts = np.empty(rows, np.uint16), np.empty(most, np.uint32)
+    groups = np.empty(rows, np.uint16)
+    firsts: Array = np.empty(most, np.uint32)
     results = memory.pointer(groups, "uint16_t"), memory.pointer(firsts, "uint32_t")
     count = library().ws_group_rows(memory.array(described), len(keys), rows, most, *results)
     if not count:

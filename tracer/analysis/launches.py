@@ -105,7 +105,7 @@ class LaunchShapes:
         self.calls, self.untimed, self.ns = Sums(), Sums(), Sums()
         self._slots: dict[int, int] = {}  # by hash
         self._rests: dict[int, int] = {}
-        self._shapes = np.zeros(max(catalogue.kernels, default=0) + 1, np.int64)
+        self._shapes: Array = np.zeros(max(catalogue.kernels, default=0) + 1, np.int64)
 
     @property
     def kernels(self) -> Array:
@@ -135,14 +135,14 @@ class LaunchShapes:
 
     def add(self, batch: Columns, lengths: Array | None) -> Array:
         """Count a batch with `columns`, and return each row's slot. Untimed ones lack lengths."""
-        models = np.zeros(len(batch["kernel"]), np.uint32)
+        models: Array = np.zeros(len(batch["kernel"]), np.uint32)
         if self._several:
             models = self._model_of_queue.take(batch["queue"])
         facts = [batch["kernel"], models, batch["collective"] > 0]
         facts += [batch[name] for name in _SIZES]
         hashes = _hashes(facts)
         rows, standing = _representatives(hashes)
-        slots = np.empty(len(hashes), np.int64)
+        slots: Array = np.empty(len(hashes), np.int64)
         find = self._slots_of if len(self._table) else self._first_slots_of
         slots[rows] = find(hashes.take(rows), facts, rows)
         slots = slots.take(standing)

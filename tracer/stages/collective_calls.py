@@ -143,7 +143,7 @@ class CollectiveCalls:
         """
         if not self._table:
             names = (*SHAPE, "communicator", "sequence", "calls", "bus_bytes")
-            facts = dict.fromkeys(names, np.zeros(len(ids), np.int64))
+            facts: dict[str, Array] = dict.fromkeys(names, np.zeros(len(ids), np.int64))
             return facts | dict.fromkeys(("known", "waits"), np.zeros(len(ids), bool))
         known, facts = self._table.lookup(ids)
         first = self._table.count(ids, "kernels") == 1

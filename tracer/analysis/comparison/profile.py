@@ -96,7 +96,7 @@ class RunProfile:
         self._slots: dict[tuple[Doer, int], int] = {}
         self._shapes = Counter[str]()
         self._times, self._waits = TimeSamples(), TimeSamples()
-        self._sums = np.zeros((0, 3))  # by slot: the last three fields of `Cell`
+        self._sums: Array = np.zeros((0, 3))  # by slot: the last three fields of `Cell`
         self._columns = (
             *_SHAPE,
             *["operator"] * (terms.group == "operator"),
@@ -157,7 +157,8 @@ class RunProfile:
 
     def _add(self, process: ProcessTrace, all_calls: float, compute_ns: int) -> None:
         called, pooled = np.zeros((2, max(process.catalogue.kernels, default=0) + 1), bool)
-        calls, computed, latest = 0, 0, np.zeros(0)
+        calls, computed = 0, 0
+        latest: Array = np.zeros(0)
         for batch, purposes, idle, alone, after_hole in timed_batches(process, self._columns):
             slots, lengths = self._slots_of(process, batch, pooled), lengths_of(batch)
             self._times.add(slots, lengths)

@@ -29,7 +29,8 @@ class TimedBatch(NamedTuple):
 def timed_batches(process: ProcessTrace, names: Sequence[str]) -> Iterator[TimedBatch]:
     """Without copies. Holes are looked for only if `names` has `id`."""
     agent_of, coverages = agent_of_queue(process.catalogue), defaultdict[int, Coverage](Coverage)
-    watched, highest = watches(process, np.zeros(0, bool)), np.zeros(1, np.int64)
+    watched = watches(process, np.zeros(0, bool))
+    highest: Array = np.zeros(1, np.int64)
     holes, holes_seen = np.zeros(1, np.int64), Counter[int]()  # up to each dispatch; by agent
     for whole, purposes in with_purpose(process, "queue", *names):
         ids = column(whole, "id") if "id" in names else np.zeros(whole.num_rows)

@@ -45,7 +45,7 @@ class Occupants:
         starts, ends = np.where(starts < reaches[:-1], reaches[1:], starts), reaches[1:]
         size, until = len(starts), int(ends[-1])
         self._answered_until = until
-        found = {name: np.zeros(size, np.int64) for name in ("busy", "summed", "last")}
+        found: Columns = {name: np.zeros(size, np.int64) for name in ("busy", "summed", "last")}
         found |= {"start": starts, "end": ends, "first": np.full(size, _NEVER)}
         lowest = {name: np.full(size, _NEVER) for name in self._labels}
         highest = {name: np.full(size, NOBODY) for name in self._labels}

@@ -28,8 +28,8 @@ class SampleTally:
 
     def __init__(self, is_resumed: bool) -> None:
         """A resumed reader has missed the earlier samples of the kernels that were running."""
-        self._ids = np.zeros(0, np.uint64)
-        self._counts = np.zeros((0, len(StallReason)), np.int32)
+        self._ids: Array = np.zeros(0, np.uint64)
+        self._counts: Array = np.zeros((0, len(StallReason)), np.int32)
         self._whole_from = None if is_resumed else 0
         self.reach = 0  # the time of the latest sample
 

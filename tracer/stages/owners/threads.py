@@ -54,7 +54,8 @@ def _inside_operators(
 
 def leading_threads(process: ProcessTrace) -> Array:
     """A range inside an operator is not outermost: a backward hook's, say."""
-    catalogue, leaders = process.catalogue, np.zeros(0, np.uint32)
+    catalogue = process.catalogue
+    leaders: Array = np.zeros(0, np.uint32)
     has_calls = any(n.text.startswith(("aten::", "autograd::")) for n in catalogue.names.values())
     never = np.array(sorted([0, *autograd_threads(catalogue)]), np.uint32)
     busy_until: dict[int, int] = {}  # the end of each thread's latest operator

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from wavespan.reports.html.charts.canvas import Box
+from wavespan.schemas.arrow import Array
 
 TEXT_HEIGHT = 15
 _STEP = 6  # between the boxes that stand for a line
@@ -25,7 +26,8 @@ class LabelRoom:
 
     def __init__(self, width: float, height: float) -> None:
         self._width, self._height = width, height
-        self._taken, self._texts = np.zeros((0, 4)), np.zeros((0, 4))
+        self._taken: Array = np.zeros((0, 4))
+        self._texts: Array = np.zeros((0, 4))
 
     def take(self, boxes: Iterable[Box], is_text: bool = False) -> None:
         """No label may lie on these, and no leader may cross a text."""
