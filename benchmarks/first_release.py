@@ -3,9 +3,10 @@
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from harness import UnavailableError
+from harness import Figure, Sample, UnavailableError
 from parts import cached
 from toolchain import ROOT, run_compiler
 
@@ -35,3 +36,10 @@ def first_collector() -> Path:
 def first_command() -> list[str]:
     """Its `wavespan`, with this checkout's interpreter and dependencies."""
     return ["env", f"PYTHONPATH={_built() / 'python'}", sys.executable, "-m", "wavespan"]
+
+
+def beside(what: str, now: Sample, first: Sample, unit: str, at_most: float) -> Iterator[Figure]:
+    """A figure, the first release's, and their ratio with its target."""
+    yield Figure(what, now, unit)
+    yield Figure(f"... at commit {FIRST_COMMIT}", first, unit)
+    yield Figure("... against that", now / first, "x", at_most=at_most)

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from first_release import FIRST_COMMIT, first_command
+from first_release import beside, first_command
 
 from collector import BURSTS, check_complete, cpu_seconds, resident_megabytes
-from harness import WAVESPAN, Figure, Sample, Setting, interleaved, interleaved_groups, usage_of
+from harness import WAVESPAN, Figure, Setting, interleaved, interleaved_groups, usage_of
 from support.cli import environment
 from support.gpu import VirtualGpu
 from support.programs import code_object, program
@@ -26,12 +26,6 @@ def _recorders(gpu: VirtualGpu) -> dict[str, list[object]]:
     return {"untraced": [], "first": [*first_command(), *flags], "now": [WAVESPAN, *flags]}
 
 
-def _beside(what: str, now: Sample, first: Sample, unit: str, at_most: float) -> Iterator[Figure]:
-    yield Figure(what, now, unit)
-    yield Figure(f"... at commit {FIRST_COMMIT}", first, unit)
-    yield Figure("... against that", now / first, "x", at_most=at_most)
-
-
 def bench_small_job(setting: Setting) -> Iterator[Figure]:
     """One kernel, from the command's start to its end."""
     with VirtualGpu(setting.folder) as gpu:
@@ -45,7 +39,7 @@ def bench_small_job(setting: Setting) -> Iterator[Figure]:
         measures = {way: partial(seconds, words) for way, words in _recorders(gpu).items()}
         taken = interleaved(measures, setting.scaled(21, least=3))
     now, first = (taken[way] - taken["untraced"] for way in ("now", "first"))
-    yield from _beside("CPU that `record` adds to a job of one kernel", now, first, "s", 0.5)
+    yield from beside("CPU that `record` adds to a job of one kernel", now, first, "s", 0.5)
 
 
 def _whole_cost(gpu: VirtualGpu, recorder: list[object], kernels: int) -> dict[str, float]:
@@ -80,13 +74,13 @@ def bench_whole_cost(setting: Setting) -> Iterator[Figure]:
     now, first, untraced = (taken[way] for way in ("now", "first", "untraced"))
     ours, theirs = (each["program"] - untraced["program"] for each in (now, first))
     what = "Added CPU per dispatch, kernels only"
-    yield from _beside(f"{what}: in the program", ours, theirs, "ns", 0.6)
-    yield from _beside(f"{what}: in `record`", now["recorder"], first["recorder"], "ns", 0.5)
+    yield from beside(f"{what}: in the program", ours, theirs, "ns", 0.6)
+    yield from beside(f"{what}: in `record`", now["recorder"], first["recorder"], "ns", 0.5)
     ours, theirs = ours + now["recorder"], theirs + first["recorder"]
-    yield from _beside(f"{what}: in both", ours, theirs, "ns", 0.5)
+    yield from beside(f"{what}: in both", ours, theirs, "ns", 0.5)
     what = "`record`'s CPU while the program idles"
-    yield from _beside(what, now["idle"], first["idle"], "% of a core", 1)
-    yield from _beside("`record`'s peak memory", now["peak"], first["peak"], "MB", 0.5)
+    yield from beside(what, now["idle"], first["idle"], "% of a core", 1)
+    yield from beside("`record`'s peak memory", now["peak"], first["peak"], "MB", 0.5)
 
 
 def _steady_cost(gpu: VirtualGpu, recorder: list[object]) -> dict[str, float]:
@@ -113,4 +107,4 @@ def bench_steady_rate(setting: Setting) -> Iterator[Figure]:
         taken = interleaved_groups(measures, setting.scaled(7, least=3))
     now, first = (taken[way]["cost"] - taken["untraced"]["cost"] for way in ("now", "first"))
     yield Figure("Dispatches in bursts of 100, for 6 s", taken["now"]["rate"], "a second")
-    yield from _beside("Added CPU for each, in the program and in `record`", now, first, "ns", 1)
+    yield from beside("Added CPU for each, in the program and in `record`", now, first, "ns", 1)

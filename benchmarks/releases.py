@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from first_release import FIRST_COMMIT, first_collector
+from first_release import FIRST_COMMIT, beside, first_collector
 
 from collector import BURSTS, check_complete, cpu_seconds
 from harness import Figure, Sample, Setting, interleaved, interleaved_groups, turn
@@ -49,9 +49,8 @@ def bench_hsa_dispatch(setting: Setting) -> Iterator[Figure]:
             measures = {way: partial(cpu_ns, gpu, variables) for way, variables in ways.items()}
             taken = interleaved(measures, setting.scaled(5, least=3))
         first, now = (taken[way] - taken["untraced"] for way in ("first", "now"))
-        yield Figure(f"ROCm {release}: added CPU per HSA dispatch, all threads", now, "ns")
-        yield Figure(f"... at commit {FIRST_COMMIT}", first, "ns")
-        yield Figure("... against that", now / first, "x", at_most=0.6)
+        what = f"ROCm {release}: added CPU per HSA dispatch, all threads"
+        yield from beside(what, now, first, "ns", 0.6)
 
 
 def _start(gpu: VirtualGpu, ways: Mapping[str, Variables]) -> dict[str, Process]:
