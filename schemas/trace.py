@@ -22,6 +22,10 @@ class Window(NamedTuple):
     first: int
     last: int
 
+    def overlaps(self, other: "Window") -> bool:
+        """Whether the two share a moment."""
+        return self.first <= other.last and other.first <= self.last
+
 
 ALL_TIME = Window(0, (1 << 63) - 1)
 

@@ -162,11 +162,7 @@ def _read(
 ) -> Iterator[pa.RecordBatch]:
     asked, window = request.plus("start", "end").columns, request.window
     columns = None if asked is None else [name for name in fields if name in asked]
-    wanted = (
-        chunk
-        for chunk in chunks
-        if not window or (chunk.window.last >= window.first and chunk.window.first <= window.last)
-    )
+    wanted = (chunk for chunk in chunks if not window or chunk.window.overlaps(window))
     return in_start_order(wanted, columns)
 
 

@@ -61,7 +61,7 @@ class RecentReads:
 
         def read(request: Request) -> Iterator[pa.RecordBatch]:
             asked, own = request.window, events.window
-            if not (asked and own) or (own.last >= asked.first and own.first <= asked.last):
+            if not (asked and own) or own.overlaps(asked):
                 yield at_once().batch(request.columns)
 
         return Events(read, events.rows, events.window).with_at_once(at_once)

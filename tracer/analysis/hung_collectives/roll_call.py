@@ -52,7 +52,7 @@ def _job_size(standing: Standing) -> int:
 
 
 def _overlap(one: Standing, other: Standing) -> bool:
-    return one.window.first <= other.window.last and other.window.first <= one.window.last
+    return one.window.overlaps(other.window)
 
 
 def _present(standing: Standing, call: RcclCall | None, opened: OpenCollective) -> Answer:
